@@ -1,0 +1,73 @@
+//! What the front end tells the eBPF programs, and the state that they keep for it.
+
+use crate::layout::Layout;
+
+plain! {
+    pub struct Config {
+        /// The JVM's PID namespace. Thread ids in maps and records are the ones inside it.
+        pub namespace_device: u64,
+        pub namespace_inode: u64,
+        pub pid: u32,
+        /// Whether the start of each wait is a record too, as a trace needs.
+        pub announce_waits: u32,
+        /// How many allocation stacks, and how many lock stacks, to copy in a second.
+        pub stack_budget: u32,
+        /// One CPU sample in this many has its stack copied.
+        pub sample_stride: u32,
+        pub code_low: u64,
+        pub code_high: u64,
+        /// The perf counter that holds the cause of the current collection, or 0.
+        pub gc_cause: u64,
+        /// Where a `GCMemoryManager` points to its last `GCStatInfo`, or 0.
+        pub last_gc_stat: u32,
+        pub pool_count: u32,
+        pub layout: Layout,
+    }
+
+    /// Weights seen lately, from which the share of events that get a stack is worked out.
+    pub struct Thinning {
+        pub window_start: u64,
+        pub events: u64,
+        pub weight: u64,
+        pub previous_weight: u64,
+    }
+
+    pub struct State {
+        /// Rises when a class is loaded after others were unloaded, as addresses may then be reused.
+        pub epoch: u32,
+        pub unloaded_in_epoch: u32,
+        pub lost_records: u64,
+        pub lost_stacks: u64,
+        pub failed_reads: u64,
+        /// Updates that found their map full and went to its "other" row.
+        pub overflows: u64,
+        pub last_owner_request: u64,
+        pub in_safepoint: u64,
+        pub operation: u64,
+        pub operation_start: u64,
+        pub operation_depth: u64,
+        pub allocation_stacks: Thinning,
+        pub lock_stacks: Thinning,
+    }
+}
+
+/// The eBPF programs. Each has a slot in the map of costs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(u32)]
+pub enum Program {
+    Sample,
+    Allocation,
+    Monitor,
+    Park,
+    Gc,
+    Jit,
+    Thread,
+    Probe,
+    ExactAllocation,
+    ExactCall,
+    ExactMonitor,
+}
+
+impl Program {
+    pub const COUNT: u32 = Self::ExactMonitor as u32 + 1;
+}

@@ -1,0 +1,311 @@
+//! Reading HotSpot's objects, threads and monitors, given their offsets. The kernel and the front
+//! end run this same code. An offset of 0 means that this JVM has no such field.
+
+use bytemuck::Pod;
+
+use crate::record::Anchor;
+
+/// The JVM's memory, where any read may fail.
+pub trait Peek {
+    fn peek<T: Pod>(&self, address: u64) -> Option<T>;
+
+    #[inline(always)]
+    fn field<T: Pod>(&self, base: u64, offset: u32) -> Option<T> {
+        self.peek(base.wrapping_add(u64::from(offset)))
+    }
+
+    /// A pointer field, if it is not null.
+    #[inline(always)]
+    fn pointer(&self, base: u64, offset: u32) -> Option<u64> {
+        self.field(base, offset).filter(|&pointer| pointer != 0)
+    }
+}
+
+plain! {
+    pub struct Objects {
+        pub oop_base: u64,
+        pub klass_base: u64,
+        pub string_klass: u64,
+        pub compressed_oops: u32,
+        pub oop_shift: u32,
+        pub compressed_klasses: u32,
+        pub klass_shift: u32,
+        /// With compact headers, where the class sits in the mark word.
+        pub mark_klass_shift: u32,
+        /// Generational ZGC keeps colour bits below the address.
+        pub coloured: u32,
+        pub array_length: u32,
+        pub alignment: u32,
+        pub string_value: u32,
+        pub string_coder: u32,
+    }
+
+    pub struct Metadata {
+        pub klass_name: u32,
+        pub layout_helper: u32,
+        pub symbol_length: u32,
+        pub symbol_body: u32,
+        pub const_method: u32,
+        pub constants: u32,
+        pub name_index: u32,
+        pub signature_index: u32,
+        pub pool_holder: u32,
+        pub pool_size: u32,
+    }
+
+    pub struct Compiler {
+        pub task_method: u32,
+        pub task_id: u32,
+        pub task_level: u32,
+        pub task_osr_bci: u32,
+        pub method_code: u32,
+        pub nmethod_id: u32,
+        pub osr_head: u32,
+        pub osr_link: u32,
+    }
+
+    pub struct Threads {
+        pub anchor: u32,
+        pub stack_base: u32,
+        pub stack_size: u32,
+        pub allocated_bytes: u32,
+        pub tlab_start: u32,
+        pub tlab_top: u32,
+        pub object: u32,
+        pub object_is_handle: u32,
+        /// The handle of the mounted virtual thread, or else of the thread itself.
+        pub current_object: u32,
+        pub monitor_owner_id: u32,
+        // Fields of java.lang.Thread; the last two are in its holder, if it has one.
+        pub name: u32,
+        pub java_id: u32,
+        pub park_blocker: u32,
+        pub holder: u32,
+        pub daemon: u32,
+        pub status: u32,
+    }
+
+    pub struct Locks {
+        pub monitor_object: u32,
+        pub monitor_object_is_handle: u32,
+        pub monitor_owner: u32,
+        /// `AbstractOwnableSynchronizer.exclusiveOwnerThread`.
+        pub exclusive_owner: u32,
+    }
+
+    pub struct Layout {
+        pub objects: Objects,
+        pub metadata: Metadata,
+        pub compiler: Compiler,
+        pub threads: Threads,
+        pub locks: Locks,
+    }
+}
+
+/// Where some bytes are in the JVM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub address: u64,
+    pub length: u64,
+}
+
+/// A monitor's owner while the lock is only recorded on some thread's lock stack.
+pub const ANONYMOUS_OWNER: u64 = 1;
+
+/// An object's address without the colour bits that non-generational ZGC keeps above it.
+#[inline(always)]
+pub const fn identity(object: u64) -> u64 {
+    object & ((1 << 42) - 1)
+}
+
+impl Objects {
+    #[inline(always)]
+    fn uncolour(&self, pointer: u64) -> Option<u64> {
+        // The lowest of the four "remapped" bits says how far up the address was shifted.
+        let shift = match pointer >> 12 {
+            _ if self.coloured == 0 => 0,
+            bits if bits & 1 != 0 => 13,
+            bits if bits & 2 != 0 => 14,
+            bits if bits & 4 != 0 => 15,
+            _ => 16,
+        };
+        Some(pointer >> shift).filter(|&object| object != 0)
+    }
+
+    /// The object that a field of the VM refers to, directly or through an `OopHandle`.
+    #[inline(always)]
+    pub fn root(&self, memory: &impl Peek, base: u64, offset: u32, is_handle: bool) -> Option<u64> {
+        let word = memory.pointer(base, offset)?;
+        self.uncolour(if is_handle { memory.peek(word)? } else { word })
+    }
+
+    #[inline(always)]
+    pub fn reference(&self, memory: &impl Peek, object: u64, offset: u32) -> Option<u64> {
+        if self.compressed_oops == 0 {
+            return self.uncolour(memory.field(object, offset)?);
+        }
+        let narrow = memory.field::<u32>(object, offset).filter(|&narrow| narrow != 0)?;
+        Some(self.oop_base.wrapping_add(u64::from(narrow) << (self.oop_shift & 31)))
+    }
+
+    #[inline(always)]
+    pub fn klass(&self, memory: &impl Peek, object: u64) -> Option<u64> {
+        let narrow = if self.mark_klass_shift != 0 {
+            memory.peek::<u64>(object)? >> (self.mark_klass_shift & 63)
+        } else if self.compressed_klasses != 0 {
+            u64::from(memory.field::<u32>(object, 8)?)
+        } else {
+            return memory.pointer(object, 8);
+        };
+        Some(self.klass_base.wrapping_add(narrow << (self.klass_shift & 31)))
+    }
+}
+
+impl Metadata {
+    #[inline(always)]
+    pub fn symbol(&self, memory: &impl Peek, symbol: u64) -> Option<Span> {
+        let length = memory.field::<u16>(symbol, self.symbol_length)?;
+        Some(Span { address: symbol.wrapping_add(u64::from(self.symbol_body)), length: u64::from(length) })
+    }
+
+    #[inline(always)]
+    pub fn klass_name(&self, memory: &impl Peek, klass: u64) -> Option<Span> {
+        self.symbol(memory, memory.pointer(klass, self.klass_name)?)
+    }
+
+    #[inline(always)]
+    pub fn pool_symbol(&self, memory: &impl Peek, pool: u64, index: u16) -> Option<Span> {
+        self.symbol(memory, memory.pointer(pool, self.pool_size.wrapping_add(u32::from(index) * 8))?)
+    }
+
+    /// A `Method*`'s class, and the names of that class, the method and its signature.
+    #[inline(always)]
+    pub fn method(&self, memory: &impl Peek, method: u64) -> Option<(u64, [Span; 3])> {
+        let constant = memory.pointer(method, self.const_method)?;
+        let pool = memory.pointer(constant, self.constants)?;
+        let holder = memory.pointer(pool, self.pool_holder)?;
+        let name = self.pool_symbol(memory, pool, memory.field(constant, self.name_index)?)?;
+        let signature = self.pool_symbol(memory, pool, memory.field(constant, self.signature_index)?)?;
+        Some((holder, [self.klass_name(memory, holder)?, name, signature]))
+    }
+}
+
+/// `Klass::_layout_helper`: an instance's size, or an array's header size and element width.
+#[derive(Clone, Copy)]
+pub struct LayoutHelper(pub i32);
+
+impl LayoutHelper {
+    #[inline(always)]
+    pub fn is_array(self) -> bool {
+        self.0 < 0
+    }
+
+    /// Set for classes whose instances the runtime allocates, some of which vary in size.
+    #[inline(always)]
+    pub fn needs_slow_path(self) -> bool {
+        self.0 > 0 && self.0 & 1 != 0
+    }
+
+    #[inline(always)]
+    fn header_bytes(self) -> u64 {
+        (self.0 as u64 >> 16) & 0xff
+    }
+
+    #[inline(always)]
+    fn element_shift(self) -> u64 {
+        self.0 as u64 & 7
+    }
+}
+
+impl Layout {
+    #[inline(always)]
+    pub fn layout_helper(&self, memory: &impl Peek, klass: u64) -> Option<LayoutHelper> {
+        memory.field(klass, self.metadata.layout_helper).map(LayoutHelper)
+    }
+
+    #[inline(always)]
+    pub fn object_bytes(&self, memory: &impl Peek, object: u64, helper: LayoutHelper) -> Option<u64> {
+        if !helper.is_array() {
+            return Some(helper.0 as u64 & !7);
+        }
+        let length = u64::from(memory.field::<u32>(object, self.objects.array_length)?);
+        let slack = u64::from(self.objects.alignment.wrapping_sub(1));
+        Some((helper.header_bytes() + (length << helper.element_shift()) + slack) & !slack)
+    }
+
+    /// A `String`'s characters, and whether they are UTF-16 rather than Latin-1.
+    #[inline(always)]
+    pub fn string(&self, memory: &impl Peek, string: u64) -> Option<(Span, bool)> {
+        let objects = &self.objects;
+        // A moved object's old place may hold anything by now.
+        if objects.klass(memory, string)? != objects.string_klass {
+            return None;
+        }
+        let value = objects.reference(memory, string, objects.string_value)?;
+        let helper = self.layout_helper(memory, objects.klass(memory, value)?)?;
+        if !helper.is_array() {
+            return None;
+        }
+        let length = u64::from(memory.field::<u32>(value, objects.array_length)?) << helper.element_shift();
+        let utf16 = objects.string_coder == 0 || memory.field::<u8>(string, objects.string_coder)? != 0;
+        Some((Span { address: value.wrapping_add(helper.header_bytes()), length }, utf16))
+    }
+
+    #[inline(always)]
+    pub fn anchor(&self, memory: &impl Peek, thread: u64) -> Option<Anchor> {
+        memory.field(thread, self.threads.anchor)
+    }
+
+    /// All that a thread has allocated, as `ThreadMXBean` counts it.
+    #[inline(always)]
+    pub fn allocated(&self, memory: &impl Peek, thread: u64) -> Option<u64> {
+        if self.threads.allocated_bytes == 0 || self.threads.tlab_top == 0 {
+            return None;
+        }
+        let retired: u64 = memory.field(thread, self.threads.allocated_bytes)?;
+        let start: u64 = memory.field(thread, self.threads.tlab_start)?;
+        let in_use = memory.field::<u64>(thread, self.threads.tlab_top)?.wrapping_sub(start);
+        // The two ends can belong to different buffers if the thread refilled between the reads.
+        Some(retired.wrapping_add(if start != 0 && in_use < 1 << 30 { in_use } else { 0 }))
+    }
+
+    #[inline(always)]
+    pub fn thread_object(&self, memory: &impl Peek, thread: u64) -> Option<u64> {
+        self.objects.root(memory, thread, self.threads.object, self.threads.object_is_handle != 0)
+    }
+
+    /// The object that holds a `java.lang.Thread`'s daemon flag and status.
+    #[inline(always)]
+    pub fn thread_fields(&self, memory: &impl Peek, object: u64) -> Option<u64> {
+        match self.threads.holder {
+            0 => Some(object),
+            holder => self.objects.reference(memory, object, holder),
+        }
+    }
+
+    #[inline(always)]
+    pub fn thread_name(&self, memory: &impl Peek, object: u64) -> Option<(Span, bool)> {
+        self.string(memory, self.objects.reference(memory, object, self.threads.name)?)
+    }
+
+    #[inline(always)]
+    pub fn park_blocker(&self, memory: &impl Peek, thread: u64) -> Option<u64> {
+        let object = match self.threads.current_object {
+            0 => self.thread_object(memory, thread)?,
+            current => self.objects.root(memory, thread, current, true)?,
+        };
+        self.objects.reference(memory, object, self.threads.park_blocker)
+    }
+
+    /// The Java id of the thread that holds `blocker`. Meaningful only for an ownable synchronizer.
+    #[inline(always)]
+    pub fn synchronizer_owner(&self, memory: &impl Peek, blocker: u64) -> Option<u64> {
+        let owner = self.objects.reference(memory, blocker, self.locks.exclusive_owner)?;
+        memory.field(owner, self.threads.java_id)
+    }
+
+    #[inline(always)]
+    pub fn monitor_object(&self, memory: &impl Peek, monitor: u64) -> Option<u64> {
+        self.objects.root(memory, monitor, self.locks.monitor_object, self.locks.monitor_object_is_handle != 0)
+    }
+}

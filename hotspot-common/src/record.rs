@@ -1,0 +1,117 @@
+//! The records in the ring buffers. Each is a `Header` and then a body.
+
+use crate::{site::MAX_OPERANDS, totals::{Key, OpenWait}};
+
+pub const TEXT_BYTES: usize = 512;
+pub const THREAD_NAME_BYTES: usize = 256;
+pub const MAX_POOLS: usize = 12;
+/// The most that is copied of one stack. The leaf end is kept.
+pub const MAX_STACK_BYTES: usize = 256 * 1024;
+/// The words of x86-64's `struct pt_regs`.
+pub const REGISTER_WORDS: usize = 21;
+pub const FP_WORD: usize = 4;
+pub const PC_WORD: usize = 16;
+pub const SP_WORD: usize = 19;
+
+pub mod kind {
+    pub const TEXT: u16 = 1;
+    pub const PROBE: u16 = 2;
+    pub const THREAD: u16 = 3;
+    pub const WAIT_BEGUN: u16 = 4;
+    pub const WAIT_ENDED: u16 = 5;
+    pub const WAIT_UNTIMED: u16 = 6;
+    /// A monitor's owner can only be found by searching the threads, and only while it holds on.
+    pub const OWNER_WANTED: u16 = 7;
+    pub const COLLECTION: u16 = 8;
+    pub const CALL_NODE: u16 = 9;
+    pub const CPU_STACK: u16 = 10;
+    pub const ALLOCATION_STACK: u16 = 11;
+    pub const LOCK_STACK: u16 = 12;
+}
+
+plain! {
+    pub struct Header {
+        /// `CLOCK_MONOTONIC`, in nanoseconds.
+        pub time: u64,
+        pub tid: u32,
+        pub epoch: u32,
+        pub kind: u16,
+        pub site: u16,
+        pub cpu: u32,
+    }
+
+    /// Spells out the text at an address. Only the first `TEXT_BYTES` are here.
+    pub struct Text {
+        pub address: u64,
+        pub length: u64,
+        pub bytes: [u8; TEXT_BYTES],
+    }
+
+    pub struct Probe {
+        pub arguments: [u64; MAX_OPERANDS],
+        /// All records lost before this one.
+        pub lost: u64,
+    }
+
+    pub struct Thread {
+        pub address: u64,
+        pub java_id: u64,
+        pub allocated: u64,
+        pub stack_base: u64,
+        pub stack_size: u64,
+        pub name_bytes: u32,
+        pub name_is_utf16: u16,
+        pub daemon: u16,
+        pub name: [u8; THREAD_NAME_BYTES],
+    }
+
+    /// HotSpot's `MemoryUsage`.
+    pub struct PoolUse {
+        pub initial: u64,
+        pub used: u64,
+        pub committed: u64,
+        pub max: u64,
+    }
+
+    pub struct Collection {
+        pub manager: u64,
+        pub end: u64,
+        pub pools: u64,
+        pub before: [PoolUse; MAX_POOLS],
+        pub after: [PoolUse; MAX_POOLS],
+    }
+
+    pub struct CallNode {
+        pub node: u64,
+        /// Another node, or the thread's id for an outermost call.
+        pub parent: u64,
+        pub method: u64,
+        /// Addresses of the class's name, the method's and its signature.
+        pub texts: [u64; 3],
+    }
+
+    /// HotSpot's `JavaFrameAnchor`: the last Java frame of a thread that has left Java code.
+    #[derive(Default)]
+    pub struct Anchor {
+        pub sp: u64,
+        pub pc: u64,
+        pub fp: u64,
+    }
+
+    /// Followed by `length` bytes of the stack, from `start` upwards.
+    pub struct Stack {
+        pub registers: [u64; REGISTER_WORDS],
+        pub anchor: Anchor,
+        pub start: u64,
+        pub length: u64,
+        /// 0 for a thread that has no Java stack, or is not known yet.
+        pub base: u64,
+        pub in_kernel: u64,
+        /// What the stack stands for: samples, bytes or nanoseconds.
+        pub weight: u64,
+        pub subject: Key,
+        pub wait_start: u64,
+    }
+}
+
+pub type Wait = OpenWait;

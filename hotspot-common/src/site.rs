@@ -1,0 +1,91 @@
+//! A probed instruction: what a hit there means, and where its arguments are.
+
+pub const MAX_OPERANDS: usize = 9;
+pub const MAX_SITES: u32 = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Role {
+    /// Only reported, with its arguments.
+    Plain,
+    NewTlab,
+    OutsideTlab,
+    /// Arguments: the object, and its size in words or 0.
+    Object,
+    MethodEntry,
+    MethodReturn,
+    WaitBegin,
+    WaitEnd,
+    /// A virtual thread leaves its carrier.
+    Unmount,
+    ObjectWait,
+    ObjectWaited,
+    Notify,
+    NotifyAll,
+    SafepointBegin,
+    SafepointEnd,
+    /// The first argument tells one kind of VM operation from another.
+    OperationBegin,
+    OperationEnd,
+    ManagerBegin,
+    /// `gc_end` is entered; the pools' use is known only when it returns.
+    ManagerEnding,
+    ManagerEnd,
+    PoolBegin,
+    PoolEnd,
+    CompileBegin,
+    CompileEnd,
+    ClassLoaded,
+    ClassUnloaded,
+    ThreadStart,
+    ThreadStop,
+    /// The JVM's memory is about to go, so the reader is woken at once.
+    Shutdown,
+}
+
+pub mod operand_kind {
+    pub const CONSTANT: u8 = 0;
+    pub const REGISTER: u8 = 1;
+    pub const MEMORY: u8 = 2;
+}
+
+plain! {
+    pub struct Operand {
+        /// The constant, or the displacement from the register.
+        pub value: i64,
+        /// The register's place in `struct pt_regs`, in bytes.
+        pub register: u32,
+        pub kind: u8,
+        /// 64 less the operand's width in bits.
+        pub unused_bits: u8,
+        pub signed: u16,
+    }
+
+    pub struct Site {
+        pub role: u32,
+        pub operand_count: u32,
+        /// Bit n: argument n points to text whose length is argument n + 1.
+        pub texts: u16,
+        /// The texts are in scratch memory, so they are copied at every hit.
+        pub texts_are_fleeting: u16,
+        /// The first argument is a `Klass*`, to be reported as its name, its length and itself.
+        pub takes_klass: u32,
+        pub operands: [Operand; MAX_OPERANDS],
+    }
+}
+
+impl Site {
+    #[inline(always)]
+    pub fn is(&self, role: Role) -> bool {
+        self.role == role as u32
+    }
+}
+
+impl Operand {
+    /// Cuts a raw word down to the operand's width, and extends it again.
+    #[inline(always)]
+    pub fn extend(&self, raw: u64) -> u64 {
+        let unused = self.unused_bits & 63;
+        if self.signed == 0 { raw << unused >> unused } else { ((raw << unused) as i64 >> unused) as u64 }
+    }
+}

@@ -1,0 +1,73 @@
+//! Sending single records to the front end.
+
+use aya_ebpf::{
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
+    helpers::generated::bpf_get_smp_processor_id,
+    maps::RingBuf,
+};
+use hotspot_common::{
+    layout::Span,
+    record::{Header, Text, kind},
+};
+
+use super::{
+    count::add,
+    hit::{Hit, User},
+    maps::{RECORDS, TOLD},
+};
+
+#[repr(C)]
+pub struct Record<T> {
+    pub header: Header,
+    pub body: T,
+}
+
+#[inline(always)]
+pub fn header(hit: &Hit, kind: u16) -> Header {
+    // SAFETY: the helper has no preconditions.
+    let cpu = unsafe { bpf_get_smp_processor_id() };
+    Header { time: hit.time, tid: hit.tid, epoch: hit.state().epoch, kind, site: hit.cookie as u16, cpu }
+}
+
+/// The reader comes by on a timer, so it is woken only by a record that fills the ring past an
+/// eighth, or past one of the later eighths: a wake-up costs the JVM an interrupt.
+#[inline(always)]
+pub fn wakeup(ring: &RingBuf, record_bytes: usize, urgent: bool) -> u64 {
+    let filled = ring.query(u64::from(BPF_RB_AVAIL_DATA));
+    let eighth = ring.query(u64::from(BPF_RB_RING_SIZE)) / 8;
+    let crossed = filled >= eighth && filled & eighth.wrapping_sub(1) < 2 * record_bytes as u64;
+    u64::from(if urgent || crossed { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP })
+}
+
+/// Sends a record whose body `fill` writes in place. False if the ring was full.
+#[inline(always)]
+pub fn send<T: bytemuck::Pod>(hit: &Hit, kind: u16, urgent: bool, fill: impl FnOnce(&mut T)) -> bool {
+    let Some(mut entry) = RECORDS.reserve::<Record<T>>(0) else {
+        add(&mut hit.state().lost_records, 1);
+        return false;
+    };
+    // SAFETY: the ring's memory is initialised, and any bytes make a valid record.
+    let record = unsafe { &mut *entry.as_mut_ptr() };
+    record.header = header(hit, kind);
+    fill(&mut record.body);
+    entry.submit(wakeup(&RECORDS, size_of::<Record<T>>(), urgent));
+    true
+}
+
+/// Copies a text out now: by the time the front end looks, it or the whole JVM may be gone.
+#[inline(never)]
+pub fn tell(hit: &Hit, address: u64, length: u64) -> bool {
+    send(hit, kind::TEXT, false, |text: &mut Text| {
+        text.address = address;
+        text.length = User::copy(&mut text.bytes, address, length).map_or(0, |_| length);
+    })
+}
+
+/// The same for a text that stays where it is until classes are unloaded.
+#[inline(always)]
+pub fn tell_once(hit: &Hit, text: Span) {
+    let key = [text.address, u64::from(hit.state().epoch)];
+    if TOLD.get_ptr(key).is_none() && tell(hit, text.address, text.length) {
+        let _ = TOLD.insert(key, 1, 0);
+    }
+}

@@ -1,0 +1,97 @@
+//! Safepoints, VM operations and collections.
+
+use aya_ebpf::{macros::uprobe, programs::ProbeContext};
+use hotspot_common::{
+    config::Program,
+    layout::Peek,
+    record::{Collection, MAX_POOLS, PoolUse, kind},
+    site::{Role, Site},
+    totals::{Key, thread_slot},
+};
+
+use super::{
+    count::Row,
+    emit::{send, tell},
+    hit::{Hit, User, timed},
+    maps::{OPERATIONS, PENDING},
+    probes::{arguments, pass_on},
+};
+
+/// The length of the `sun.gc.cause` counter.
+const CAUSE_BYTES: u64 = 80;
+// Fields of GCStatInfo.
+const USE_BEFORE: u32 = 24;
+const USE_AFTER: u32 = 32;
+
+type PoolBytes = [u8; MAX_POOLS * size_of::<PoolUse>()];
+
+/// Reports the collection that `GCMemoryManager::gc_end` has just recorded.
+#[inline(always)]
+fn report_collection(hit: &Hit) -> Option<()> {
+    let slot = thread_slot(hit.tid, Program::Gc as u32);
+    // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
+    let Some(&[manager, end, has_use]) = (unsafe { PENDING.get(slot) }) else { return Some(()) };
+    let _ = PENDING.remove(slot);
+    let config = hit.config;
+    let stat = if has_use == 0 || config.last_gc_stat == 0 { None } else { User.pointer(manager, config.last_gc_stat) };
+    let bytes = u64::from(config.pool_count) * size_of::<PoolUse>() as u64;
+    send(hit, kind::COLLECTION, false, |record: &mut Collection| {
+        let copy = |into: &mut [PoolUse; MAX_POOLS], field| {
+            User::copy(bytemuck::cast_mut::<_, PoolBytes>(into), User.pointer(stat?, field)?, bytes)
+        };
+        let copied = copy(&mut record.before, USE_BEFORE).and(copy(&mut record.after, USE_AFTER));
+        record.manager = manager;
+        record.end = end;
+        record.pools = copied.map_or(0, |_| u64::from(config.pool_count));
+    });
+    Some(())
+}
+
+/// Times the outermost operation of a safepoint. False for one that needs no report.
+#[inline(always)]
+fn track_operation(hit: &Hit, site: &Site, operation: u64) -> bool {
+    let state = hit.state();
+    if state.in_safepoint == 0 {
+        return false;
+    }
+    if site.is(Role::OperationBegin) {
+        state.operation_depth += 1;
+        if state.operation_depth == 1 {
+            (state.operation, state.operation_start) = (operation, hit.time);
+        }
+        return state.operation_depth == 1;
+    }
+    let outermost = state.operation_depth == 1;
+    state.operation_depth = state.operation_depth.saturating_sub(1);
+    if outermost && let Some(row) = Row::of(hit, &OPERATIONS, &Key { id: state.operation, ..Key::default() }) {
+        row.add(1, hit.time - state.operation_start, 0);
+    }
+    outermost
+}
+
+#[uprobe]
+pub fn gc(context: ProbeContext) -> u32 {
+    timed(&context, Program::Gc, |hit, site| {
+        if site.is(Role::ManagerEnd) {
+            return report_collection(hit);
+        }
+        let arguments = arguments(hit, site);
+        if site.is(Role::ManagerEnding) {
+            // The manager, whether it records the pools' use, and whether it counts the collection.
+            let pending = [arguments[0], hit.time, arguments[1] & arguments[2]];
+            return PENDING.insert(thread_slot(hit.tid, Program::Gc as u32), pending, 0).ok();
+        }
+        if site.is(Role::SafepointBegin) || site.is(Role::SafepointEnd) {
+            hit.state().in_safepoint = u64::from(site.is(Role::SafepointBegin));
+            hit.state().operation_depth = 0;
+        } else if site.is(Role::OperationBegin) || site.is(Role::OperationEnd) {
+            if !track_operation(hit, site, arguments[0]) {
+                return Some(());
+            }
+        } else if hit.config.gc_cause != 0 && !site.is(Role::PoolEnd) {
+            tell(hit, hit.config.gc_cause, CAUSE_BYTES);
+        }
+        pass_on(hit, site, &arguments);
+        Some(())
+    })
+}

@@ -1,0 +1,158 @@
+//! One run of a program on a thread of the JVM.
+
+use core::{ffi::c_void, mem::MaybeUninit};
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::bpf_pidns_info,
+    helpers::generated::{
+        bpf_get_attach_cookie, bpf_get_ns_current_pid_tgid, bpf_ktime_get_ns, bpf_probe_read_kernel,
+        bpf_probe_read_user,
+    },
+    programs::ProbeContext,
+};
+use bytemuck::Pod;
+use hotspot_common::{
+    config::{Config, Program, State},
+    layout::Peek,
+    site::{Site, operand_kind},
+};
+
+use super::{
+    count::add,
+    maps::{CONFIG, COSTS, SITES, STATE, THREADS},
+};
+
+/// The current process's memory.
+pub struct User;
+
+impl Peek for User {
+    #[inline(always)]
+    fn peek<T: Pod>(&self, address: u64) -> Option<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the helper fills all of `value` or fails, and any bytes make a valid `T`.
+        unsafe {
+            let failed = bpf_probe_read_user(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
+            (failed == 0).then(|| value.assume_init())
+        }
+    }
+}
+
+impl User {
+    /// Copies `length` bytes, or as many as fit, and says how many.
+    #[inline(always)]
+    pub fn copy<const N: usize>(into: &mut [u8; N], address: u64, length: u64) -> Option<u32> {
+        // Hidden from the optimiser, which would otherwise test one register and pass another.
+        let length = core::hint::black_box(length).min(N as u64) as u32;
+        // SAFETY: `length` is at most the size of `into`.
+        (unsafe { bpf_probe_read_user(into.as_mut_ptr().cast(), length, address as _) } == 0).then_some(length)
+    }
+}
+
+#[inline(always)]
+pub fn read_kernel<T: Pod>(into: &mut T, address: u64) {
+    // SAFETY: the helper writes exactly one `T`, all zeros if the address is bad.
+    unsafe { bpf_probe_read_kernel((into as *mut T).cast(), size_of::<T>() as u32, address as _) };
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+pub struct Hit {
+    pub context: *mut c_void,
+    pub config: &'static Config,
+    state: *mut State,
+    pub time: u64,
+    pub tid: u32,
+    pub cookie: u32,
+}
+
+impl Hit {
+    /// `None` unless the current thread belongs to the JVM.
+    #[inline(always)]
+    pub fn in_jvm(context: *mut c_void) -> Option<Self> {
+        let config = CONFIG.get(0)?;
+        let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
+        let size = size_of::<bpf_pidns_info>() as u32;
+        // SAFETY: `ids` is as large as the helper is told.
+        unsafe { bpf_get_ns_current_pid_tgid(config.namespace_device, config.namespace_inode, &mut ids, size) };
+        if ids.tgid != config.pid {
+            return None;
+        }
+        Some(Self { context, config, state: STATE.get_ptr_mut(0)?, time: 0, tid: ids.pid, cookie: 0 })
+    }
+
+    /// Shared by all CPUs: counters in it change through `add`, and the rest tolerates a lost write.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the map owns the value, not the hit")]
+    pub fn state(&self) -> &mut State {
+        // SAFETY: an array map's value lives as long as the program.
+        unsafe { &mut *self.state }
+    }
+
+    #[inline(always)]
+    pub fn java_thread(&self) -> Option<u64> {
+        // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
+        unsafe { THREADS.get(self.tid) }.copied()
+    }
+
+    /// The probe's argument number `index`, or 0 if it cannot be read.
+    #[inline(always)]
+    pub fn argument(&self, site: &Site, index: usize) -> u64 {
+        site.operands.get(index).map_or(0, |operand| fetch(self.context, operand))
+    }
+
+    /// Books this run, which began at `self.time` unless that is 0.
+    #[inline(always)]
+    pub fn book(&self, program: Program) {
+        if let Some(cost) = COSTS.get_ptr_mut(program as u32) {
+            // SAFETY: an array map's value lives as long as the program.
+            let cost = unsafe { &mut *cost };
+            add(&mut cost.count, 1);
+            if self.time != 0 {
+                add(&mut cost.amount, now() - self.time);
+            }
+        }
+    }
+}
+
+#[inline(never)]
+fn fetch(registers: *mut c_void, operand: &hotspot_common::site::Operand) -> u64 {
+    let mut raw = operand.value as u64;
+    if operand.kind != operand_kind::CONSTANT {
+        read_kernel(&mut raw, core::hint::black_box(registers as u64) + u64::from(operand.register));
+        if operand.kind == operand_kind::MEMORY {
+            raw = User.peek(raw.wrapping_add(operand.value as u64)).unwrap_or(0);
+        }
+    }
+    operand.extend(raw)
+}
+
+/// Runs `body` for a uprobe's hit without reading the clock, which an exact mode cannot spare.
+#[inline(always)]
+pub fn untimed(context: &ProbeContext, body: impl FnOnce(&mut Hit, &Site) -> Option<()>) -> Option<Hit> {
+    let mut hit = Hit::in_jvm(context.as_ptr())?;
+    // SAFETY: the helper takes the program's own context.
+    hit.cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32;
+    let site = SITES.get(hit.cookie)?;
+    if body(&mut hit, site).is_none() {
+        add(&mut hit.state().failed_reads, 1);
+    }
+    Some(hit)
+}
+
+/// Runs `body` for a uprobe's hit and books its cost. `None` from `body` counts as a failed read.
+#[inline(always)]
+pub fn timed(context: &ProbeContext, program: Program, body: impl FnOnce(&Hit, &Site) -> Option<()>) -> u32 {
+    let hit = untimed(context, |hit, site| {
+        hit.time = now();
+        body(hit, site)
+    });
+    if let Some(hit) = hit {
+        hit.book(program);
+    }
+    0
+}

@@ -1,0 +1,156 @@
+//! Waits for monitors and for `java.util.concurrent` locks.
+
+use aya_ebpf::{macros::uprobe, programs::ProbeContext};
+use hotspot_common::{
+    config::Program,
+    layout::{ANONYMOUS_OWNER, Peek, Span, identity},
+    record::kind,
+    site::Role,
+    totals::{Key, LONG_WAIT_NS, OpenWait, lock_tag, thread_slot},
+};
+
+use super::{
+    count::Row,
+    emit::{send, tell_once},
+    hit::{Hit, User, timed},
+    maps::{IDLE_BLOCKERS, LOCKS, PENDING, WAITS},
+    stack,
+};
+
+const OWNER_REQUEST_GAP_NS: u64 = 10_000_000;
+
+#[inline(always)]
+fn class_name(hit: &Hit, object: u64) -> Option<Span> {
+    let layout = &hit.config.layout;
+    layout.metadata.klass_name(&User, layout.objects.klass(&User, object)?)
+}
+
+#[inline(always)]
+fn lock_key(hit: &Hit, object: u64, class: Span, tag: u32) -> Key {
+    tell_once(hit, class);
+    Key { id: identity(object), name: class.address, epoch: hit.state().epoch, tag }
+}
+
+/// A collection may be moving the object just now. Its wait still counts, under "other".
+#[inline(always)]
+fn monitor_key(hit: &Hit, monitor: u64, tag: u32) -> Key {
+    let named = hit.config.layout.monitor_object(&User, monitor).and_then(|object| Some((object, class_name(hit, object)?)));
+    named.map_or(Key::other(tag), |(object, class)| lock_key(hit, object, class, tag))
+}
+
+#[inline(always)]
+fn report(hit: &Hit, kind: u16, wait: &OpenWait) {
+    send(hit, kind, kind == kind::OWNER_WANTED, |record| *record = *wait);
+}
+
+#[inline(always)]
+fn begin(hit: &Hit, wait: &OpenWait) -> Option<()> {
+    if hit.config.announce_waits != 0 {
+        report(hit, kind::WAIT_BEGUN, wait);
+    }
+    WAITS.insert(hit.tid, wait, 0).ok()
+}
+
+#[inline(always)]
+fn take_open_wait(hit: &Hit) -> Option<OpenWait> {
+    // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
+    let wait = *unsafe { WAITS.get(hit.tid) }?;
+    let _ = WAITS.remove(hit.tid);
+    Some(wait)
+}
+
+/// With no time to go by, each untimed wait weighs as much as a wait of this length.
+const UNTIMED_WEIGHT: u64 = 1_000_000;
+
+#[inline(always)]
+fn end(hit: &Hit, wait: &OpenWait, is_timed: bool) -> Option<()> {
+    let waited = hit.time.saturating_sub(wait.start);
+    if !is_timed {
+        Row::of(hit, &LOCKS, &wait.lock)?.add(1, 0, 1);
+    } else if waited < LONG_WAIT_NS {
+        Row::of(hit, &LOCKS, &wait.lock)?.add(1, waited, 0);
+    }
+    report(hit, if is_timed { kind::WAIT_ENDED } else { kind::WAIT_UNTIMED }, wait);
+    let weight = if is_timed { waited } else { UNTIMED_WEIGHT };
+    if let (Some(weight), Some(thread)) = (stack::admit(hit, &mut hit.state().lock_stacks, weight), hit.java_thread()) {
+        stack::copy_at_probe(hit, kind::LOCK_STACK, thread, if is_timed { weight } else { 0 }, wait.lock, wait.start);
+    }
+    Some(())
+}
+
+/// False when a virtual thread returns from the slow path only to leave its carrier.
+#[inline(always)]
+fn now_owns(hit: &Hit, monitor: u64) -> bool {
+    let layout = &hit.config.layout;
+    match hit.java_thread() {
+        Some(thread) if layout.threads.monitor_owner_id != 0 => {
+            User.field::<u64>(monitor, layout.locks.monitor_owner) == User.field(thread, layout.threads.monitor_owner_id)
+        }
+        _ => true,
+    }
+}
+
+/// Argument: the `ObjectMonitor*`.
+#[uprobe]
+pub fn monitor(context: ProbeContext) -> u32 {
+    timed(&context, Program::Monitor, |hit, site| {
+        if site.is(Role::WaitEnd) {
+            return take_open_wait(hit).map_or(Some(()), |wait| end(hit, &wait, now_owns(hit, wait.monitor)));
+        }
+        let monitor = hit.argument(site, 0);
+        let owner = User.field(monitor, hit.config.layout.locks.monitor_owner)?;
+        let wait = OpenWait { start: hit.time, lock: monitor_key(hit, monitor, lock_tag::MONITOR), monitor, owner };
+        let state = hit.state();
+        if owner == ANONYMOUS_OWNER && hit.time > state.last_owner_request + OWNER_REQUEST_GAP_NS {
+            state.last_owner_request = hit.time;
+            report(hit, kind::OWNER_WANTED, &wait);
+        }
+        begin(hit, &wait)
+    })
+}
+
+/// `None` for a park that is not for a lock.
+#[inline(always)]
+fn park_wait(hit: &Hit) -> Option<OpenWait> {
+    let layout = &hit.config.layout;
+    let blocker = layout.park_blocker(&User, hit.java_thread()?)?;
+    let class = class_name(hit, blocker)?;
+    if IDLE_BLOCKERS.get_ptr(class.address).is_some() {
+        return None;
+    }
+    let owner = layout.synchronizer_owner(&User, blocker).unwrap_or(0);
+    Some(OpenWait { start: hit.time, lock: lock_key(hit, blocker, class, lock_tag::PARK), monitor: 0, owner })
+}
+
+#[uprobe]
+pub fn park(context: ProbeContext) -> u32 {
+    timed(&context, Program::Park, |hit, site| {
+        let is_end = site.is(Role::WaitEnd);
+        match if is_end { take_open_wait(hit) } else { park_wait(hit) } {
+            None => Some(()),
+            Some(wait) if site.is(Role::WaitBegin) => begin(hit, &wait),
+            Some(wait) => end(hit, &wait, is_end),
+        }
+    })
+}
+
+/// `Object.wait`, `notify` and `notifyAll`. Argument: the `ObjectMonitor*`.
+#[uprobe]
+pub fn exact_monitor(context: ProbeContext) -> u32 {
+    timed(&context, Program::ExactMonitor, |hit, site| {
+        let (monitor, slot) = (hit.argument(site, 0), thread_slot(hit.tid, Program::ExactMonitor as u32));
+        let (tag, count, waited) = if site.is(Role::ObjectWaited) {
+            // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
+            let began = unsafe { PENDING.get(slot) }.filter(|began| began[1] == monitor).map(|began| began[0]);
+            let _ = PENDING.remove(slot);
+            (lock_tag::OBJECT_WAIT, 0, hit.time - began.unwrap_or(hit.time))
+        } else if site.is(Role::ObjectWait) {
+            let _ = PENDING.insert(slot, [hit.time, monitor, 0], 0);
+            (lock_tag::OBJECT_WAIT, 1, 0)
+        } else {
+            (if site.is(Role::Notify) { lock_tag::NOTIFY } else { lock_tag::NOTIFY_ALL }, 1, 0)
+        };
+        Row::of(hit, &LOCKS, &monitor_key(hit, monitor, tag))?.add(count, waited, 0);
+        Some(())
+    })
+}

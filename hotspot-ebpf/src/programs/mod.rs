@@ -1,0 +1,26 @@
+//! A file for each family of events, and what they share.
+
+mod allocations;
+mod calls;
+mod count;
+mod emit;
+mod gc;
+mod hit;
+mod jit;
+mod locks;
+mod maps;
+mod probes;
+mod samples;
+mod stack;
+mod threads;
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that could get here.
+    loop {}
+}
+
+// The kernel offers the helpers that read memory only to GPL-compatible programs.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

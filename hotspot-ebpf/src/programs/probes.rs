@@ -1,0 +1,63 @@
+//! Events that are passed on with their arguments: class loading, and all that a trace shows.
+
+use aya_ebpf::{macros::uprobe, programs::ProbeContext};
+use hotspot_common::{
+    config::Program,
+    layout::Span,
+    record::{Probe, kind},
+    site::{MAX_OPERANDS, Role, Site},
+};
+
+use super::{
+    emit::{send, tell, tell_once},
+    hit::{Hit, User, timed},
+};
+
+pub type Arguments = [u64; MAX_OPERANDS];
+
+#[inline(always)]
+pub fn arguments(hit: &Hit, site: &Site) -> Arguments {
+    core::array::from_fn(|index| if (index as u32) < site.operand_count { hit.argument(site, index) } else { 0 })
+}
+
+#[inline(never)]
+fn tell_argument(hit: &Hit, site: &Site, index: usize, address: u64, length: u64) {
+    if site.texts >> index & 1 == 0 {
+    } else if site.texts_are_fleeting != 0 {
+        tell(hit, address, length);
+    } else {
+        tell_once(hit, Span { address, length });
+    }
+}
+
+/// Sends the texts among `arguments`, and then the arguments.
+#[inline(always)]
+pub fn pass_on(hit: &Hit, site: &Site, arguments: &Arguments) {
+    if site.texts != 0 {
+        for index in 0..MAX_OPERANDS - 1 {
+            tell_argument(hit, site, index, arguments[index], arguments[index + 1]);
+        }
+    }
+    let lost = hit.state().lost_records;
+    send(hit, kind::PROBE, site.is(Role::Shutdown), |record| *record = Probe { arguments: *arguments, lost });
+}
+
+#[uprobe]
+pub fn probe(context: ProbeContext) -> u32 {
+    timed(&context, Program::Probe, |hit, site| {
+        let state = hit.state();
+        if site.is(Role::ClassUnloaded) {
+            state.unloaded_in_epoch = 1;
+        } else if site.is(Role::ClassLoaded) && state.unloaded_in_epoch != 0 {
+            state.unloaded_in_epoch = 0;
+            state.epoch += 1;
+        }
+        let mut arguments = arguments(hit, site);
+        if site.takes_klass != 0 {
+            let name = hit.config.layout.metadata.klass_name(&User, arguments[0])?;
+            (arguments[0], arguments[1], arguments[2]) = (name.address, name.length, arguments[0]);
+        }
+        pass_on(hit, site, &arguments);
+        Some(())
+    })
+}

@@ -1,0 +1,44 @@
+//! CPU-clock samples.
+
+use aya_ebpf::{
+    EbpfContext,
+    helpers::generated::{bpf_get_current_task_btf, bpf_get_prandom_u32, bpf_task_pt_regs},
+    macros::perf_event,
+    programs::PerfEventContext,
+};
+use hotspot_common::{
+    config::Program,
+    record::{PC_WORD, kind},
+    totals::Key,
+};
+
+use super::{
+    hit::{Hit, now},
+    stack::{self, Request},
+};
+
+#[perf_event]
+pub fn sample(context: PerfEventContext) -> u32 {
+    let Some(mut hit) = Hit::in_jvm(context.as_ptr()) else { return 0 };
+    hit.time = now();
+    let stride = hit.config.sample_stride.max(1);
+    // SAFETY: the helper has no preconditions.
+    if unsafe { bpf_get_prandom_u32() } % stride == 0 {
+        // SAFETY: the context starts with the interrupted registers, and the task is the current one.
+        let (interrupted_pc, registers) = unsafe {
+            (*context.as_ptr().cast::<i64>().add(PC_WORD), bpf_task_pt_regs(bpf_get_current_task_btf()))
+        };
+        let request = Request {
+            kind: kind::CPU_STACK,
+            in_kernel: interrupted_pc < 0,
+            registers: registers as u64,
+            thread: hit.java_thread().unwrap_or(0),
+            weight: u64::from(stride),
+            subject: Key::default(),
+            wait_start: 0,
+        };
+        stack::copy(&hit, &request);
+    }
+    hit.book(Program::Sample);
+    0
+}

@@ -1,0 +1,137 @@
+//! Copying a thread's registers and stack, for the front end to unwind.
+
+use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
+use hotspot_common::{
+    config::Thinning,
+    layout::Peek,
+    record::{Anchor, MAX_STACK_BYTES, PC_WORD, SP_WORD, Stack},
+    totals::Key,
+};
+
+use super::{
+    count::add,
+    emit::{Record, header, wakeup},
+    hit::{Hit, User, read_kernel},
+    maps::STACKS,
+};
+
+const WINDOW_NS: u64 = 1_000_000_000;
+/// So that rare events get their stacks even beside a few heavy ones.
+const FREE_STACKS_PER_WINDOW: u64 = 16;
+
+pub struct Request {
+    pub kind: u16,
+    pub in_kernel: bool,
+    /// The kernel address of the thread's user-mode `struct pt_regs`.
+    pub registers: u64,
+    /// The `JavaThread*`, or 0.
+    pub thread: u64,
+    pub weight: u64,
+    pub subject: Key,
+    pub wait_start: u64,
+}
+
+/// Decides whether an event gets a stack, with a chance in proportion to its weight, and returns
+/// the weight which keeps the sum of all stacks unbiased.
+#[inline(always)]
+pub fn admit(hit: &Hit, seen: &mut Thinning, weight: u64) -> Option<u64> {
+    let budget = u64::from(hit.config.stack_budget);
+    if budget == 0 {
+        return None;
+    }
+    if hit.time > seen.window_start + WINDOW_NS {
+        *seen = Thinning { window_start: hit.time, events: 0, weight: 0, previous_weight: seen.weight };
+    }
+    add(&mut seen.events, 1);
+    add(&mut seen.weight, weight);
+    let threshold = seen.weight.max(seen.previous_weight) / budget;
+    if seen.events <= FREE_STACKS_PER_WINDOW || weight >= threshold {
+        return Some(weight);
+    }
+    // SAFETY: the helper has no preconditions.
+    let random = unsafe { u64::from(bpf_get_prandom_u32()) << 32 | u64::from(bpf_get_prandom_u32()) };
+    (random % threshold < weight).then_some(threshold)
+}
+
+struct Extent {
+    anchor: Anchor,
+    start: u64,
+    length: u64,
+    base: u64,
+}
+
+#[inline(always)]
+fn extent(hit: &Hit, request: &Request) -> Option<Extent> {
+    let (config, layout) = (hit.config, &hit.config.layout);
+    let (mut pc, mut sp) = (0u64, 0u64);
+    read_kernel(&mut pc, request.registers + 8 * PC_WORD as u64);
+    read_kernel(&mut sp, request.registers + 8 * SP_WORD as u64);
+    let anchor = layout.anchor(&User, request.thread)?;
+    let base: u64 = User.field(request.thread, layout.threads.stack_base)?;
+    let size: u64 = User.field(request.thread, layout.threads.stack_size)?;
+    // A thread id can outlive its entry and be given to another thread.
+    if base.wrapping_sub(sp) > size {
+        return None;
+    }
+    let in_java_code = pc >= config.code_low && pc < config.code_high;
+    // One word more, since an anchor's pc may be the return address just below its sp.
+    let start = if in_java_code || anchor.sp == 0 { sp } else { anchor.sp }.wrapping_sub(8);
+    Some(Extent { anchor, start, length: base.saturating_sub(start), base })
+}
+
+#[repr(C)]
+struct Copied<const N: usize> {
+    stack: Stack,
+    bytes: [u8; N],
+}
+
+#[inline(never)]
+fn describe(hit: &Hit, request: &Request, extent: &Extent, into: &mut Record<Stack>) {
+    into.header = header(hit, request.kind);
+    let stack = &mut into.body;
+    read_kernel(&mut stack.registers, request.registers);
+    stack.anchor = extent.anchor;
+    stack.start = extent.start;
+    stack.base = extent.base;
+    stack.in_kernel = u64::from(request.in_kernel);
+    stack.weight = request.weight;
+    stack.subject = request.subject;
+    stack.wait_start = request.wait_start;
+}
+
+#[inline(always)]
+fn send<const N: usize>(hit: &Hit, request: &Request, extent: &Extent) {
+    let Some(mut entry) = STACKS.reserve::<Record<Copied<N>>>(0) else {
+        return add(&mut hit.state().lost_stacks, 1);
+    };
+    // SAFETY: the ring's memory is initialised, any bytes make a valid record, and a
+    // `Record<Stack>` is a prefix of this one.
+    let record = unsafe {
+        describe(hit, request, extent, &mut *entry.as_mut_ptr().cast());
+        &mut *entry.as_mut_ptr()
+    };
+    record.body.stack.length = User::copy(&mut record.body.bytes, extent.start, extent.length).unwrap_or(0).into();
+    entry.submit(wakeup(&STACKS, size_of::<Record<Copied<N>>>(), false));
+}
+
+#[inline(never)]
+pub fn copy(hit: &Hit, request: &Request) {
+    let no_stack = Extent { anchor: Anchor::default(), start: 0, length: 0, base: 0 };
+    let extent = &if request.thread == 0 { None } else { extent(hit, request) }.unwrap_or(no_stack);
+    // A reservation's size must be a constant.
+    match extent.length {
+        0 => send::<8>(hit, request, extent),
+        1..=4096 => send::<4096>(hit, request, extent),
+        4097..=8192 => send::<8192>(hit, request, extent),
+        8193..=16_384 => send::<16_384>(hit, request, extent),
+        16_385..=65_536 => send::<65_536>(hit, request, extent),
+        _ => send::<MAX_STACK_BYTES>(hit, request, extent),
+    }
+}
+
+/// Copies the stack at a uprobe, whose context is the user-mode registers.
+#[inline(always)]
+pub fn copy_at_probe(hit: &Hit, kind: u16, thread: u64, weight: u64, subject: Key, wait_start: u64) {
+    let registers = core::hint::black_box(hit.context as u64);
+    copy(hit, &Request { kind, in_kernel: false, registers, thread, weight, subject, wait_start });
+}
