@@ -66,6 +66,8 @@ plain! {
 
     pub struct Threads {
         pub anchor: u32,
+        pub state: u32,
+        pub state_in_java: u32,
         pub stack_base: u32,
         pub stack_size: u32,
         pub allocated_bytes: u32,
@@ -306,6 +308,11 @@ impl Layout {
 
     #[inline(always)]
     pub fn monitor_object(&self, memory: &impl Peek, monitor: u64) -> Option<u64> {
-        self.objects.root(memory, monitor, self.locks.monitor_object, self.locks.monitor_object_is_handle != 0)
+        self.objects.root(
+            memory,
+            monitor,
+            self.locks.monitor_object,
+            self.locks.monitor_object_is_handle != 0,
+        )
     }
 }

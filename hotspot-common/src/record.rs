@@ -1,6 +1,9 @@
 //! The records in the ring buffers. Each is a `Header` and then a body.
 
-use crate::{site::MAX_OPERANDS, totals::{Key, OpenWait}};
+use crate::{
+    site::MAX_OPERANDS,
+    totals::{Key, OpenWait},
+};
 
 pub const TEXT_BYTES: usize = 512;
 pub const THREAD_NAME_BYTES: usize = 256;
@@ -106,7 +109,9 @@ plain! {
         pub length: u64,
         /// 0 for a thread that has no Java stack, or is not known yet.
         pub base: u64,
-        pub in_kernel: u64,
+        pub in_kernel: u32,
+        /// By the thread's own state, which short calls into the VM leave as it is.
+        pub in_java: u32,
         /// What the stack stands for: samples, bytes or nanoseconds.
         pub weight: u64,
         pub subject: Key,

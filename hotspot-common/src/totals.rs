@@ -46,10 +46,12 @@ plain! {
     pub struct OpenWait {
         pub start: u64,
         pub lock: Key,
-        /// The `ObjectMonitor*`, or 0 for a park.
-        pub monitor: u64,
+        /// The `ObjectMonitor*`, or for a park the blocker's `Klass*`.
+        pub subject: u64,
         /// A monitor's raw owner word, or the Java id of a synchronizer's owner.
         pub owner: u64,
+        /// The lock's id when the wait ended. It differs if a collection moved the object meanwhile.
+        pub id_at_end: u64,
     }
 
     /// One level of a thread's exact calls. Level 0 holds the current node, time and depth instead.

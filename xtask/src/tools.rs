@@ -53,7 +53,8 @@ pub fn apt(shell: &Shell, packages: &[&str]) -> Result<()> {
     }
     eprintln!("Installing with apt: {}", missing.join(" "));
     apt_update(shell)?;
-    let install = ["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y", "-qq", "--no-install-recommends"];
+    let install =
+        ["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y", "-qq", "--no-install-recommends"];
     Ok(as_root(shell, "env").args(install).args(missing).run()?)
 }
 
@@ -61,7 +62,10 @@ pub fn apt(shell: &Shell, packages: &[&str]) -> Result<()> {
 fn conda(shell: &Shell, folder: &str, package: &str, proof: &str) -> Result<PathBuf> {
     let prefix = cache()?.join(folder);
     if !prefix.join(proof).exists() {
-        ensure!(on_path("micromamba").is_some(), "{package} comes from conda-forge: install micromamba first");
+        ensure!(
+            on_path("micromamba").is_some(),
+            "{package} comes from conda-forge: install micromamba first"
+        );
         eprintln!("Installing {package} from conda-forge into {}", prefix.display());
         shell.remove_path(&prefix)?;
         cmd!(shell, "micromamba create -q -y -p {prefix} -c conda-forge --no-deps {package}").run()?;
@@ -107,5 +111,6 @@ pub fn jdk(shell: &Shell, version: u32) -> Result<PathBuf> {
         return Ok("/usr/lib/jvm/java-17-openjdk-amd64".into());
     }
     let home = if version == 8 { "." } else { "lib/jvm" };
-    Ok(conda(shell, &format!("jdk{version}"), &format!("openjdk={version}"), &format!("{home}/bin/javac"))?.join(home))
+    Ok(conda(shell, &format!("jdk{version}"), &format!("openjdk={version}"), &format!("{home}/bin/javac"))?
+        .join(home))
 }

@@ -36,7 +36,14 @@ pub fn allocation(context: ProbeContext) -> u32 {
     timed(&context, Program::Allocation, |hit, site| {
         let size = hit.argument(site, 1).max(1);
         let bytes = if site.is(Role::NewTlab) { hit.argument(site, 2) } else { size };
-        let key = count(hit, allocation_tag::SAMPLED, hit.argument(site, 0), size, bytes, bytes * OBJECT_PARTS / size)?;
+        let key = count(
+            hit,
+            allocation_tag::SAMPLED,
+            hit.argument(site, 0),
+            size,
+            bytes,
+            bytes * OBJECT_PARTS / size,
+        )?;
         if let Some(weight) = stack::admit(hit, &mut hit.state().allocation_stacks, bytes) {
             stack::copy_at_probe(hit, kind::ALLOCATION_STACK, hit.argument(site, 3), weight, key, 0);
         }

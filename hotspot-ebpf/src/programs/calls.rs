@@ -117,7 +117,11 @@ pub fn exact_call(context: ProbeContext) -> u32 {
             Row::of(hit, &CALLS, &node_key(current.node))?.add(0, hit.time - current.since, 0);
         }
         current.since = hit.time;
-        if site.is(Role::MethodEntry) { enter(hit, site, current, method, texts) } else { leave(hit, current, method) }
+        if site.is(Role::MethodEntry) {
+            enter(hit, site, current, method, texts)
+        } else {
+            leave(hit, current, method)
+        }
     });
     if let Some(mut hit) = hit {
         hit.time = 0;

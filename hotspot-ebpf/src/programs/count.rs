@@ -48,7 +48,9 @@ impl Row {
     pub fn add(&self, count: u64, amount: u64, extra: u64) {
         // SAFETY: RCU keeps a map's value readable and writable for the program's run.
         let totals = unsafe { &mut *self.totals };
-        for (counter, more) in [(&mut totals.count, count), (&mut totals.amount, amount), (&mut totals.extra, extra)] {
+        for (counter, more) in
+            [(&mut totals.count, count), (&mut totals.amount, amount), (&mut totals.extra, extra)]
+        {
             if more != 0 {
                 add(counter, more);
             }

@@ -33,7 +33,11 @@ fn report_collection(hit: &Hit) -> Option<()> {
     let Some(&[manager, end, has_use]) = (unsafe { PENDING.get(slot) }) else { return Some(()) };
     let _ = PENDING.remove(slot);
     let config = hit.config;
-    let stat = if has_use == 0 || config.last_gc_stat == 0 { None } else { User.pointer(manager, config.last_gc_stat) };
+    let stat = if has_use == 0 || config.last_gc_stat == 0 {
+        None
+    } else {
+        User.pointer(manager, config.last_gc_stat)
+    };
     let bytes = u64::from(config.pool_count) * size_of::<PoolUse>() as u64;
     send(hit, kind::COLLECTION, false, |record: &mut Collection| {
         let copy = |into: &mut [PoolUse; MAX_POOLS], field| {
@@ -63,7 +67,8 @@ fn track_operation(hit: &Hit, site: &Site, operation: u64) -> bool {
     }
     let outermost = state.operation_depth == 1;
     state.operation_depth = state.operation_depth.saturating_sub(1);
-    if outermost && let Some(row) = Row::of(hit, &OPERATIONS, &Key { id: state.operation, ..Key::default() }) {
+    if outermost && let Some(row) = Row::of(hit, &OPERATIONS, &Key { id: state.operation, ..Key::default() })
+    {
         row.add(1, hit.time - state.operation_start, 0);
     }
     outermost

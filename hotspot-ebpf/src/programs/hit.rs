@@ -45,7 +45,8 @@ impl User {
         // Hidden from the optimiser, which would otherwise test one register and pass another.
         let length = core::hint::black_box(length).min(N as u64) as u32;
         // SAFETY: `length` is at most the size of `into`.
-        (unsafe { bpf_probe_read_user(into.as_mut_ptr().cast(), length, address as _) } == 0).then_some(length)
+        (unsafe { bpf_probe_read_user(into.as_mut_ptr().cast(), length, address as _) } == 0)
+            .then_some(length)
     }
 }
 
@@ -78,7 +79,9 @@ impl Hit {
         let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
         let size = size_of::<bpf_pidns_info>() as u32;
         // SAFETY: `ids` is as large as the helper is told.
-        unsafe { bpf_get_ns_current_pid_tgid(config.namespace_device, config.namespace_inode, &mut ids, size) };
+        unsafe {
+            bpf_get_ns_current_pid_tgid(config.namespace_device, config.namespace_inode, &mut ids, size)
+        };
         if ids.tgid != config.pid {
             return None;
         }

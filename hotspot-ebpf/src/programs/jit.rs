@@ -21,8 +21,11 @@ const NOT_OSR: i32 = -1;
 /// HotSpot does not publish where a task keeps its outcome, so this looks for the code.
 #[inline(always)]
 fn is_installed(compiler: &Compiler, method: u64, holder: u64, id: u32, is_osr: bool) -> Option<()> {
-    let mut code =
-        if is_osr { User.pointer(holder, compiler.osr_head) } else { User.pointer(method, compiler.method_code) }?;
+    let mut code = if is_osr {
+        User.pointer(holder, compiler.osr_head)
+    } else {
+        User.pointer(method, compiler.method_code)
+    }?;
     for _ in 0..OSR_SEARCH {
         if User.field::<u32>(code, compiler.nmethod_id)? == id {
             return Some(());
@@ -40,7 +43,11 @@ pub fn jit(context: ProbeContext) -> u32 {
         let compiler = &layout.compiler;
         if site.is(Role::CompileBegin) {
             let task = hit.argument(site, 0);
-            pass_on(hit, site, &[u64::from(User.field::<u32>(task, compiler.task_id)?), 0, 0, 0, 0, 0, 0, 0, 0]);
+            pass_on(
+                hit,
+                site,
+                &[u64::from(User.field::<u32>(task, compiler.task_id)?), 0, 0, 0, 0, 0, 0, 0, 0],
+            );
             return PENDING.insert(slot, [task, 0, 0], 0).ok();
         }
         // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.

@@ -34,7 +34,11 @@ fn lock_key(hit: &Hit, object: u64, class: Span, tag: u32) -> Key {
 /// A collection may be moving the object just now. Its wait still counts, under "other".
 #[inline(always)]
 fn monitor_key(hit: &Hit, monitor: u64, tag: u32) -> Key {
-    let named = hit.config.layout.monitor_object(&User, monitor).and_then(|object| Some((object, class_name(hit, object)?)));
+    let named = hit
+        .config
+        .layout
+        .monitor_object(&User, monitor)
+        .and_then(|object| Some((object, class_name(hit, object)?)));
     named.map_or(Key::other(tag), |(object, class)| lock_key(hit, object, class, tag))
 }
 
@@ -56,7 +60,12 @@ fn take_open_wait(hit: &Hit) -> Option<OpenWait> {
     // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
     let wait = *unsafe { WAITS.get(hit.tid) }?;
     let _ = WAITS.remove(hit.tid);
-    Some(wait)
+    let layout = &hit.config.layout;
+    let object = match wait.lock.tag {
+        lock_tag::MONITOR => layout.monitor_object(&User, wait.subject),
+        _ => hit.java_thread().and_then(|thread| layout.park_blocker(&User, thread)),
+    };
+    Some(OpenWait { id_at_end: object.map_or(0, identity), ..wait })
 }
 
 /// With no time to go by, each untimed wait weighs as much as a wait of this length.
@@ -72,8 +81,17 @@ fn end(hit: &Hit, wait: &OpenWait, is_timed: bool) -> Option<()> {
     }
     report(hit, if is_timed { kind::WAIT_ENDED } else { kind::WAIT_UNTIMED }, wait);
     let weight = if is_timed { waited } else { UNTIMED_WEIGHT };
-    if let (Some(weight), Some(thread)) = (stack::admit(hit, &mut hit.state().lock_stacks, weight), hit.java_thread()) {
-        stack::copy_at_probe(hit, kind::LOCK_STACK, thread, if is_timed { weight } else { 0 }, wait.lock, wait.start);
+    if let (Some(weight), Some(thread)) =
+        (stack::admit(hit, &mut hit.state().lock_stacks, weight), hit.java_thread())
+    {
+        stack::copy_at_probe(
+            hit,
+            kind::LOCK_STACK,
+            thread,
+            if is_timed { weight } else { 0 },
+            wait.lock,
+            wait.start,
+        );
     }
     Some(())
 }
@@ -84,7 +102,8 @@ fn now_owns(hit: &Hit, monitor: u64) -> bool {
     let layout = &hit.config.layout;
     match hit.java_thread() {
         Some(thread) if layout.threads.monitor_owner_id != 0 => {
-            User.field::<u64>(monitor, layout.locks.monitor_owner) == User.field(thread, layout.threads.monitor_owner_id)
+            User.field::<u64>(monitor, layout.locks.monitor_owner)
+                == User.field(thread, layout.threads.monitor_owner_id)
         }
         _ => true,
     }
@@ -95,11 +114,17 @@ fn now_owns(hit: &Hit, monitor: u64) -> bool {
 pub fn monitor(context: ProbeContext) -> u32 {
     timed(&context, Program::Monitor, |hit, site| {
         if site.is(Role::WaitEnd) {
-            return take_open_wait(hit).map_or(Some(()), |wait| end(hit, &wait, now_owns(hit, wait.monitor)));
+            return take_open_wait(hit).map_or(Some(()), |wait| end(hit, &wait, now_owns(hit, wait.subject)));
         }
         let monitor = hit.argument(site, 0);
         let owner = User.field(monitor, hit.config.layout.locks.monitor_owner)?;
-        let wait = OpenWait { start: hit.time, lock: monitor_key(hit, monitor, lock_tag::MONITOR), monitor, owner };
+        let wait = OpenWait {
+            start: hit.time,
+            lock: monitor_key(hit, monitor, lock_tag::MONITOR),
+            subject: monitor,
+            owner,
+            id_at_end: 0,
+        };
         let state = hit.state();
         if owner == ANONYMOUS_OWNER && hit.time > state.last_owner_request + OWNER_REQUEST_GAP_NS {
             state.last_owner_request = hit.time;
@@ -114,12 +139,19 @@ pub fn monitor(context: ProbeContext) -> u32 {
 fn park_wait(hit: &Hit) -> Option<OpenWait> {
     let layout = &hit.config.layout;
     let blocker = layout.park_blocker(&User, hit.java_thread()?)?;
-    let class = class_name(hit, blocker)?;
+    let klass = layout.objects.klass(&User, blocker)?;
+    let class = layout.metadata.klass_name(&User, klass)?;
     if IDLE_BLOCKERS.get_ptr(class.address).is_some() {
         return None;
     }
     let owner = layout.synchronizer_owner(&User, blocker).unwrap_or(0);
-    Some(OpenWait { start: hit.time, lock: lock_key(hit, blocker, class, lock_tag::PARK), monitor: 0, owner })
+    Some(OpenWait {
+        start: hit.time,
+        lock: lock_key(hit, blocker, class, lock_tag::PARK),
+        subject: klass,
+        owner,
+        id_at_end: 0,
+    })
 }
 
 #[uprobe]
@@ -141,7 +173,8 @@ pub fn exact_monitor(context: ProbeContext) -> u32 {
         let (monitor, slot) = (hit.argument(site, 0), thread_slot(hit.tid, Program::ExactMonitor as u32));
         let (tag, count, waited) = if site.is(Role::ObjectWaited) {
             // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
-            let began = unsafe { PENDING.get(slot) }.filter(|began| began[1] == monitor).map(|began| began[0]);
+            let began =
+                unsafe { PENDING.get(slot) }.filter(|began| began[1] == monitor).map(|began| began[0]);
             let _ = PENDING.remove(slot);
             (lock_tag::OBJECT_WAIT, 0, hit.time - began.unwrap_or(hit.time))
         } else if site.is(Role::ObjectWait) {

@@ -17,7 +17,9 @@ pub type Arguments = [u64; MAX_OPERANDS];
 
 #[inline(always)]
 pub fn arguments(hit: &Hit, site: &Site) -> Arguments {
-    core::array::from_fn(|index| if (index as u32) < site.operand_count { hit.argument(site, index) } else { 0 })
+    core::array::from_fn(
+        |index| if (index as u32) < site.operand_count { hit.argument(site, index) } else { 0 },
+    )
 }
 
 #[inline(never)]

@@ -58,6 +58,7 @@ struct Extent {
     start: u64,
     length: u64,
     base: u64,
+    in_java: bool,
 }
 
 #[inline(always)]
@@ -73,10 +74,11 @@ fn extent(hit: &Hit, request: &Request) -> Option<Extent> {
     if base.wrapping_sub(sp) > size {
         return None;
     }
+    let in_java = User.field(request.thread, layout.threads.state) == Some(layout.threads.state_in_java);
     let in_java_code = pc >= config.code_low && pc < config.code_high;
     // One word more, since an anchor's pc may be the return address just below its sp.
     let start = if in_java_code || anchor.sp == 0 { sp } else { anchor.sp }.wrapping_sub(8);
-    Some(Extent { anchor, start, length: base.saturating_sub(start), base })
+    Some(Extent { anchor, start, length: base.saturating_sub(start), base, in_java })
 }
 
 #[repr(C)]
@@ -93,7 +95,8 @@ fn describe(hit: &Hit, request: &Request, extent: &Extent, into: &mut Record<Sta
     stack.anchor = extent.anchor;
     stack.start = extent.start;
     stack.base = extent.base;
-    stack.in_kernel = u64::from(request.in_kernel);
+    stack.in_kernel = request.in_kernel.into();
+    stack.in_java = extent.in_java.into();
     stack.weight = request.weight;
     stack.subject = request.subject;
     stack.wait_start = request.wait_start;
@@ -110,13 +113,14 @@ fn send<const N: usize>(hit: &Hit, request: &Request, extent: &Extent) {
         describe(hit, request, extent, &mut *entry.as_mut_ptr().cast());
         &mut *entry.as_mut_ptr()
     };
-    record.body.stack.length = User::copy(&mut record.body.bytes, extent.start, extent.length).unwrap_or(0).into();
+    record.body.stack.length =
+        User::copy(&mut record.body.bytes, extent.start, extent.length).unwrap_or(0).into();
     entry.submit(wakeup(&STACKS, size_of::<Record<Copied<N>>>(), false));
 }
 
 #[inline(never)]
 pub fn copy(hit: &Hit, request: &Request) {
-    let no_stack = Extent { anchor: Anchor::default(), start: 0, length: 0, base: 0 };
+    let no_stack = Extent { anchor: Anchor::default(), start: 0, length: 0, base: 0, in_java: false };
     let extent = &if request.thread == 0 { None } else { extent(hit, request) }.unwrap_or(no_stack);
     // A reservation's size must be a constant.
     match extent.length {

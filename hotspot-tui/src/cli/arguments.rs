@@ -1,0 +1,260 @@
+//! The command line. Scripts rely on these names: add to them, and never rename or remove one.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::{filter::Filter, model::View, output::export};
+
+/// A live dashboard for a running HotSpot JVM: allocations, calls, locks, GC, threads, JIT and
+/// class loaders, with no flag, restart or agent.
+///
+/// With no target it watches the only JVM, or offers a choice.
+#[derive(Parser)]
+#[command(name = "hotspot-top", version, args_conflicts_with_subcommands = true, max_term_width = 100)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub recording: Recording,
+    /// Write diagnostics, the kernel's too, to this file
+    #[arg(long, global = true, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print totals since the attach, at each interval and at the end
+    Report(Report),
+    /// Print a line for each event
+    Trace(Trace),
+    /// Open a snapshot in the dashboard
+    Open { file: PathBuf },
+    /// Show what grew and shrank between two snapshots, per second
+    Diff {
+        before: PathBuf,
+        after: PathBuf,
+        /// Print the changes instead of opening the dashboard [default: text, if there is no terminal]
+        #[arg(long, ignore_case = true)]
+        format: Option<Format>,
+        #[command(flatten)]
+        lists: Lists,
+    },
+    /// Write a snapshot's stacks for other tools
+    Export {
+        file: PathBuf,
+        #[arg(long, default_value = "calls", ignore_case = true)]
+        view: StackView,
+        #[arg(long, default_value = "folded", ignore_case = true)]
+        format: export::Format,
+        /// Write to this file instead of standard output
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// List the JVMs on this machine
+    List,
+    /// Say what works on this kernel and JVM, and how to fix the rest
+    Doctor(Target),
+    /// Open the dashboard on a built-in Java program
+    Demo,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
+}
+
+#[derive(Args, Default)]
+pub struct Target {
+    /// The JVM to watch
+    #[arg(short, long, value_parser = clap::value_parser!(i32).range(1..))]
+    pub pid: Option<i32>,
+    /// Start this program, as the user who called sudo, and watch it from its first event
+    #[arg(short, long, value_name = "'java …'", conflicts_with = "pid", value_parser = words)]
+    pub command: Option<Words>,
+    /// Count every event in these views; needs the JVM's DTrace flags, and slows it a lot
+    #[arg(long, value_name = "VIEWS", value_delimiter = ',', num_args = 0..=1, default_missing_values = ["alloc", "calls", "locks"], value_parser = Trimmed::<StackView>::new(), ignore_case = true)]
+    pub exact: Vec<StackView>,
+    /// Show only names that contain this; * is a wildcard
+    #[arg(long, value_name = "TEXT")]
+    pub filter: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Recording {
+    /// CPU samples a second
+    #[arg(long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=5000))]
+    pub frequency: u32,
+    /// Turn to estimates when watching costs more than this share of the JVM's CPU
+    #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = percentage)]
+    pub max_overhead: f64,
+    /// Ask the JVM which loaders are dead and how large its string table is; this pauses it for a full collection
+    #[arg(long)]
+    pub ask_jvm: bool,
+}
+
+#[derive(Args)]
+pub struct Lists {
+    /// Rows in each list; 0 is all
+    #[arg(long, value_name = "N", default_value_t = 25)]
+    pub top: usize,
+    /// Only these views
+    #[arg(long, value_name = "VIEWS", value_delimiter = ',', value_parser = Trimmed::<View>::new(), ignore_case = true)]
+    pub view: Vec<View>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub recording: Recording,
+    #[command(flatten)]
+    pub lists: Lists,
+    /// Report on a snapshot instead of a running JVM
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "command", "exact", "duration", "save", "ask_jvm"])]
+    pub from: Option<PathBuf>,
+    /// Time between reports: 90, 90s or 1m30s
+    #[arg(long, default_value = "60s", value_parser = duration)]
+    pub interval: Duration,
+    /// Stop after this long
+    #[arg(long, value_parser = duration)]
+    pub duration: Option<Duration>,
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub format: Format,
+    /// Write a snapshot at the end
+    #[arg(long, value_name = "FILE")]
+    pub save: Option<PathBuf>,
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Trace {
+    #[arg(ignore_case = true)]
+    pub events: Events,
+    #[command(flatten)]
+    pub target: Target,
+    /// With flow: follow every JVM that was started with -XX:+DTraceMethodProbes
+    #[arg(long, conflicts_with_all = ["pid", "command"])]
+    pub all: bool,
+    /// With flow: show JNI calls too
+    #[arg(long)]
+    pub jni: bool,
+    /// Stop after this long
+    #[arg(long, value_parser = duration)]
+    pub duration: Option<Duration>,
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Events {
+    /// Each method's entry and return
+    Flow,
+    /// Threads that start and stop, and contended monitors
+    Monitors,
+    /// Every USDT probe
+    Probes,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum StackView {
+    Alloc,
+    Calls,
+    Locks,
+}
+
+impl StackView {
+    pub fn view(self) -> View {
+        [View::Alloc, View::Calls, View::Locks][self as usize]
+    }
+}
+
+impl Target {
+    pub fn filter(&self) -> Filter {
+        Filter::new(self.filter.as_deref().unwrap_or_default())
+    }
+}
+
+#[derive(Clone)]
+pub struct Words(pub Vec<OsString>);
+
+/// Takes `alloc, gc` as it takes `alloc,gc`.
+#[derive(Clone)]
+struct Trimmed<T: ValueEnum + Send + Sync + 'static>(clap::builder::EnumValueParser<T>);
+
+impl<T: ValueEnum + Send + Sync> Trimmed<T> {
+    fn new() -> Self {
+        Self(Default::default())
+    }
+}
+
+impl<T: ValueEnum + Send + Sync> clap::builder::TypedValueParser for Trimmed<T> {
+    type Value = T;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        value: &std::ffi::OsStr,
+    ) -> Result<T, clap::Error> {
+        self.0.parse_ref(command, argument, value.to_string_lossy().trim().as_ref())
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = clap::builder::PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
+}
+
+fn words(line: &str) -> Result<Words, &'static str> {
+    let words = shlex::split(line).ok_or("a quote is not closed")?;
+    if words.is_empty() {
+        Err("give a command, such as 'java -jar app.jar'")
+    } else {
+        Ok(Words(words.into_iter().map(OsString::from).collect()))
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    const YEAR: Duration = Duration::from_secs(366 * 86_400);
+    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let parsed = seconds.or_else(|| humantime::parse_duration(text.trim()).ok());
+    parsed
+        .filter(|time| (Duration::from_millis(10)..=YEAR).contains(time))
+        .ok_or("give a time from 10ms to a year, such as 90, 90s or 1m30s")
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().trim_end_matches('%').trim().parse::<f64>().ok();
+    percent
+        .filter(|percent| *percent > 0.0 && *percent <= 100.0)
+        .map(|percent| percent / 100.0)
+        .ok_or("give a percentage above 0 and up to 100, such as 2 or 0.5%")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_are_taken_as_people_type_them() {
+        assert_eq!(["90", "90s", "1m30s", " 1m 30s"].map(duration), [Ok(Duration::from_secs(90)); 4]);
+        assert!(["0", "-1", "soon", "inf", "1e30"].map(duration).iter().all(Result::is_err));
+        assert_eq!(["2", "2%", "2.0 %"].map(percentage), [Ok(0.02); 3]);
+        let parsed =
+            Arguments::try_parse_from(["hotspot-top", "report", "--view", "Alloc, gc", "--exact"]).unwrap();
+        let Some(Command::Report(report)) = parsed.command else { panic!("not a report") };
+        assert_eq!((report.lists.view, report.target.exact.len()), (vec![View::Alloc, View::Gc], 3));
+    }
+}

@@ -1,0 +1,113 @@
+//! The dashboard on a running JVM, and on the demo.
+
+use std::{fs::File, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    arguments::{Recording, Target, Words},
+    list, say,
+};
+use crate::{
+    collect::{self, privileges},
+    invoker::Invoker,
+    jvm::{discover, launch::Launched},
+    output::files,
+    signals::Stop,
+    ui::{self, Origin, Screen, State},
+};
+
+const DEMO: &str = include_str!("../../assets/Demo.java");
+const INSTEAD: &str = "report -p PID";
+
+async fn show(
+    screen: Option<Screen>,
+    target: &Target,
+    recording: &Recording,
+    output: Option<File>,
+    notice: Option<String>,
+) -> Result<()> {
+    let found = target.find(None, output)?;
+    ui::need_terminal(INSTEAD)?;
+    let stop = Stop::listen()?;
+    let (collection, snapshot, launched) = found.watch(target, recording)?;
+    launched.iter().for_each(Launched::release);
+    if recording.ask_jvm {
+        collection.commands.send(collect::Command::Survey { loaders: true, ask_jvm: true })?;
+    }
+    let mut state = State::new(snapshot, Origin::Live, &target.filter());
+    state.notice = notice;
+    // Declared last, so the terminal is restored before a launched program is waited for.
+    let mut screen = screen.map_or_else(|| Screen::open(stop), Ok)?;
+    ui::run(&mut screen, state, Some(collection)).await
+}
+
+pub async fn live(target: &Target, recording: &Recording) -> Result<()> {
+    if target.pid.is_some() {
+        return show(None, target, recording, None, None).await;
+    }
+    privileges::check()?;
+    ui::need_terminal(INSTEAD)?;
+    if target.command.is_some() {
+        let path = files::fresh_name(std::process::id() as i32, "log");
+        let notice = format!("The program's output goes to {}", path.display());
+        let outcome = show(None, target, recording, Some(files::create(&path)?), Some(notice.clone())).await;
+        say(&notice.replace("goes to", "is in"));
+        return outcome;
+    }
+    let jvms = discover::list();
+    if jvms.len() < 2 {
+        return show(None, target, recording, None, None).await;
+    }
+    let mut screen = Screen::open(Stop::listen()?)?;
+    let Some(chosen) = ui::picker::pick(&mut screen, &list::table(&jvms)).await? else { return Ok(()) };
+    let target = Target {
+        pid: Some(jvms[chosen].pid),
+        command: None,
+        exact: target.exact.clone(),
+        filter: target.filter.clone(),
+    };
+    show(Some(screen), &target, recording, None, None).await
+}
+
+pub async fn demo(recording: &Recording) -> Result<()> {
+    privileges::check()?;
+    ui::need_terminal(INSTEAD)?;
+    let in_java_home = std::env::var_os("JAVA_HOME")
+        .map(|home| PathBuf::from(home).join("bin/javac"))
+        .filter(|javac| javac.is_file());
+    let javac = in_java_home
+        .or_else(|| which::which("javac").ok())
+        .context("the demo needs a JDK: install one (such as openjdk-17-jdk-headless), or set JAVA_HOME")?;
+    let javac = javac.canonicalize()?;
+
+    let (folder, invoker) =
+        (tempfile::Builder::new().prefix("hotspot-top-demo-").tempdir()?, Invoker::current());
+    let source = folder.path().join("Demo.java");
+    files::write_whole(&source, DEMO.as_bytes(), files::Existing::Keep)?;
+    invoker.give(&File::open(folder.path())?)?;
+    let mut compile = Command::new(&javac);
+    invoker.run_as(compile.arg(&source));
+    let compiled = compile.output().with_context(|| format!("cannot run {}", javac.display()))?;
+    ensure!(
+        compiled.status.success(),
+        "javac could not compile the demo: {}",
+        String::from_utf8_lossy(&compiled.stderr)
+    );
+
+    let words = vec![
+        javac.with_file_name("java").into(),
+        "-Xmx256m".into(),
+        "-cp".into(),
+        folder.path().into(),
+        "Demo".into(),
+    ];
+    show(
+        None,
+        &Target { command: Some(Words(words)), ..Target::default() },
+        recording,
+        Some(File::create("/dev/null")?),
+        None,
+    )
+    .await
+}

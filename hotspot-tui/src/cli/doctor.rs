@@ -1,0 +1,104 @@
+//! `doctor`: what works here, and how to fix the rest.
+
+use anyhow::{Result, ensure};
+
+use super::{
+    arguments::{Recording, Target},
+    print,
+};
+use crate::{
+    collect::{self, exact_flag, privileges},
+    model::Mode,
+    output::{json::view_name, text},
+    units::printable,
+};
+
+#[derive(Default)]
+struct Checklist {
+    has_failed: bool,
+}
+
+impl Checklist {
+    /// A gap that is not `fatal` takes away only a part of the tool.
+    fn note(&mut self, holds: bool, is_fatal: bool, what: &str, fix: &str) -> Result<()> {
+        self.has_failed |= !holds && is_fatal;
+        let line = match (holds, is_fatal) {
+            (true, _) => format!("  ok       {what}"),
+            (false, true) => format!("  MISSING  {what}: {fix}"),
+            (false, false) => format!("  limited  {what}: {fix}"),
+        };
+        print(format!("{}\n", printable(&line)))
+    }
+
+    fn machine(&mut self) -> Result<()> {
+        print("Privileges\n")?;
+        for (index, (name, bit, purpose)) in privileges::CAPABILITIES.into_iter().enumerate() {
+            self.note(
+                privileges::has(bit),
+                index < 2,
+                &format!("{name}, for {purpose}"),
+                &format!("use sudo, or: sudo {} PATH", privileges::SETCAP),
+            )?;
+        }
+        print(format!("Kernel {}\n", rustix::system::uname().release().to_string_lossy()))?;
+        self.note(
+            privileges::has_uprobes(),
+            true,
+            "uprobes",
+            "use a kernel built with CONFIG_UPROBE_EVENTS, and mount /sys",
+        )?;
+        self.note(
+            privileges::has_btf(),
+            false,
+            "BTF, for CPU samples",
+            "use a kernel built with CONFIG_DEBUG_INFO_BTF",
+        )?;
+        let loaded = privileges::check().and_then(|()| collect::try_kernel());
+        let why_not = loaded.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
+        self.note(loaded.is_ok(), true, "every eBPF program loads", &why_not)?;
+        if let Ok(has_multi_links) = loaded {
+            let fix = "probes take about 0.1 s each to detach, in the background, and attaching may need CAP_SYS_ADMIN; Linux 6.10 has them";
+            self.note(has_multi_links, false, "uprobe_multi links", fix)?;
+        }
+        Ok(())
+    }
+
+    fn jvm(&mut self, target: &Target) -> Result<()> {
+        let recording = Recording { frequency: 99, max_overhead: 0.02, ask_jvm: false };
+        let (_collection, snapshot, _launched) = target.find(None, None)?.watch(target, &recording)?;
+        print(format!("JVM {}\n", text::describe_jvm(&snapshot.jvm)))?;
+        for (&view, source) in &snapshot.sources.views {
+            let what = format!("{} ({})", view_name(view), text::mode_name(source.mode));
+            let is_whole = source.mode != Mode::Unavailable
+                && !source.totals_only
+                && !source.reason.starts_with("estimates");
+            self.note(
+                is_whole,
+                false,
+                &if is_whole { format!("{what}: {}", source.reason) } else { what },
+                &source.reason,
+            )?;
+            if exact_flag(view).is_some() {
+                let obstacle = snapshot.sources.exact_obstacles.get(&view);
+                self.note(
+                    obstacle.is_none(),
+                    false,
+                    &format!("--exact {}", view_name(view)),
+                    obstacle.map_or("", String::as_str),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn run(target: &Target) -> Result<()> {
+    let mut checklist = Checklist::default();
+    checklist.machine()?;
+    ensure!(!checklist.has_failed, "it cannot run here until what is MISSING above is fixed");
+    if target.pid.is_some() || target.command.is_some() {
+        checklist.jvm(target)
+    } else {
+        print("Add -p PID to see where each view's figures would come from.\n")
+    }
+}

@@ -1,0 +1,41 @@
+//! `list`: the JVMs on this machine.
+
+use anyhow::Result;
+
+use super::{print, say, target::NO_JVMS};
+use crate::{
+    invoker::user_name,
+    jvm::discover::{self, Listed},
+    output::text,
+    view::{Cell, Row, Table},
+};
+
+pub fn table(jvms: &[Listed]) -> Table {
+    let row = |jvm: &Listed| {
+        let cells = vec![
+            Cell::Id(jvm.pid as u64),
+            Cell::or_missing(jvm.uid.map(user_name), Cell::text),
+            Cell::or_missing(jvm.uptime, |uptime| Cell::Time(uptime.as_nanos() as u64)),
+            Cell::or_missing(jvm.version.as_deref(), Cell::text),
+            Cell::or_missing(jvm.main_class.as_deref(), Cell::text),
+        ];
+        Row::new(jvm.pid, cells)
+    };
+    Table::ordered(
+        &[("PID", 7), ("USER", -10), ("UPTIME", 8), ("VERSION", -16), ("MAIN CLASS", 0)],
+        jvms.iter().map(row),
+    )
+}
+
+pub fn run() -> Result<()> {
+    let (jvms, mut lines) = (discover::list(), String::new());
+    if !rustix::process::geteuid().is_root() {
+        say("other users' JVMs are listed only with sudo");
+    }
+    if jvms.is_empty() {
+        say(NO_JVMS);
+        return Ok(());
+    }
+    text::table(&mut lines, &table(&jvms), usize::MAX);
+    print(lines)
+}

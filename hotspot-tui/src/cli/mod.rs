@@ -1,0 +1,95 @@
+//! The commands.
+
+mod arguments;
+mod dashboard;
+mod doctor;
+mod files;
+mod list;
+mod report;
+mod target;
+mod trace;
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, ValueEnum};
+
+use self::arguments::{Arguments, Command, Lists};
+use crate::{
+    filter::Filter,
+    model::View,
+    output::{self, Selection},
+    units::printable,
+};
+
+impl Lists {
+    fn selection(&self, filter: Filter) -> Selection {
+        let wanted = View::value_variants()
+            .iter()
+            .copied()
+            .filter(|view| self.view.is_empty() || self.view.contains(view));
+        Selection { views: wanted.collect(), top: if self.top == 0 { usize::MAX } else { self.top }, filter }
+    }
+}
+
+/// A wrong call that clap cannot see by itself.
+fn wrong_call(message: &str) -> ! {
+    Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit()
+}
+
+fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    Ok(output::files::results(None)?.write_all(text.as_ref())?)
+}
+
+/// A line on standard error, which may be closed.
+fn say(line: &str) {
+    let _ = std::io::stderr().write_all(format!("{}\n", printable(line)).as_bytes());
+}
+
+async fn dispatch(arguments: Arguments) -> Result<()> {
+    if let Some(path) = &arguments.log {
+        let file = env_logger::Target::Pipe(Box::new(output::files::create(path)?));
+        env_logger::Builder::new().filter_level(log::LevelFilter::Info).target(file).try_init()?;
+        log::info!("hotspot-top {}", env!("CARGO_PKG_VERSION"));
+    }
+    match arguments.command {
+        None => dashboard::live(&arguments.target, &arguments.recording).await,
+        Some(Command::Demo) => dashboard::demo(&arguments.recording).await,
+        Some(Command::Report(report)) => report::run(report).await,
+        Some(Command::Trace(trace)) => trace::run(trace),
+        Some(Command::Open { file }) => files::open(&file).await,
+        Some(Command::Diff { before, after, format, lists }) => {
+            files::diff(&before, &after, format, &lists.selection(Filter::default())).await
+        }
+        Some(Command::Export { file, view, format, output }) => {
+            files::export(&file, view.view(), format, output.as_deref())
+        }
+        Some(Command::List) => list::run(),
+        Some(Command::Doctor(target)) => doctor::run(&target),
+        Some(Command::Man { folder }) => Ok(clap_mangen::generate_to(Arguments::command(), folder)?),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "hotspot-top", &mut script);
+            print(script)
+        }
+    }
+}
+
+pub fn main() -> ! {
+    let arguments = Arguments::parse();
+    let outcome = crate::collect::runtime().and_then(|runtime| runtime.block_on(dispatch(arguments)));
+    // A reader that has had enough, such as `head`, is no failure.
+    let is_broken_pipe = |error: &anyhow::Error| {
+        error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    };
+    let failure = outcome.err().filter(|error| !is_broken_pipe(error));
+    failure.iter().for_each(|error| say(&format!("hotspot-top: {error:#}")));
+    exit(failure.is_some().into())
+}
+
+fn exit(status: i32) -> ! {
+    crate::collect::leave_probes_to_a_child();
+    std::process::exit(status)
+}

@@ -1,0 +1,103 @@
+//! `report`: the dashboard's figures as text or JSON.
+
+use std::{fs::File, io::Write};
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    arguments::{Format, Report},
+    say,
+};
+use crate::{
+    collect::Command,
+    jvm::launch::Launched,
+    model::{Snapshot, View, Window},
+    output::{Selection, files, json, snapshot_file, text},
+    signals::Stop,
+};
+
+fn write(output: &mut File, snapshot: &Snapshot, format: Format, selection: &Selection) -> Result<()> {
+    let scene = snapshot.scene(Window::All, None);
+    let report = match format {
+        Format::Text => text::report(&scene, selection),
+        Format::Json => format!("{}\n", json::report(&scene, selection)),
+    };
+    output.write_all(report.as_bytes()).context("cannot write the report")
+}
+
+pub async fn run(report: Report) -> Result<()> {
+    let selection = report.lists.selection(report.target.filter());
+    if let Some(path) = &report.output {
+        ensure!(
+            !snapshot_file::is_snapshot(path) && report.save != report.output,
+            "-o would write over the snapshot {}: choose another name",
+            path.display()
+        );
+    }
+    if let Some(path) = &report.from {
+        let snapshot = snapshot_file::load(path)?;
+        return write(&mut files::results(report.output.as_deref())?, &snapshot, report.format, &selection);
+    }
+    report.save.as_deref().map(snapshot_file::check_place).transpose()?;
+    let found = report.target.find(None, None)?;
+    let (mut output, mut stop) = (files::results(report.output.as_deref())?, Stop::listen()?);
+    let (mut collection, mut snapshot, launched) = found.watch(&report.target, &report.recording)?;
+    for view in report.target.exact.iter().map(|view| view.view()) {
+        snapshot
+            .sources
+            .exact_obstacles
+            .get(&view)
+            .iter()
+            .for_each(|why| say(&format!("hotspot-top: no exact mode for {}: {why}", json::view_name(view))));
+    }
+    say(&format!("attached to {}", text::describe_jvm(&snapshot.jvm)));
+    launched.iter().for_each(Launched::release);
+
+    let ask_jvm = report.recording.ask_jvm;
+    let survey = Command::Survey {
+        loaders: ask_jvm || report.save.is_some() || selection.views.contains(&View::Loaders),
+        ask_jvm,
+    };
+    let (mut next_report, end) =
+        (Instant::now() + report.interval, report.duration.map(|duration| Instant::now() + duration));
+    // Each survey that is under way ends in a report.
+    let (mut surveys, mut is_ending) = (0, false);
+    loop {
+        let wake = end.map_or(next_report, |end| end.min(next_report));
+        let wants_report = tokio::select! {
+            () = stop.requested(), if !is_ending => {
+                is_ending = true;
+                true
+            }
+            () = sleep_until(wake), if !is_ending && surveys == 0 => {
+                // An interval that ends with the duration gives one report, not two.
+                is_ending = end.is_some_and(|end| end <= next_report + report.interval / 100);
+                next_report = (next_report + report.interval).max(Instant::now());
+                true
+            }
+            message = collection.messages.recv() => {
+                let message = message.context("the collector stopped; --log FILE records why")?;
+                snapshot.apply(message.update);
+                surveys -= i32::from(message.answers_survey);
+                if snapshot.has_exited || message.answers_survey && is_ending && surveys == 0 {
+                    break;
+                }
+                if message.answers_survey {
+                    write(&mut output, &snapshot, report.format, &selection)?;
+                }
+                false
+            }
+        };
+        if wants_report && collection.commands.send(survey).is_ok() {
+            surveys += 1;
+        }
+    }
+    // Neither may fail for the other's sake.
+    let saved = report
+        .save
+        .as_deref()
+        .map_or(Ok(()), |path| snapshot_file::save(&snapshot, path, files::Existing::Replace));
+    let written = write(&mut output, &snapshot, report.format, &selection);
+    saved.and(written)
+}

@@ -1,0 +1,167 @@
+//! `trace`: a line for each event.
+
+use std::{
+    os::fd::AsFd,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::{
+    arguments::{Events, Trace},
+    say, wrong_call,
+};
+use crate::{
+    collect::{
+        self, privileges,
+        trace::{TraceKind, Tracer},
+    },
+    jvm::{discover, launch::Launched, process::Process},
+    output::{files, trace::TraceWriter},
+    signals::Stop,
+};
+
+const POLL: Duration = Duration::from_millis(10);
+const SEARCH: Duration = Duration::from_secs(1);
+const RECORDS_PER_TURN: usize = 20_000;
+/// After a signal, how long what is still in the ring may take to write.
+const LAST_WORDS: Duration = Duration::from_millis(300);
+
+fn attach(process: Process, kind: TraceKind, launched: Option<&Launched>) -> Result<Tracer> {
+    let (mut tracer, library) = Tracer::prepare(&process, kind)?;
+    launched.map(Launched::advance).transpose()?;
+    tracer.complete(process, library)?;
+    Ok(tracer)
+}
+
+/// Attaches to each JVM with the flag that is not in `seen` yet.
+fn attach_to_new(seen: &mut Vec<Process>, kind: TraceKind) -> Vec<Tracer> {
+    seen.retain(|process| !process.has_exited());
+    let mut tracers = Vec::new();
+    for process in discover::running(|pid| seen.iter().all(|known| known.pid != pid)) {
+        let Some(has_flag) = discover::has_flag(&process, kind.flag().unwrap_or_default()) else { continue };
+        if has_flag {
+            let attached = Process::open(process.pid).and_then(|process| attach(process, kind, None));
+            tracers.extend(
+                attached
+                    .inspect_err(|error| say(&format!("hotspot-top: skipping {}: {error:#}", process.pid))),
+            );
+        }
+        seen.push(process);
+    }
+    tracers
+}
+
+fn announce(tracers: &[Tracer]) {
+    if !tracers.is_empty() {
+        say(&format!(
+            "attached to {}",
+            tracers.iter().map(|tracer| tracer.pid().to_string()).collect::<Vec<_>>().join(", ")
+        ));
+    }
+}
+
+/// A write to a reader that has stalled blocks for good, so signals are heard on another thread.
+fn watch_signals() -> Result<Arc<AtomicBool>> {
+    let (runtime, is_stopping) = (collect::runtime()?, Arc::new(AtomicBool::new(false)));
+    let (mut stop, flag) = (
+        {
+            let _inside = runtime.enter();
+            Stop::listen()?
+        },
+        is_stopping.clone(),
+    );
+    std::thread::spawn(move || {
+        runtime.block_on(stop.requested());
+        flag.store(true, Ordering::Relaxed);
+        std::thread::sleep(LAST_WORDS * 4 / 3);
+        if flag.load(Ordering::Relaxed) {
+            super::exit(0);
+        }
+    });
+    Ok(is_stopping)
+}
+
+pub fn run(trace: Trace) -> Result<()> {
+    let kind = match trace.events {
+        Events::Flow => TraceKind::Flow { jni: trace.jni },
+        _ if trace.jni || trace.all => wrong_call("--jni and --all go only with `trace flow`"),
+        Events::Monitors => TraceKind::Monitors,
+        Events::Probes => TraceKind::Probes,
+    };
+    let (mut seen, mut launched) = (Vec::new(), None);
+    let mut tracers = if trace.all {
+        privileges::check()?;
+        attach_to_new(&mut seen, kind)
+    } else {
+        let found = trace.target.find(kind.flag(), None)?;
+        launched = found.launched;
+        vec![attach(found.process, kind, launched.as_ref())?]
+    };
+    ensure!(
+        !tracers.is_empty(),
+        "no running JVM has USDT probes and was started with -XX:+DTraceMethodProbes"
+    );
+    let output = files::results(trace.output.as_deref())?;
+    let (mut writer, is_stopping) = (TraceWriter::new(&output, trace.target.filter()), watch_signals()?);
+    announce(&tracers);
+    launched.iter().for_each(Launched::release);
+
+    let (began, mut searched, mut ended_at) = (Instant::now(), Instant::now(), None);
+    let mut follow = || loop {
+        if is_stopping.load(Ordering::Relaxed)
+            || trace.duration.is_some_and(|duration| began.elapsed() >= duration)
+        {
+            ended_at = ended_at.or(Some((Instant::now(), collect::now())));
+        }
+        let mut is_behind = false;
+        for mut tracer in std::mem::take(&mut tracers) {
+            let has_exited = tracer.has_exited();
+            let drained =
+                tracer.drain(RECORDS_PER_TURN, ended_at.map_or(u64::MAX, |(_, time)| time), |event| {
+                    writer.write(&event)
+                });
+            is_behind |= matches!(drained, Ok(false));
+            if has_exited && matches!(drained, Ok(true)) {
+                std::thread::spawn(move || drop(tracer));
+            } else {
+                tracers.push(tracer);
+            }
+            drained?;
+        }
+        writer.flush()?;
+        let is_out_of_time = ended_at.is_some_and(|(since, _)| {
+            !is_behind || is_stopping.load(Ordering::Relaxed) && since.elapsed() > LAST_WORDS
+        });
+        if is_out_of_time || tracers.is_empty() && !trace.all {
+            return anyhow::Ok(());
+        }
+        if trace.all && searched.elapsed() > SEARCH {
+            let new = attach_to_new(&mut seen, kind);
+            announce(&new);
+            searched = Instant::now();
+            tracers.extend(new);
+        }
+        // A pause that also notices a reader that has gone, even when there is nothing to write.
+        let mut watched = [PollFd::new(output.as_fd(), PollFlags::empty())];
+        let _ = poll(&mut watched, PollTimeout::try_from(if is_behind { Duration::ZERO } else { POLL })?);
+        if watched[0].revents().is_some_and(|events| !events.is_empty()) {
+            return Ok(());
+        }
+    };
+    let outcome = follow();
+    is_stopping.store(false, Ordering::Relaxed);
+    if let Some(launched) = launched {
+        // The program is ended at its own speed, not at the probes'.
+        std::thread::spawn(move || drop(tracers));
+        drop(launched);
+    } else {
+        std::mem::forget(tracers);
+    }
+    outcome
+}

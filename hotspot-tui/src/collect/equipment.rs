@@ -1,0 +1,227 @@
+//! Attaching each view's hooks, and saying what each view's figures come from.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+use hotspot_common::config::Program;
+
+use super::{
+    duty::DutyHook,
+    governor::FULL_STACK_BUDGET,
+    hooks::{self, Group},
+    probes::Link,
+    session::{Prepared, Session},
+};
+use crate::{
+    jvm::{Target, perf::Counters, walk::Walker},
+    model::{Mode, SECOND, Source, Sources, View},
+};
+
+pub const NO_SYMBOLS: &str = "libjvm.so is stripped: install this JDK's debug symbols (openjdk-N-dbg on Debian and Ubuntu, java-N-openjdk-headless-debuginfo on Red Hat)";
+pub const NO_PROBES: &str = "this JDK build has no USDT probes; Debian's, Ubuntu's and Temurin's have";
+
+/// The flag that a view's exact mode needs.
+pub fn exact_flag(view: View) -> Option<&'static str> {
+    match view {
+        View::Alloc => Some("DTraceAllocProbes"),
+        View::Calls => Some("DTraceMethodProbes"),
+        View::Locks => Some("DTraceMonitorProbes"),
+        _ => None,
+    }
+}
+
+/// Why probes that `flag` gates would stay silent in this JVM.
+pub fn gate(target: &Target, flag: &str) -> Result<()> {
+    anyhow::ensure!(target.library.has_probes(), NO_PROBES);
+    anyhow::ensure!(target.jvm.flags.is_on(flag), "the JVM must be started with -XX:+{flag}");
+    Ok(())
+}
+
+/// The hooks that are attached.
+#[derive(Default)]
+pub struct Equipment {
+    pub hot: Vec<DutyHook>,
+    links: Vec<Link>,
+    exact: BTreeMap<View, (Prepared, Option<Link>)>,
+    defaults: BTreeMap<View, Source>,
+    obstacles: BTreeMap<View, String>,
+}
+
+fn source(mode: Mode, reason: impl Into<String>) -> Source {
+    Source { mode, reason: reason.into(), totals_only: false }
+}
+
+impl Equipment {
+    pub fn attach(
+        target: &Target,
+        session: &mut Session,
+        counters: &Counters,
+        walker: Option<&Walker>,
+        frequency: u32,
+    ) -> Result<Self> {
+        let (library, layout) = (&target.library, &target.jvm.layout);
+        let code = walker.map_or(0..0, Walker::code_bounds);
+        session.configure(|config| {
+            config.layout = *layout;
+            (config.code_low, config.code_high) = (code.start, code.end);
+            (config.stack_budget, config.sample_stride) = (walker.map_or(0, |_| FULL_STACK_BUDGET), 1);
+            config.gc_cause = counters.address("sun.gc.cause").unwrap_or(0);
+            config.last_gc_stat = target.last_gc_stat_offset().unwrap_or(0);
+            config.pool_count = target.pool_names().map_or(0, |names| names.len() as u32);
+        })?;
+
+        let mut equipment = Self::default();
+        let lacks = |fields: &[u32]| {
+            fields.contains(&0).then(|| anyhow!("this JVM's VMStructs lack a field that the hook needs"))
+        };
+        let names_classes = [layout.metadata.klass_name, layout.metadata.symbol_body];
+        let mut attach = |group: Option<Group>, fields: &[u32]| {
+            let group = group.ok_or_else(|| {
+                anyhow!(if library.has_symbols {
+                    "this libjvm.so has none of the functions that are hooked"
+                } else {
+                    NO_SYMBOLS
+                })
+            })?;
+            lacks(fields).map_or(Ok(()), Err)?;
+            let origin = if group.uses_probes() { "USDT probes" } else { "probes on libjvm.so's functions" };
+            let prepared = session.prepare(library, group)?;
+            let link = prepared.attach()?;
+            match prepared.program {
+                Program::Allocation | Program::Monitor | Program::Park => {
+                    equipment.hot.push(DutyHook::new(prepared, link, session.kernel.waits.clone()))
+                }
+                _ => equipment.links.push(link),
+            }
+            anyhow::Ok(origin)
+        };
+        // Threads first, so that no other record comes from a thread without a name.
+        let threads = attach(hooks::threads(library), &[]);
+        let classes = attach(hooks::classes(library), &names_classes);
+        let jit = attach(hooks::jit(target), &names_classes);
+        let gc = attach(hooks::gc(library), &[]);
+        let allocations = attach(hooks::allocations(library), &names_classes);
+        let monitors =
+            attach(hooks::monitors(target), &[layout.locks.monitor_object, layout.locks.monitor_owner]);
+        let parks = attach(hooks::parks(target), &[layout.threads.object, layout.threads.park_blocker]);
+        let samples =
+            walker.ok_or_else(|| anyhow!("this JVM's VMStructs lack a field that stack walking needs"));
+        let samples = samples.and_then(|_| {
+            session.kernel.probes.start_sampling(SECOND / u64::from(frequency)).map_err(|error| {
+                anyhow!("the kernel refused the CPU clock ({error}): see `hotspot-top doctor`")
+            })
+        });
+
+        let or_counters = |hooked: Result<&str>, counter: &str, mode| match hooked {
+            Ok(origin) => source(Mode::Exact, origin),
+            Err(why) if counters.address(counter).is_some() => {
+                Source { totals_only: true, ..source(mode, format!("totals from perf counters; {why:#}")) }
+            }
+            Err(why) => source(Mode::Unavailable, format!("{why:#}")),
+        };
+        let has_threads = target.jvm.thread_addresses().is_some();
+        let from_tables = |works: bool| {
+            if works {
+                source(Mode::Exact, "read from the JVM's memory")
+            } else {
+                source(Mode::Unavailable, "this JVM's VMStructs lack a field that the view needs")
+            }
+        };
+        let alloc = match allocations {
+            Ok(_) => {
+                source(Mode::Sampled, "a sample at each new TLAB; totals from the threads' own counters")
+            }
+            Err(why) if has_threads && layout.threads.allocated_bytes != 0 => Source {
+                totals_only: true,
+                ..source(Mode::Sampled, format!("totals by thread only; {why:#}"))
+            },
+            Err(why) => source(Mode::Unavailable, format!("{why:#}")),
+        };
+        let locks = match monitors.and(parks) {
+            Ok(_) => source(Mode::Exact, "every contended wait is timed"),
+            Err(why) => source(
+                if has_threads { Mode::Sampled } else { Mode::Unavailable },
+                format!("estimates from a look at the threads each second; {why:#}"),
+            ),
+        };
+        threads.inspect_err(|why| log::info!("short-lived threads will be missed: {why:#}")).ok();
+        equipment.defaults = BTreeMap::from([
+            (View::Alloc, alloc),
+            (
+                View::Calls,
+                samples.map_or_else(
+                    |why| source(Mode::Unavailable, format!("{why:#}")),
+                    |()| source(Mode::Sampled, format!("CPU samples at {frequency} Hz")),
+                ),
+            ),
+            (View::Locks, locks),
+            (View::Gc, or_counters(gc, "sun.gc.collector.0.invocations", Mode::Sampled)),
+            (View::Jit, or_counters(jit, "sun.ci.totalCompiles", Mode::Sampled)),
+            (View::Classes, or_counters(classes, "java.cls.loadedClasses", Mode::Exact)),
+            (View::Threads, from_tables(has_threads)),
+            (View::Loaders, from_tables(crate::jvm::loaders::LoaderReader::is_possible(&target.jvm))),
+        ]);
+        equipment.prepare_exact(target, session);
+        Ok(equipment)
+    }
+
+    fn prepare_exact(&mut self, target: &Target, session: &mut Session) {
+        let library = &target.library;
+        let groups = [
+            (View::Alloc, hooks::exact_allocations(library)),
+            (View::Calls, hooks::calls(library, Program::ExactCall)),
+            (View::Locks, hooks::exact_monitors(library)),
+        ];
+        for (view, group) in groups {
+            let prepared = gate(target, exact_flag(view).unwrap_or_default())
+                .and_then(|()| session.prepare(library, group.ok_or_else(|| anyhow!(NO_SYMBOLS))?));
+            match prepared {
+                Ok(prepared) => drop(self.exact.insert(view, (prepared, None))),
+                Err(why) => drop(self.obstacles.insert(view, format!("{why:#}"))),
+            }
+        }
+    }
+
+    pub fn set_exact(&mut self, view: View, is_on: bool) {
+        let Some((prepared, link)) = self.exact.get_mut(&view) else { return };
+        if !is_on {
+            let link = link.take();
+            std::thread::spawn(move || drop(link));
+        } else if link.is_none() {
+            *link = prepared.attach().map_err(|why| self.obstacles.insert(view, format!("{why:#}"))).ok();
+        }
+    }
+
+    pub fn is_exact(&self, view: View) -> bool {
+        self.exact.get(&view).is_some_and(|(_, link)| link.is_some())
+    }
+
+    pub fn has_hook(&self, view: View) -> bool {
+        self.defaults.get(&view).is_some_and(|source| source.mode != Mode::Unavailable && !source.totals_only)
+    }
+
+    /// `wanted` are the views whose exact mode was asked for: if it cannot work, their reason says why.
+    pub fn sources(&self, wanted: &[View]) -> Sources {
+        let mut sources = Sources {
+            views: self.defaults.clone(),
+            exact_obstacles: self.obstacles.clone(),
+            ..Sources::default()
+        };
+        for (&view, default) in &mut sources.views {
+            if self.is_exact(view) {
+                sources.exact.insert(view);
+                let cost = match view {
+                    View::Alloc => "every object; each costs the JVM over 1 µs",
+                    View::Calls => {
+                        "every call; each costs over 2 µs, which is in these times, and the flag turns inlining off"
+                    }
+                    _ => "every contended wait, and wait, notify and notifyAll at over 1 µs each",
+                };
+                *default = source(if view == View::Locks { default.mode } else { Mode::Exact }, cost);
+            } else if let Some(why) = self.obstacles.get(&view).filter(|_| wanted.contains(&view)) {
+                default.reason = format!("no exact mode: {why}. Instead: {}", default.reason);
+            }
+        }
+        sources
+    }
+}

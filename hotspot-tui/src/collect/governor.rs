@@ -1,0 +1,139 @@
+//! The cost limit. A trap costs the JVM about a microsecond whatever the program does, so the only
+//! relief in a storm is to detach the hook, and attach it for a part of each second.
+
+use hotspot_common::config::Program;
+
+use crate::model::SECOND;
+
+/// What one trap costs the JVM, as `cargo xtask bench` measures it.
+pub const TRAP_NS: u64 = 1100;
+/// What a clock interrupt costs the thread that it lands on.
+pub const INTERRUPT_NS: u64 = 3000;
+pub const FULL_STACK_BUDGET: u32 = 100;
+const LEAN_STACK_BUDGET: u32 = 25;
+/// Once over the limit, the hot hooks together get this share of it. The rest is for all other work,
+/// and leaves the whole well under the limit.
+const HOT_SHARE: f64 = 0.15;
+/// Full detail returns when all of it would fit in this share of the limit.
+const CALM_SHARE: f64 = 0.7;
+const MIN_DUTY: f64 = 0.001;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Coverage {
+    None,
+    /// The hook was on for this share of the tick.
+    Part(f64),
+    Full,
+}
+
+impl Coverage {
+    pub fn scale(self) -> f64 {
+        match self {
+            Self::Part(share) if share > 0.0 => 1.0 / share,
+            _ => 1.0,
+        }
+    }
+
+    pub fn is_part(self) -> bool {
+        matches!(self, Self::Part(_))
+    }
+}
+
+/// What a hook cost in a tick, our own work on its records included.
+pub struct Load {
+    pub program: Program,
+    pub cost_ns: u64,
+    pub coverage: Coverage,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Orders {
+    pub stack_budget: u32,
+    pub sample_stride: u32,
+    /// The share of the time for which each hot hook is to be on.
+    pub duties: Vec<(Program, f64)>,
+}
+
+pub struct Governor {
+    limit: f64,
+    is_limiting: bool,
+    sample_stride: u32,
+    /// What all CPU samples would have cost in each of the last ticks.
+    sampling: [f64; 3],
+}
+
+impl Governor {
+    /// `limit` is a fraction of the JVM's CPU, or of one core if it uses less.
+    pub fn new(limit: f64) -> Self {
+        Self { limit, is_limiting: false, sample_stride: 1, sampling: [0.0; 3] }
+    }
+
+    /// `sampling_ns` is what CPU samples cost, and `other_ns` all that is neither they nor in `loads`.
+    pub fn decide(
+        &mut self,
+        duration_ns: u64,
+        jvm_cpu_ns: u64,
+        loads: &[Load],
+        sampling_ns: u64,
+        other_ns: u64,
+    ) -> Orders {
+        let allowed = self.limit * jvm_cpu_ns.max(duration_ns) as f64;
+        let full_cost = |load: &Load| load.cost_ns as f64 * load.coverage.scale();
+        let hooks = loads.iter().map(full_cost).sum::<f64>();
+        // New code is slow to walk once, so only a cost that lasts counts.
+        self.sampling.rotate_left(1);
+        self.sampling[0] = sampling_ns as f64 * f64::from(self.sample_stride);
+        let sampling = self.sampling.into_iter().fold(f64::INFINITY, f64::min);
+        // A short tick's fixed work would pass for a storm.
+        let other = other_ns as f64 * (duration_ns as f64 / SECOND as f64).min(1.0);
+        self.is_limiting = hooks + sampling + other.min(allowed / 2.0)
+            > allowed * if self.is_limiting { CALM_SHARE } else { 1.0 };
+
+        self.sample_stride =
+            if self.is_limiting { (sampling / (allowed / 2.0)).ceil().clamp(1.0, 100.0) as u32 } else { 1 };
+        // Cheapest first, so that what a quiet hook leaves goes to the busy ones.
+        let mut by_cost: Vec<&Load> = loads.iter().collect();
+        by_cost.sort_by(|a, b| full_cost(a).total_cmp(&full_cost(b)));
+        let (mut left, mut duties) = (allowed * HOT_SHARE, Vec::new());
+        for (done, load) in by_cost.into_iter().enumerate() {
+            let (fair, cost) = (left / (loads.len() - done) as f64, full_cost(load));
+            // Attaching and detaching has a cost of its own, which a mild hook would not win back.
+            let duty = if !self.is_limiting || cost <= fair.max(allowed * HOT_SHARE) {
+                1.0
+            } else {
+                (fair / cost).max(MIN_DUTY)
+            };
+            left -= (cost * duty).min(fair);
+            duties.push((load.program, duty));
+        }
+        Orders {
+            stack_budget: if self.is_limiting { LEAN_STACK_BUDGET } else { FULL_STACK_BUDGET },
+            sample_stride: self.sample_stride,
+            duties,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_stormy_hook_is_limited_and_only_while_the_storm_lasts() {
+        let mut governor = Governor::new(0.02);
+        let mut decide = |park_ns, coverage| {
+            let loads = [
+                Load { program: Program::Allocation, cost_ns: 500_000, coverage: Coverage::Full },
+                Load { program: Program::Park, cost_ns: park_ns, coverage },
+            ];
+            let orders = governor.decide(SECOND, SECOND, &loads, 2_000_000, 1_000_000);
+            [Program::Allocation, Program::Park]
+                .map(|program| orders.duties.iter().find(|duty| duty.0 == program).unwrap().1)
+        };
+        assert_eq!(decide(10_000_000, Coverage::Full), [1.0, 1.0]);
+        let [allocation, park] = decide(500_000_000, Coverage::Full);
+        assert!(allocation == 1.0 && park * 500e6 < 0.01 * 1e9);
+        assert_eq!(decide((park * 500e6) as u64, Coverage::Part(park))[0], 1.0);
+        assert_eq!(decide(0, Coverage::Part(park)), [1.0, 1.0]);
+    }
+}

@@ -1,0 +1,211 @@
+//! Loading programs and attaching them. Where the kernel can, all sites of a program share one link.
+
+use std::{
+    ffi::CString,
+    num::NonZeroU32,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    path::Path,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use anyhow::{Context, Result, ensure};
+use aya::{
+    Ebpf,
+    maps::{Array, MapData},
+    programs::{
+        PerfEvent, UProbe,
+        perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent},
+        uprobe::{UProbeAttachLocation, UProbeAttachPoint, UProbeLink, UProbeScope},
+    },
+};
+use hotspot_common::{
+    config::Program,
+    site::{MAX_SITES, Site},
+};
+use rustc_hash::FxHashMap;
+
+use super::{
+    kernel::{OBJECT, Plain, data_of},
+    sys,
+};
+
+/// Set by the tests, to try on a new kernel the path that older ones take.
+const NO_MULTI_LINKS: &str = "HOTSPOT_TOP_NO_UPROBE_MULTI";
+
+pub const UPROBE_PROGRAMS: [(Program, &str); 10] = [
+    (Program::Allocation, "allocation"),
+    (Program::Monitor, "monitor"),
+    (Program::Park, "park"),
+    (Program::Gc, "gc"),
+    (Program::Jit, "jit"),
+    (Program::Thread, "thread"),
+    (Program::Probe, "probe"),
+    (Program::ExactAllocation, "exact_allocation"),
+    (Program::ExactCall, "exact_call"),
+    (Program::ExactMonitor, "exact_monitor"),
+];
+
+/// Detaches when dropped, which blocks for a while.
+#[expect(dead_code, reason = "the links are only held")]
+pub enum Link {
+    Multi(OwnedFd),
+    Single(Vec<UProbeLink>),
+}
+
+struct Programs {
+    ebpf: Ebpf,
+    code: aya_obj::Object,
+    sites: Array<MapData, Plain<Site>>,
+    site_count: u32,
+    for_multi_links: FxHashMap<Program, OwnedFd>,
+    has_multi_links: Option<bool>,
+}
+
+pub struct Probes(Mutex<Programs>);
+
+fn name_of(program: Program) -> &'static str {
+    UPROBE_PROGRAMS.iter().find(|(known, _)| *known == program).map_or("sample", |(_, name)| name)
+}
+
+impl Programs {
+    fn for_multi_link(&mut self, program: Program) -> Result<&OwnedFd> {
+        if !self.for_multi_links.contains_key(&program) {
+            let parsed = self.code.programs.get(name_of(program)).context("no such eBPF program")?;
+            let function =
+                self.code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
+            self.for_multi_links.insert(
+                program,
+                sys::load_for_multi_link(name_of(program), &parsed.license, &function.instructions)?,
+            );
+        }
+        Ok(&self.for_multi_links[&program])
+    }
+
+    fn for_single_links(&mut self, program: Program) -> Result<&mut UProbe> {
+        let uprobe: &mut UProbe =
+            self.ebpf.program_mut(name_of(program)).context("no such eBPF program")?.try_into()?;
+        if uprobe.fd().is_err() {
+            uprobe.load()?;
+        }
+        Ok(uprobe)
+    }
+
+    /// Before Linux 6.10 a multi link's PID filter missed threads. The fix also began to refuse a
+    /// negative PID as invalid, where kernels without it look at the path first.
+    fn has_multi_links(&mut self, program: Program) -> bool {
+        let answer = self.has_multi_links.unwrap_or_else(|| {
+            let refusal = |program: &OwnedFd, pid| {
+                sys::multi_link(program.as_fd(), c"/", pid, &[(0, 0)]).err()?.raw_os_error()
+            };
+            std::env::var_os(NO_MULTI_LINKS).is_none()
+                && self.for_multi_link(program).is_ok_and(|program| {
+                    refusal(program, 0) == Some(libc::EBADF) && refusal(program, -1) == Some(libc::EINVAL)
+                })
+        });
+        *self.has_multi_links.insert(answer)
+    }
+
+    fn sampler(&mut self) -> Result<&mut PerfEvent> {
+        let sampler: &mut PerfEvent =
+            self.ebpf.program_mut("sample").context("no such eBPF program")?.try_into()?;
+        sampler.load()?;
+        Ok(sampler)
+    }
+}
+
+impl Probes {
+    /// The programs again, pointing at the maps that aya has made, to be loaded for multi links.
+    pub fn relocate(ebpf: &Ebpf) -> Result<aya_obj::Object> {
+        let mut code = aya_obj::Object::parse(OBJECT)?;
+        let definitions = std::mem::take(&mut code.maps);
+        let descriptor = |name: &str| Some(data_of(ebpf.map(name)?)?.fd().as_fd().as_raw_fd());
+        let maps = definitions.iter().filter_map(|(name, map)| Some((name.as_str(), descriptor(name)?, map)));
+        let sections = code.functions.keys().map(|&(section, _)| section).collect();
+        code.relocate_maps(maps, &sections)?;
+        code.relocate_calls(&sections)?;
+        Ok(code)
+    }
+
+    pub fn new(sites: Array<MapData, Plain<Site>>, code: aya_obj::Object, ebpf: Ebpf) -> Self {
+        Self(Mutex::new(Programs {
+            ebpf,
+            code,
+            sites,
+            site_count: 0,
+            for_multi_links: FxHashMap::default(),
+            has_multi_links: None,
+        }))
+    }
+
+    fn programs(&self) -> MutexGuard<'_, Programs> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns the site's cookie. They count up from 0.
+    pub fn register(&self, site: Site) -> Result<u64> {
+        let mut programs = self.programs();
+        let cookie = programs.site_count;
+        ensure!(cookie < MAX_SITES, "this libjvm.so has more than {MAX_SITES} places to probe");
+        programs.sites.set(cookie, Plain(site), 0)?;
+        programs.site_count += 1;
+        Ok(cookie.into())
+    }
+
+    pub fn has_multi_links(&self) -> bool {
+        self.programs().has_multi_links(Program::Thread)
+    }
+
+    /// Has the verifier look at every program.
+    pub fn load_all(&self) -> Result<()> {
+        let mut programs = self.programs();
+        for (program, name) in UPROBE_PROGRAMS {
+            programs.for_single_links(program).with_context(|| format!("the program {name}"))?;
+        }
+        programs.sampler().map(drop).context("the program sample")
+    }
+
+    /// `sites` holds each file offset with its cookie.
+    pub fn attach(&self, program: Program, library: &Path, pid: i32, sites: &[(u64, u64)]) -> Result<Link> {
+        let mut programs = self.programs();
+        if programs.has_multi_links(program) {
+            let path = CString::new(library.as_os_str().as_encoded_bytes())?;
+            return Ok(Link::Multi(sys::multi_link(
+                programs.for_multi_link(program)?.as_fd(),
+                &path,
+                pid,
+                sites,
+            )?));
+        }
+        let (uprobe, scope) =
+            (programs.for_single_links(program)?, UProbeScope::OneProcess(NonZeroU32::try_from(pid as u32)?));
+        let attach = |&(offset, cookie): &(u64, u64)| {
+            let link = uprobe.attach(
+                UProbeAttachPoint {
+                    location: UProbeAttachLocation::AbsoluteOffset(offset),
+                    cookie: Some(cookie),
+                },
+                library,
+                scope,
+            )?;
+            Ok(uprobe.take_link(link)?)
+        };
+        Ok(Link::Single(sites.iter().map(attach).collect::<Result<_>>()?))
+    }
+
+    /// One clock for each CPU, not for each thread: a thread's own clock would have to be set again
+    /// at each context switch, and the JVM would pay for that.
+    pub fn start_sampling(&self, period_ns: u64) -> Result<()> {
+        let mut programs = self.programs();
+        let sampler = programs.sampler()?;
+        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+            let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+            sampler.attach(
+                clock,
+                PerfEventScope::AllProcessesOneCpu { cpu },
+                SamplePolicy::Period(period_ns),
+                false,
+            )?;
+        }
+        Ok(())
+    }
+}

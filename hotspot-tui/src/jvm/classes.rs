@@ -1,0 +1,82 @@
+//! Classes: their names, their ancestors and where their Java fields are.
+
+use hotspot_common::layout::Metadata;
+
+use super::{
+    Jvm,
+    memory::{Memory, chain},
+    structs::Structs,
+    text, unsigned5,
+};
+
+const MAX_FIELD_BYTES: usize = 1 << 20;
+const INJECTED: u32 = 1 << 1;
+/// Each of these flags adds a number to a field's entry: initial value, generic signature, group.
+const OPTIONAL_ITEMS: u32 = 1 | 1 << 2 | 1 << 4;
+
+/// Name index and offset of each field that the class file declares.
+fn fields(memory: &impl Memory, structs: &Structs, klass: u64) -> Option<Vec<(u16, u32)>> {
+    let array = |field: u32, width: usize| {
+        let array = memory.pointer(klass, field)?;
+        memory.array::<u8>(
+            array.wrapping_add(4),
+            memory.peek::<u32>(array)? as usize * width,
+            MAX_FIELD_BYTES,
+        )
+    };
+    let Some(stream) = structs.offset("InstanceKlass::_fieldinfo_stream") else {
+        let declared: u16 = memory.field(klass, structs.offset("InstanceKlass::_java_fields_count")?)?;
+        let slots: Vec<u16> =
+            bytemuck::pod_collect_to_vec(&array(structs.offset("InstanceKlass::_fields")?, 2)?);
+        let entries = slots.chunks_exact(6).take(declared.into());
+        return Some(
+            entries.map(|slot| (slot[1], (u32::from(slot[5]) << 16 | u32::from(slot[4])) >> 2)).collect(),
+        );
+    };
+    let bytes = array(stream, 1)?;
+    let mut reader = unsigned5::Reader::new(&bytes, true);
+    let (declared, _injected) = (reader.unsigned()?, reader.unsigned()?);
+    let mut next = || {
+        let [name, _signature, offset, _access, flags] = [(); 5].map(|()| reader.unsigned());
+        for _ in 0..(flags? & OPTIONAL_ITEMS).count_ones() {
+            reader.unsigned()?;
+        }
+        (flags? & INJECTED == 0).then_some((name? as u16, offset?))
+    };
+    Some((0..declared).map_while(|_| next()).collect())
+}
+
+pub fn field_offset(
+    memory: &impl Memory,
+    structs: &Structs,
+    metadata: &Metadata,
+    klass: u64,
+    name: &str,
+) -> Option<u32> {
+    let pool = memory.pointer(klass, structs.offset("InstanceKlass::_constants")?)?;
+    let is_wanted = |index| {
+        metadata
+            .pool_symbol(memory, pool, index)
+            .and_then(|span| memory.span(span))
+            .is_some_and(|found| found == name.as_bytes())
+    };
+    fields(memory, structs, klass)?.into_iter().find(|&(index, _)| is_wanted(index)).map(|(_, offset)| offset)
+}
+
+impl<M: Memory> Jvm<M> {
+    pub fn class_name(&self, memory: &impl Memory, klass: u64) -> Option<String> {
+        Some(text::class_name(&text::modified_utf8(
+            &memory.span(self.layout.metadata.klass_name(memory, klass)?)?,
+        )))
+    }
+
+    pub fn class_of(&self, object: u64) -> Option<String> {
+        self.class_name(&self.memory, self.layout.objects.klass(&self.memory, object)?)
+    }
+
+    /// The names of a class and of all that it extends.
+    pub fn lineage(&self, klass: u64) -> Option<Vec<String>> {
+        let classes = chain(&self.memory, Some(klass), self.structs.offset("Klass::_super")?, 64);
+        classes.map(|klass| self.class_name(&self.memory, klass)).collect()
+    }
+}

@@ -1,0 +1,263 @@
+//! The code cache: which blob holds an address, and which methods a compiled address stands for.
+
+use std::ops::Range;
+
+use hotspot_common::layout::Peek;
+
+use super::{
+    Jvm,
+    memory::{Copied, Memory},
+    unsigned5,
+};
+
+pub const FREE_SEGMENT: u8 = 0xff;
+const MAX_PC_DESCS: usize = 1 << 18;
+const MAX_INLINE_DEPTH: usize = 128;
+
+pub struct Heap {
+    pub memory: Range<u64>,
+    pub committed: u64,
+    pub segment_map: u64,
+    pub log2_segment: u32,
+}
+
+impl<M: Memory> Jvm<M> {
+    pub fn code_heaps(&self) -> Option<Vec<Heap>> {
+        let heaps = match self.global("CodeCache::_heaps") {
+            Some(array) => self.growable_array(array, 16)?,
+            None => vec![self.global("CodeCache::_heap")?],
+        };
+        let heap = |heap: u64| {
+            let edge =
+                |space, edge| self.get::<u64>(heap.wrapping_add(self.structs.offset(space)?.into()), edge);
+            let start = edge("CodeHeap::_memory", "VirtualSpace::_low_boundary")?;
+            Some(Heap {
+                memory: start..edge("CodeHeap::_memory", "VirtualSpace::_high_boundary")?,
+                committed: edge("CodeHeap::_memory", "VirtualSpace::_high")?.checked_sub(start)?,
+                segment_map: edge("CodeHeap::_segmap", "VirtualSpace::_low_boundary")?,
+                log2_segment: self.get::<u32>(heap, "CodeHeap::_log2_segment_size")? % 32,
+            })
+        };
+        heaps.into_iter().map(heap).collect()
+    }
+}
+
+pub struct CodeCache {
+    heaps: Vec<Heap>,
+    pub interpreter: Range<u64>,
+    /// The interpreter's pieces that start a method, and so run before its frame is whole.
+    pub method_entries: Vec<Range<u64>>,
+    pub call_stub_return: u64,
+    excludes_zero: bool,
+}
+
+pub struct Blob {
+    pub extent: Range<u64>,
+    pub name: String,
+    pub code: u64,
+    pub frame_bytes: u64,
+    pub nmethod: Option<Nmethod>,
+}
+
+pub struct Nmethod {
+    pub id: u32,
+    pub method: u64,
+    pub level: u8,
+    pub is_osr: bool,
+    /// From the verified entry to where the frame is whole.
+    pub prologue: Range<u64>,
+    pub deopt_handlers: [u64; 2],
+    pub original_pc_offset: u32,
+    /// Code offset and scope offset, in order of code offset.
+    pc_descs: Vec<(u32, u32)>,
+    scopes: u64,
+    metadata: u64,
+}
+
+impl CodeCache {
+    pub fn read<M: Memory>(jvm: &Jvm<M>) -> Option<Self> {
+        let queue = jvm.global("AbstractInterpreter::_code")?;
+        let start: u64 = jvm.get(queue, "StubQueue::_stub_buffer")?;
+        let interpreter = start..start.checked_add(jvm.get::<u32>(queue, "StubQueue::_queue_end")?.into())?;
+        let after =
+            |codelet: u64| codelet.checked_add(jvm.get::<u32>(codelet, "InterpreterCodelet::_size")?.into());
+        let method_entry = |codelet: u64| {
+            let description = jvm.memory.prefix(jvm.get(codelet, "InterpreterCodelet::_description")?, 32)?;
+            let code = codelet.checked_add(jvm.structs.size("InterpreterCodelet")?.into())?;
+            // The code starts at the next multiple of CodeEntryAlignment.
+            let alignment = jvm.flags.number("CodeEntryAlignment").unwrap_or(32);
+            description
+                .starts_with(b"method entry point")
+                .then_some(code.checked_next_multiple_of(alignment)?..after(codelet)?)
+        };
+        let codelets = std::iter::successors(Some(start), |&codelet| after(codelet))
+            .take_while(|at| interpreter.contains(at));
+        Some(Self {
+            heaps: jvm.code_heaps()?,
+            method_entries: codelets.take(1024).filter_map(method_entry).collect(),
+            interpreter,
+            call_stub_return: jvm.global("StubRoutines::_call_stub_return_address")?,
+            excludes_zero: unsigned5::excludes_zero(&jvm.memory, &jvm.structs),
+        })
+    }
+
+    pub fn bounds(&self) -> Range<u64> {
+        let (starts, ends) =
+            (self.heaps.iter().map(|heap| heap.memory.start), self.heaps.iter().map(|heap| heap.memory.end));
+        starts.min().unwrap_or(0)..ends.max().unwrap_or(0)
+    }
+
+    pub fn contains(&self, pc: u64) -> bool {
+        self.heaps.iter().any(|heap| heap.memory.contains(&pc))
+    }
+
+    /// Each byte of the segment map says how many segments to go back towards the block's start.
+    fn blob_address<M: Memory>(&self, jvm: &Jvm<M>, pc: u64) -> Option<u64> {
+        let heap = self.heaps.iter().find(|heap| heap.memory.contains(&pc))?;
+        let mut segment = (pc - heap.memory.start) >> heap.log2_segment;
+        for _ in 0..4096 {
+            match jvm.memory.peek::<u8>(heap.segment_map.wrapping_add(segment))? {
+                FREE_SEGMENT => return None,
+                0 => {
+                    let block = heap.memory.start + (segment << heap.log2_segment);
+                    let is_used = jvm.get::<u8>(block, "HeapBlock::Header::_used")? != 0;
+                    return is_used.then_some(block.checked_add(jvm.structs.size("HeapBlock")?.into())?);
+                }
+                hop => segment = segment.checked_sub(hop.into())?,
+            }
+        }
+        None
+    }
+
+    pub fn blob<M: Memory>(&self, jvm: &Jvm<M>, pc: u64) -> Option<Blob> {
+        let start = self.blob_address(jvm, pc)?;
+        let header = Header { jvm, copy: Copied::from(&jvm.memory, start, jvm.structs.size("nmethod")?)? };
+        let extent = start..header.place("CodeBlob::_size")?;
+        let name = jvm.memory.c_string(header.get("CodeBlob::_name")?).filter(|_| extent.contains(&pc))?;
+        let code = header.get("CodeBlob::_code_begin").or_else(|| header.place("CodeBlob::_code_offset"))?;
+        let nmethod = if name.ends_with("nmethod") { Some(header.nmethod(code)?) } else { None };
+        let frame_words = u64::try_from(header.get::<i32>("CodeBlob::_frame_size")?).unwrap_or(0);
+        Some(Blob { extent, name, code, frame_bytes: frame_words * 8, nmethod })
+    }
+
+    /// The methods at a scope, innermost first, each with its bytecode index.
+    pub fn scopes(&self, memory: &impl Memory, nmethod: &Nmethod, mut scope: u32) -> Option<Vec<(u64, u32)>> {
+        let mut frames = Vec::new();
+        while scope != 0 && frames.len() < MAX_INLINE_DEPTH {
+            let bytes = memory.prefix(nmethod.scopes.wrapping_add(scope.into()), 15)?;
+            let mut reader = unsigned5::Reader::new(&bytes, self.excludes_zero);
+            // Methods are numbered from 1, and bytecodes from -1, which is the method's entry.
+            let (parent, index, bytecode) =
+                (reader.unsigned()?, reader.unsigned()?.checked_sub(1)?, reader.unsigned()?);
+            frames.push((
+                memory.peek(nmethod.metadata.wrapping_add(u64::from(index) * 8))?,
+                bytecode.saturating_sub(1),
+            ));
+            scope = parent;
+        }
+        (scope == 0).then_some(frames)
+    }
+}
+
+impl Nmethod {
+    /// The scope recorded at this code offset or next after it, and whether it was exactly there.
+    pub fn scope_at(&self, offset: u32) -> Option<(u32, bool)> {
+        let &(recorded, scope) =
+            self.pc_descs.get(self.pc_descs.partition_point(|&(recorded, _)| recorded < offset))?;
+        Some((scope, recorded == offset))
+    }
+}
+
+struct Header<'a, M> {
+    jvm: &'a Jvm<M>,
+    copy: Copied<Vec<u8>>,
+}
+
+impl<M: Memory> Header<'_, M> {
+    fn get<T: bytemuck::Pod>(&self, field: &str) -> Option<T> {
+        self.copy.field(self.copy.start, self.jvm.structs.offset(field)?)
+    }
+
+    fn past(&self, base: u64, field: &str) -> Option<u64> {
+        Some(base.wrapping_add_signed(self.get::<i32>(field)?.into()))
+    }
+
+    /// The address that an offset from the blob's start stands for.
+    fn place(&self, field: &str) -> Option<u64> {
+        self.past(self.copy.start, field)
+    }
+
+    fn nmethod(&self, code: u64) -> Option<Nmethod> {
+        let (pcs, scopes) = match self.get("nmethod::_immutable_data") {
+            Some(data) => {
+                let scopes = self.past(data, "nmethod::_scopes_data_offset")?;
+                (self.past(data, "nmethod::_scopes_pcs_offset")?..scopes, scopes)
+            }
+            None => (
+                self.place("nmethod::_scopes_pcs_offset")?..self.place("nmethod::_dependencies_offset")?,
+                self.get("CompiledMethod::_scopes_data_begin")
+                    .or_else(|| self.place("nmethod::_scopes_data_offset"))?,
+            ),
+        };
+        let metadata = match self.get("CodeBlob::_mutable_data") {
+            Some(data) => self.past(data, "CodeBlob::_relocation_size")?,
+            None => self.place("nmethod::_metadata_offset")?,
+        };
+        let entry = self.get("nmethod::_verified_entry_point").or_else(|| {
+            Some(code.wrapping_add(self.get::<u16>("nmethod::_verified_entry_offset")?.into()))
+        })?;
+        // The low half serves whether the field is 16 or 32 bits wide; -1 means "never".
+        let complete = self.get::<i16>("CodeBlob::_frame_complete_offset")?;
+        let handler = |pointer, offset| self.get(pointer).or_else(|| self.place(offset)).unwrap_or(0);
+        // A PcDesc is four ints: code offset, scope offset, and two that are of no use here.
+        let descs = self.jvm.memory.array::<[i32; 4]>(
+            pcs.start,
+            (pcs.end.checked_sub(pcs.start)? / 16) as usize,
+            MAX_PC_DESCS,
+        )?;
+        Some(Nmethod {
+            id: self.get("nmethod::_compile_id")?,
+            method: self.get("nmethod::_method|CompiledMethod::_method")?,
+            level: self.get("nmethod::_comp_level")?,
+            is_osr: self.get::<i32>("nmethod::_entry_bci")? != -1,
+            prologue: entry..code.wrapping_add_signed(complete.into()),
+            deopt_handlers: [
+                handler(
+                    "CompiledMethod::_deopt_handler_begin",
+                    "nmethod::_deopt_handler_offset|nmethod::_deoptimize_offset",
+                ),
+                handler(
+                    "CompiledMethod::_deopt_mh_handler_begin",
+                    "nmethod::_deopt_mh_handler_offset|nmethod::_deoptimize_mh_offset",
+                ),
+            ],
+            original_pc_offset: self.get("nmethod::_orig_pc_offset")?,
+            pc_descs: descs
+                .iter()
+                .filter(|desc| desc[0] >= 0 && desc[1] > 0)
+                .map(|desc| (desc[0] as u32, desc[1] as u32))
+                .collect(),
+            scopes,
+            metadata,
+        })
+    }
+}
+
+#[cfg(test)]
+impl CodeCache {
+    /// A code cache that covers `memory::arbitrary`.
+    pub fn made_up(seed: u64) -> Self {
+        Self {
+            heaps: vec![Heap {
+                memory: 4096..7168,
+                committed: 0,
+                segment_map: 4096 + seed % 3000,
+                log2_segment: 6,
+            }],
+            interpreter: 4096..5120,
+            method_entries: std::iter::once(4096..4400).collect(),
+            call_stub_return: 5128,
+            excludes_zero: seed.is_multiple_of(2),
+        }
+    }
+}

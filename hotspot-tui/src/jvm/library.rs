@@ -1,0 +1,291 @@
+//! `libjvm.so` as a file: its symbols, its probes and where its code lies. The file is not trusted,
+//! so it is read rather than mapped, and only so much of it.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs::File,
+    io::Read,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, MetadataExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use object::{
+    Endianness, Object, ObjectSection, ObjectSegment, ReadCache,
+    read::elf::{ElfFile64, Sym, SymbolTable},
+};
+
+use super::{
+    discover::is_named,
+    process::{PRIVILEGE_FIX, Process, mapped_path, open_regular_file},
+    usdt::{self, Probe},
+};
+
+const MAX_FILE_BYTES: u64 = 2 << 30;
+const MAX_TABLE_BYTES: u64 = 64 << 20;
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+const MAX_KEPT_SYMBOLS: usize = 20_000;
+const MAX_SYMBOL_NAME: usize = 256;
+
+/// Of some 60,000 symbols, only those that begin like this are kept.
+const WANTED: &[&str] = &[
+    "gHotSpotVM",
+    "Unsafe_Park",
+    "_Z11before_exit",
+    "_ZL12_items_count",
+    "_ZL12freeze_entry",
+    "_ZN10JavaThread3run",
+    "_ZN10JavaThread4exit",
+    "_ZN11AllocTracer",
+    "_ZN11StringTable",
+    "_ZN12VM_Operation8evaluate",
+    "_ZN13CompileBroker25invoke",
+    "_ZN13MemoryService11_pools_list",
+    "_ZN13MemoryService14_managers_list",
+    "_ZN13ObjectMonitor",
+    "_ZN13SharedRuntime19dtrace_object",
+    "_ZN13SharedRuntime24dtrace_object",
+    "_ZN15GCMemoryManager",
+    "_ZN19ClassLoadingService",
+    "_ZN20SafepointSynchronize",
+    "_ZN23LightweightSynchronizer17inflate_and_enter",
+    "_ZN6Parker4park",
+    "_ZN12MetaspaceObj",
+    "_ZTV",
+];
+
+/// Refuses any single read that is larger than a real library's largest table.
+#[derive(Clone, Copy)]
+struct Bounded<'a>(&'a ReadCache<&'a File>);
+
+impl<'a> object::ReadRef<'a> for Bounded<'a> {
+    fn len(self) -> Result<u64, ()> {
+        self.0.len()
+    }
+
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        if size > MAX_TABLE_BYTES { Err(()) } else { self.0.read_bytes_at(offset, size) }
+    }
+
+    fn read_bytes_at_until(self, range: std::ops::Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
+        self.0.read_bytes_at_until(range, delimiter)
+    }
+}
+
+type Elf<'a> = ElfFile64<'a, Endianness, Bounded<'a>>;
+
+fn with_elf<T>(file: &File, read: impl FnOnce(&Elf) -> T) -> Result<T> {
+    ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, "it is larger than 2 GiB");
+    let cache = ReadCache::new(file);
+    Ok(read(&Elf::parse(Bounded(&cache))?))
+}
+
+/// Addresses here are the file's own; `Library::bias` turns them into the process's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    pub address: u64,
+    pub size: u64,
+}
+
+pub struct Library {
+    pub file: File,
+    pub path: PathBuf,
+    pub bias: u64,
+    pub probes: Vec<Probe>,
+    pub has_symbols: bool,
+    symbols: BTreeMap<String, Vec<Symbol>>,
+    /// Address, file offset and size of each loaded segment.
+    segments: Vec<(u64, u64, u64)>,
+}
+
+impl Library {
+    pub fn of(process: &Process) -> Result<Self> {
+        let mut library = Self::mapped(process, true)?;
+        if !library.has_symbols {
+            library.add_separate_symbols(&process.path("root"));
+        }
+        Ok(library)
+    }
+
+    /// Enough to find the VMStructs tables, and much quicker.
+    pub fn exports_of(process: &Process) -> Result<Self> {
+        Self::mapped(process, false)
+    }
+
+    fn mapped(process: &Process, whole: bool) -> Result<Self> {
+        let maps = process.maps()?;
+        let first = maps
+            .iter()
+            .find(|map| is_named(map, "libjvm.so") && map.offset == 0)
+            .context("no libjvm.so is mapped")?;
+        let path = Path::new(mapped_path(first).unwrap_or_default());
+        let (start, end) = first.address;
+        // map_files still leads to a file that was replaced or deleted, but needs more privilege.
+        let file = open_regular_file(&process.path("root"), path)
+            .filter(|file| file.metadata().is_ok_and(|found| found.ino() == first.inode))
+            .or_else(|| {
+                let link = process.path(&format!("map_files/{start:x}-{end:x}"));
+                link.metadata().ok()?.is_file().then(|| File::open(link).ok())?
+            })
+            .with_context(|| {
+                format!(
+                    "cannot open {path:?} of process {} (CAP_CHECKPOINT_RESTORE): {PRIVILEGE_FIX}",
+                    process.pid
+                )
+            })?;
+        let mut library = Self::parse(file, path, whole)?;
+        library.bias = start.wrapping_sub(library.segments.first().map_or(0, |segment| segment.0));
+        Ok(library)
+    }
+
+    pub fn parse(file: File, path: &Path, whole: bool) -> Result<Self> {
+        let mut library = Self {
+            file: file.try_clone()?,
+            path: path.to_owned(),
+            bias: 0,
+            probes: Vec::new(),
+            has_symbols: false,
+            symbols: BTreeMap::new(),
+            segments: Vec::new(),
+        };
+        let is_x86 = with_elf(&file, |elf| {
+            library.segments =
+                elf.segments().map(|s| (s.address(), s.file_range().0, s.file_range().1)).collect();
+            library.add_symbols(elf, elf.elf_dynamic_symbol_table());
+            let notes = elf.section_by_name(".note.stapsdt").and_then(|section| section.data().ok());
+            let base = elf.section_by_name(".stapsdt.base").map(|section| section.address());
+            library.probes = usdt::parse_notes(notes.unwrap_or_default(), base);
+            if whole {
+                library.add_symbols(elf, elf.elf_symbol_table());
+            }
+            elf.architecture() == object::Architecture::X86_64
+        })
+        .with_context(|| format!("{path:?} is not a 64-bit ELF library"))?;
+        ensure!(is_x86, "{path:?} is not built for x86-64, the only architecture that hotspot-top supports");
+        Ok(library)
+    }
+
+    fn add_symbols<'a>(
+        &mut self,
+        elf: &Elf<'a>,
+        table: &SymbolTable<'a, object::elf::FileHeader64<Endianness>, Bounded<'a>>,
+    ) {
+        let Ok(names) = elf.section_by_index(table.string_section()).and_then(|section| section.data())
+        else {
+            return;
+        };
+        let endian = elf.endian();
+        let wanted = table.iter().filter(|symbol| !symbol.is_undefined(endian)).filter_map(|symbol| {
+            let tail = names.get(symbol.st_name(endian) as usize..)?;
+            WANTED.iter().find(|prefix| tail.starts_with(prefix.as_bytes()))?;
+            let name = std::ffi::CStr::from_bytes_until_nul(&tail[..tail.len().min(MAX_SYMBOL_NAME)])
+                .ok()?
+                .to_str()
+                .ok()?;
+            (!name.starts_with("_ZTV") || name.contains("VM_"))
+                .then_some((name, Symbol { address: symbol.st_value(endian), size: symbol.st_size(endian) }))
+        });
+        for (name, symbol) in wanted.take(MAX_KEPT_SYMBOLS) {
+            self.has_symbols |= name.starts_with("_ZN20SafepointSynchronize");
+            let same_name = self.symbols.entry(name.to_owned()).or_default();
+            if same_name.len() < 8 && !same_name.contains(&symbol) {
+                same_name.push(symbol);
+            }
+        }
+    }
+
+    /// Looks where a debugger would, first in the JVM's own file system and then in ours.
+    fn add_separate_symbols(&mut self, root: &Path) {
+        let identity = |elf: &Elf| {
+            let link = elf
+                .gnu_debuglink()
+                .ok()
+                .flatten()
+                .map(|(name, crc)| (OsStr::from_bytes(name).to_owned(), crc));
+            (elf.build_id().ok().flatten().map(<[u8]>::to_vec), link)
+        };
+        let Ok((build_id, link)) = with_elf(&self.file, identity) else { return };
+        let folder = self.path.parent().unwrap_or(Path::new("/"));
+        let mut places = Vec::new();
+        if let Some([first, rest @ ..]) = build_id.as_deref() {
+            let rest: String = rest.iter().take(64).map(|byte| format!("{byte:02x}")).collect();
+            places.push(PathBuf::from(format!("/usr/lib/debug/.build-id/{first:02x}/{rest}.debug")));
+        }
+        if let Some((name, _)) = &link {
+            let global = PathBuf::from(format!("/usr/lib/debug{}", folder.display()));
+            places.extend([folder.join(name), folder.join(".debug").join(name), global.join(name)]);
+        }
+        let files = [root, Path::new("/")]
+            .into_iter()
+            .flat_map(|root| places.iter().filter_map(|place| open_regular_file(root, place)));
+        for file in files {
+            // Symbols of another build would put breakpoints in the middle of instructions.
+            let _ = with_elf(&file, |elf| {
+                let matches = match (&build_id, &link) {
+                    (Some(_), _) => identity(elf).0 == build_id,
+                    (None, link) => link.as_ref().map(|link| link.1) == checksum(&file),
+                };
+                if matches && !self.has_symbols {
+                    self.add_symbols(elf, elf.elf_symbol_table());
+                }
+            });
+        }
+    }
+
+    pub fn is_native_image(process: &Process) -> bool {
+        let has_heap = |file: File| with_elf(&file, |elf| elf.section_by_name(".svm_heap").is_some());
+        File::open(process.path("exe")).is_ok_and(|file| has_heap(file).unwrap_or(false))
+    }
+
+    pub fn symbols<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, Symbol)> {
+        let matching =
+            self.symbols.range(prefix.to_owned()..).take_while(move |(name, _)| name.starts_with(prefix));
+        matching.flat_map(|(name, symbols)| symbols.iter().map(|&symbol| (name.as_str(), symbol)))
+    }
+
+    /// The function itself, not a cold part or a clone that the compiler split from it.
+    pub fn function(&self, prefix: &str) -> Option<Symbol> {
+        self.symbols(prefix).find(|(name, _)| !name.contains('.')).map(|(_, symbol)| symbol)
+    }
+
+    /// Where a variable is in the process.
+    pub fn address(&self, name: &str) -> Option<u64> {
+        Some(self.symbols.get(name)?.first()?.address.wrapping_add(self.bias))
+    }
+
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        let within = |&(start, offset, size): &(u64, u64, u64)| {
+            address.checked_sub(start).filter(|&at| at < size)?.checked_add(offset)
+        };
+        self.segments.iter().find_map(within)
+    }
+
+    /// Read from the file, since the process's copy may have breakpoints in it.
+    pub fn code(&self, function: Symbol) -> Option<Vec<u8>> {
+        let mut code = (function.size <= MAX_FUNCTION_BYTES).then(|| vec![0; function.size as usize])?;
+        self.file.read_exact_at(&mut code, self.file_offset(function.address)?).ok()?;
+        Some(code)
+    }
+
+    pub fn probes_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Probe> {
+        self.probes.iter().filter(move |probe| probe.name == name)
+    }
+
+    pub fn has_probes(&self) -> bool {
+        self.probes_named("method__entry").next().is_some()
+    }
+}
+
+fn checksum(mut file: &File) -> Option<u32> {
+    std::io::Seek::rewind(&mut file).ok()?;
+    let (mut hasher, mut block) = (crc32fast::Hasher::new(), vec![0; 1 << 16]);
+    let mut rest = file.take(MAX_FILE_BYTES);
+    while let length @ 1.. = rest.read(&mut block).ok()? {
+        hasher.update(&block[..length]);
+    }
+    Some(hasher.finalize())
+}

@@ -1,0 +1,209 @@
+//! Class loaders and the classes that they defined, read while the JVM runs.
+
+use std::sync::Arc;
+
+use hotspot_common::layout::{Peek, identity};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Jvm, Target,
+    classes::field_offset,
+    memory::{Paged, chain},
+    metadata_size::Measure,
+};
+use crate::model::{BOOTSTRAP, LoadedClass, Loader, Name};
+
+const MAX_LOADERS: usize = 1 << 18;
+const MAX_CLASSES: usize = 1 << 20;
+
+pub struct LoaderReader {
+    jvm: Arc<Jvm>,
+    shared: std::ops::Range<u64>,
+    /// By `Klass*`, name and loader, as the first alone may be reused.
+    measured: FxHashMap<[u64; 3], LoadedClass>,
+    /// Each loader's type and parent, for when a collection is moving its object.
+    described: FxHashMap<u64, (Name, Option<u64>)>,
+}
+
+impl LoaderReader {
+    pub fn new(target: &Target) -> Self {
+        let jvm = target.jvm.clone();
+        let edge = |edge: &str| {
+            let symbol = format!("_ZN12MetaspaceObj{}_shared_metaspace_{edge}E", 18 + edge.len());
+            let address = jvm
+                .structs
+                .address(&format!("MetaspaceObj::_shared_metaspace_{edge}"))
+                .or(target.library.address(&symbol));
+            address.and_then(|address| jvm.memory.peek(address)).unwrap_or(0)
+        };
+        Self {
+            shared: edge("base")..edge("top"),
+            jvm,
+            measured: FxHashMap::default(),
+            described: FxHashMap::default(),
+        }
+    }
+
+    pub fn is_possible(jvm: &Jvm) -> bool {
+        let fields = [
+            "ClassLoaderData::_next",
+            "ClassLoaderData::_class_loader",
+            "ClassLoaderData::_klasses|Klass::_subklass",
+        ];
+        jvm.structs.address("ClassLoaderDataGraph::_head").is_some()
+            && fields.iter().all(|field| jvm.structs.offset(field).is_some())
+    }
+
+    /// Classes grow as their methods are profiled. After this call the next read measures them again.
+    pub fn forget_sizes(&mut self) {
+        self.measured.clear();
+    }
+
+    /// Each class with the `ClassLoaderData` that it belongs to.
+    fn classes(&self, all_data: &[u64]) -> Option<Vec<(u64, u64)>> {
+        let (jvm, memory) = (&self.jvm, &self.jvm.memory);
+        if let Some(next) = jvm.structs.offset("Klass::_next_link") {
+            let of = |&data: &u64| {
+                chain(memory, jvm.get(data, "ClassLoaderData::_klasses"), next, MAX_CLASSES)
+                    .map(move |klass| (klass, data))
+            };
+            return Some(all_data.iter().flat_map(of).take(MAX_CLASSES).collect());
+        }
+        // JDK 8 publishes no list for each loader, but every class hangs in the tree under Object.
+        let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut waiting = vec![jvm.structs.well_known_klass(memory, "Object")?];
+        while let Some(klass) = waiting.pop().filter(|_| seen.len() < MAX_CLASSES) {
+            if klass != 0 && seen.insert(klass) {
+                found.extend(
+                    jvm.get::<u64>(klass, "InstanceKlass::_class_loader_data").map(|data| (klass, data)),
+                );
+                waiting.extend(
+                    ["Klass::_subklass", "Klass::_next_sibling"]
+                        .iter()
+                        .filter_map(|link| jvm.get::<u64>(klass, link)),
+                );
+            }
+        }
+        Some(found)
+    }
+
+    /// The names of all loaded classes.
+    pub fn class_names(&self) -> Vec<String> {
+        let classes = self.loader_data().and_then(|data| self.classes(&data)).unwrap_or_default();
+        classes
+            .iter()
+            .filter_map(|&(klass, _)| self.jvm.class_name(&self.jvm.memory, klass))
+            .filter(|name| !name.ends_with(']'))
+            .collect()
+    }
+
+    /// Oldest first.
+    fn loader_data(&self) -> Option<Vec<u64>> {
+        let (first, next) = (
+            self.jvm.global("ClassLoaderDataGraph::_head")?,
+            self.jvm.structs.offset("ClassLoaderData::_next")?,
+        );
+        let mut all: Vec<u64> = chain(&self.jvm.memory, Some(first), next, MAX_LOADERS).collect();
+        all.reverse();
+        Some(all)
+    }
+
+    fn measure(&mut self, classes: Vec<(u64, u64)>) -> FxHashMap<u64, Vec<LoadedClass>> {
+        let memory = &Paged::new(&self.jvm.memory);
+        let measure = Measure { jvm: &self.jvm, memory, shared: self.shared.clone() };
+        let (mut previous, mut by_data) =
+            (std::mem::take(&mut self.measured), FxHashMap::<u64, Vec<_>>::default());
+        for (klass, data) in classes {
+            let key =
+                [klass, self.jvm.memory.field(klass, self.jvm.layout.metadata.klass_name).unwrap_or(0), data];
+            let fresh = || {
+                Some(LoadedClass {
+                    name: self.jvm.class_name(memory, klass)?.into(),
+                    bytes: measure.class(klass),
+                })
+            };
+            if let Some(class) = previous.remove(&key).or_else(fresh) {
+                by_data.entry(data).or_default().push(class.clone());
+                self.measured.insert(key, class);
+            }
+        }
+        by_data
+    }
+
+    /// `None` if the JVM is gone, or does not publish its loaders.
+    pub fn read(&mut self) -> Option<Vec<Loader>> {
+        let jvm = self.jvm.clone();
+        let (memory, objects, structs) = (&jvm.memory, &jvm.layout.objects, &jvm.structs);
+        let all_data = self.loader_data()?;
+        let (object_field, is_handle) = (
+            structs.offset("ClassLoaderData::_class_loader")?,
+            structs.is_handle("ClassLoaderData::_class_loader"),
+        );
+        let parent_field = field_offset(
+            memory,
+            structs,
+            &jvm.layout.metadata,
+            structs.well_known_klass(memory, "ClassLoader")?,
+            "parent",
+        )?;
+        // Objects first and quickly, before a collection can move them.
+        let (mut rows, mut row_of_object, mut row_of_data) =
+            (Vec::<(Loader, Option<u64>)>::new(), FxHashMap::default(), Vec::new());
+        for &data in &all_data {
+            let object = objects.root(memory, data, object_field, is_handle);
+            // A hidden class has data of its own, which comes after its loader's.
+            let is_hidden = jvm
+                .get::<u8>(data, "ClassLoaderData::_has_class_mirror_holder|ClassLoaderData::_is_anonymous")
+                > Some(0);
+            match row_of_object.get(&object.map(identity)) {
+                Some(&row) => row_of_data.push((data, row, true)),
+                None if is_hidden => {}
+                None => {
+                    let kind = object.map_or(Some(BOOTSTRAP.to_owned()), |object| jvm.class_of(object));
+                    let parent = object.and_then(|object| objects.reference(memory, object, parent_field));
+                    row_of_object.insert(object.map(identity), rows.len());
+                    row_of_data.push((data, rows.len(), false));
+                    rows.push((Loader::new(data, kind.unwrap_or_default().into()), parent));
+                }
+            }
+        }
+        let mut index = 1;
+        while let Some((_, parent)) = rows.get(index).filter(|_| rows.len() < MAX_LOADERS) {
+            // On JDK 8 a loader that has defined no class has no data, and is known only as a parent.
+            let parent = *parent;
+            if let Some((object, kind)) = parent
+                .filter(|&object| !row_of_object.contains_key(&Some(identity(object))))
+                .and_then(|object| Some((object, jvm.class_of(object)?)))
+                && !is_handle
+            {
+                row_of_object.insert(Some(identity(object)), rows.len());
+                rows.push((
+                    Loader::new(object, kind.into()),
+                    objects.reference(memory, object, parent_field),
+                ));
+            }
+            rows[index].0.parent = row_of_object.get(&parent.map(identity)).map(|&row| rows[row].0.id);
+            index += 1;
+        }
+        let mut rows: Vec<Loader> = rows.into_iter().map(|(row, _)| row).collect();
+        self.settle_descriptions(&mut rows);
+
+        let mut classes = self.classes(&all_data).map(|classes| self.measure(classes))?;
+        for (data, row, is_hidden) in row_of_data {
+            rows[row].add_classes(classes.remove(&data).unwrap_or_default(), is_hidden);
+        }
+        // A read that the JVM's exit cut short must not pass for a whole one.
+        jvm.global::<u64>("ClassLoaderDataGraph::_head").map(|_| rows)
+    }
+
+    fn settle_descriptions(&mut self, rows: &mut [Loader]) {
+        for row in rows.iter_mut() {
+            if let Some((kind, parent)) =
+                self.described.get(&row.id).filter(|_| row.kind.is_empty() || row.parent.is_none())
+            {
+                (row.kind, row.parent) = (kind.clone(), *parent);
+            }
+        }
+        self.described = rows.iter().map(|row| (row.id, (row.kind.clone(), row.parent))).collect();
+    }
+}

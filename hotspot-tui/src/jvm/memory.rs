@@ -1,0 +1,159 @@
+//! Reading another process's memory. It changes under us, and any pointer in it may be bad.
+
+use std::{cell::RefCell, io::IoSliceMut};
+
+use bytemuck::Pod;
+use hotspot_common::layout::{Peek, Span};
+use nix::{
+    sys::uio::{RemoteIoVec, process_vm_readv},
+    unistd::Pid,
+};
+use rustc_hash::FxHashMap;
+
+const PAGE: u64 = 4096;
+const MAX_C_STRING: usize = 1024;
+
+pub trait Memory: Peek {
+    /// Fills all of `into`, or fails.
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()>;
+
+    /// `count` values. A count past `limit` can only be garbage, and is refused.
+    fn array<T: Pod>(&self, address: u64, count: usize, limit: usize) -> Option<Vec<T>> {
+        let mut values = (count <= limit).then(|| vec![T::zeroed(); count])?;
+        self.read(address, bytemuck::cast_slice_mut(&mut values))?;
+        Some(values)
+    }
+
+    fn span(&self, span: Span) -> Option<Vec<u8>> {
+        self.array(span.address, span.length as usize, 2 * usize::from(u16::MAX))
+    }
+
+    /// Up to `length` bytes, stopping short at a page that is not mapped.
+    fn prefix(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let in_page = (PAGE - address % PAGE) as usize;
+        self.array(address, length, length).or_else(|| self.array(address, in_page, length))
+    }
+
+    fn c_string(&self, address: u64) -> Option<String> {
+        Some(super::text::until_nul(&self.prefix(address, MAX_C_STRING)?))
+    }
+}
+
+macro_rules! peek_by_reading {
+    ($($header:tt)*) => {
+        $($header)* {
+            fn peek<T: Pod>(&self, address: u64) -> Option<T> {
+                let mut value = T::zeroed();
+                self.read(address, bytemuck::bytes_of_mut(&mut value))?;
+                Some(value)
+            }
+        }
+    };
+}
+
+#[derive(Clone, Copy)]
+pub struct Remote(Pid);
+
+impl Remote {
+    pub fn new(pid: i32) -> Self {
+        Self(Pid::from_raw(pid))
+    }
+}
+
+peek_by_reading!(impl Peek for Remote);
+
+impl Memory for Remote {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let len = into.len();
+        let remote = RemoteIoVec { base: address as usize, len };
+        (len == 0 || process_vm_readv(self.0, &mut [IoSliceMut::new(into)], &[remote]) == Ok(len))
+            .then_some(())
+    }
+}
+
+/// Remembers whole pages, for a short job that reads many neighbouring fields.
+pub struct Paged<'a, M> {
+    memory: &'a M,
+    pages: RefCell<FxHashMap<u64, Option<Vec<u8>>>>,
+}
+
+impl<'a, M: Memory> Paged<'a, M> {
+    const MAX_PAGES: usize = 256;
+
+    pub fn new(memory: &'a M) -> Self {
+        Self { memory, pages: RefCell::default() }
+    }
+}
+
+peek_by_reading!(impl<M: Memory> Peek for Paged<'_, M>);
+
+impl<M: Memory> Memory for Paged<'_, M> {
+    fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
+        let mut pages = self.pages.borrow_mut();
+        while !into.is_empty() {
+            if pages.len() >= Self::MAX_PAGES {
+                pages.clear();
+            }
+            let (start, size) = (address - address % PAGE, PAGE as usize);
+            let page = pages.entry(start).or_insert_with(|| self.memory.array(start, size, size)).as_ref()?;
+            let available = &page[(address - start) as usize..];
+            let (now, later) = into.split_at_mut(into.len().min(available.len()));
+            now.copy_from_slice(&available[..now.len()]);
+            (address, into) = (start.wrapping_add(PAGE), later);
+        }
+        Some(())
+    }
+}
+
+/// Bytes that were copied from `start` onwards, such as a stack or a struct.
+#[derive(Clone, Debug)]
+pub struct Copied<B> {
+    pub start: u64,
+    pub bytes: B,
+}
+
+impl Copied<Vec<u8>> {
+    /// Reads a struct in one go, so that its fields cost no more system calls.
+    pub fn from(memory: &impl Memory, start: u64, length: u32) -> Option<Self> {
+        Some(Self { start, bytes: memory.array(start, length as usize, 1 << 20)? })
+    }
+}
+
+peek_by_reading!(impl<B: AsRef<[u8]>> Peek for Copied<B>);
+
+impl<B: AsRef<[u8]>> Memory for Copied<B> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let offset = usize::try_from(address.checked_sub(self.start)?).ok()?;
+        into.copy_from_slice(self.bytes.as_ref().get(offset..)?.get(..into.len())?);
+        Some(())
+    }
+}
+
+/// Serves reads from a copy where it can, and from the memory behind it elsewhere.
+pub struct Overlay<'a, M>(pub Copied<Vec<u8>>, pub &'a M);
+
+peek_by_reading!(impl<M: Memory> Peek for Overlay<'_, M>);
+
+impl<M: Memory> Memory for Overlay<'_, M> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.0.read(address, into).or_else(|| self.1.read(address, into))
+    }
+}
+
+/// The nodes of a linked list, which may have become a loop.
+pub fn chain(memory: &impl Peek, first: Option<u64>, next: u32, limit: usize) -> impl Iterator<Item = u64> {
+    let mut seen = rustc_hash::FxHashSet::default();
+    std::iter::successors(first.filter(|&node| node != 0), move |&node| memory.pointer(node, next))
+        .take_while(move |&node| seen.insert(node))
+        .take(limit)
+}
+
+/// Small, made-up memory that is full of pointers into itself, for property tests.
+#[cfg(test)]
+pub fn arbitrary() -> impl proptest::strategy::Strategy<Value = Copied<Vec<u8>>> {
+    use proptest::prelude::*;
+    let word =
+        prop_oneof![6 => (0..512u64).prop_map(|slot| PAGE + slot * 8), 3 => 0..64u64, 1 => any::<u64>()];
+    prop::collection::vec(word, 512)
+        .prop_map(|words| Copied { start: PAGE, bytes: bytemuck::cast_slice(&words).to_vec() })
+}

@@ -1,0 +1,133 @@
+//! What HotSpot is: its library, its tables, its objects and its stacks, all read from outside.
+
+pub mod attach;
+pub mod classes;
+mod code;
+pub mod code_use;
+pub mod discover;
+mod flags;
+pub mod gc;
+pub mod launch;
+mod layout;
+pub mod library;
+pub mod loaders;
+pub mod memory;
+mod metadata_size;
+mod methods;
+pub mod perf;
+pub mod process;
+pub mod strings;
+mod structs;
+pub mod text;
+pub mod threads;
+mod unsigned5;
+pub mod usdt;
+pub mod walk;
+pub mod x86;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use hotspot_common::layout::Layout;
+
+use self::{
+    flags::Flags,
+    library::Library,
+    memory::{Memory, Remote},
+    process::Process,
+    structs::Structs,
+};
+
+const START_UP_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A JVM that has come far enough to be read.
+pub struct Jvm<M = Remote> {
+    pub memory: M,
+    pub structs: Structs,
+    pub flags: Flags,
+    pub layout: Layout,
+}
+
+/// A JVM together with its process and its `libjvm.so`.
+pub struct Target {
+    pub process: Process,
+    pub library: Library,
+    pub jvm: Arc<Jvm>,
+}
+
+impl Jvm {
+    /// `None` while the JVM is still starting.
+    pub fn read(process: &Process, library: &Library) -> Result<Option<Self>> {
+        let memory = Remote::new(process.pid);
+        let Some(structs) = Structs::read(&memory, |name| library.address(name))? else { return Ok(None) };
+        // The call stub and the first classes exist once flags are final and the heap is laid out.
+        let has_call_stub =
+            structs.global::<u64>(&memory, "StubRoutines::_call_stub_return_address") != Some(0);
+        if !has_call_stub || structs.global::<i32>(&memory, "Threads::_number_of_threads") == Some(0) {
+            return Ok(None);
+        }
+        let flags = Flags::read(&memory, &structs);
+        let layout = layout::read(&memory, &structs, &flags);
+        Ok(Some(Self { memory, structs, flags, layout }))
+    }
+}
+
+impl<M: Memory> Jvm<M> {
+    pub fn global<T: bytemuck::Pod>(&self, name: &str) -> Option<T> {
+        self.structs.global(&self.memory, name)
+    }
+
+    pub fn get<T: bytemuck::Pod>(&self, base: u64, field: &str) -> Option<T> {
+        self.memory.field(base, self.structs.offset(field)?)
+    }
+
+    pub fn version(&self) -> Option<String> {
+        let release = self.memory.c_string(self.global("Abstract_VM_Version::_s_vm_release")?)?;
+        // JDK 8's VM calls itself 25.UPDATE-bBUILD.
+        let update =
+            release.strip_prefix("25.").filter(|_| self.structs.address("CodeCache::_heap").is_some());
+        Some(update.map_or(release.clone(), |update| format!("1.8.0_{update}")))
+    }
+
+    /// The main class or jar. The arguments after it can hold secrets, and are left out.
+    pub fn main_class(&self) -> Option<String> {
+        Some(self.memory.c_string(self.global("Arguments::_java_command")?)?.split(' ').next()?.to_owned())
+    }
+
+    /// The elements of a `GrowableArray` of pointers.
+    fn growable_array(&self, array: u64, limit: usize) -> Option<Vec<u64>> {
+        let length: u32 = self.get(array, "GrowableArrayBase::_len|GenericGrowableArray::_len")?;
+        self.memory.array(self.get(array, "GrowableArray<int>::_data")?, length as usize, limit)
+    }
+}
+
+impl Target {
+    /// Waits for a JVM that is still starting.
+    pub fn open(process: Process) -> Result<Self> {
+        let library = Library::of(&process)?;
+        Self::with_library(process, library)
+    }
+
+    pub fn with_library(process: Process, library: Library) -> Result<Self> {
+        let (pid, began) = (process.pid, Instant::now());
+        loop {
+            if let Some(jvm) =
+                Jvm::read(&process, &library).with_context(|| format!("cannot read the JVM {pid}"))?
+            {
+                return Ok(Self { process, library, jvm: Arc::new(jvm) });
+            }
+            if process.has_exited() {
+                bail!("the JVM {pid} exited while it was starting");
+            }
+            if began.elapsed() > START_UP_PATIENCE {
+                bail!(
+                    "process {pid} has loaded libjvm.so but runs no JVM yet: try again once it has started one"
+                );
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A process, and its files as it sees them.
+
+use std::{
+    fs::{self, File},
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use procfs::{
+    Current, ProcError,
+    process::{MMapPath, MemoryMap},
+};
+use rustix::{
+    fs::{Mode, OFlags, ResolveFlags},
+    process::{Pid, PidfdFlags, Signal},
+};
+
+pub const PRIVILEGE_FIX: &str =
+    "run hotspot-top with sudo, or see `hotspot-top doctor` for the capabilities it needs";
+
+pub struct Process {
+    pub pid: i32,
+    /// The PID inside the process's own namespace.
+    pub inner_pid: i32,
+    pub proc: procfs::process::Process,
+    handle: OwnedFd,
+}
+
+/// The file's path, whether or not it has since been deleted.
+pub fn mapped_path(map: &MemoryMap) -> Option<&str> {
+    let MMapPath::Path(path) = &map.pathname else { return None };
+    path.to_str().map(|path| path.strip_suffix(" (deleted)").unwrap_or(path))
+}
+
+/// Opens `path` as if `root` were `/`, so that no link leads out of it.
+pub fn open_under(root: &Path, path: &Path, flags: OFlags, mode: Mode) -> std::io::Result<File> {
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    Ok(rustix::fs::openat2(File::open(root)?, path, flags | OFlags::CLOEXEC, mode, resolve)?.into())
+}
+
+/// Opening a device or a pipe can hang or do harm, so the file's type is looked at first.
+pub fn open_regular_file(root: &Path, path: &Path) -> Option<File> {
+    let place = open_under(root, path, OFlags::PATH, Mode::empty()).ok()?;
+    place.metadata().ok()?.is_file().then(|| File::open(descriptor_path(&place)).ok())?
+}
+
+pub fn descriptor_path(file: &impl std::os::fd::AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// A thread's or process's id inside its own namespace, from its `status` file.
+pub fn inner_id(status: &Path) -> Option<i32> {
+    let status = fs::read(status).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()
+}
+
+impl Process {
+    pub fn open(pid: i32) -> Result<Self> {
+        let missing =
+            || anyhow!("there is no process {pid}: `hotspot-top list` shows the JVMs that are running");
+        let proc = procfs::process::Process::new(pid).map_err(|_| missing())?;
+        let handle =
+            rustix::process::pidfd_open(Pid::from_raw(pid).ok_or_else(missing)?, PidfdFlags::empty())
+                .with_context(missing)?;
+        let inner_pid = inner_id(format!("/proc/{pid}/status").as_ref()).unwrap_or(pid);
+        Ok(Self { pid, inner_pid, proc, handle })
+    }
+
+    pub fn path(&self, entry: &str) -> PathBuf {
+        format!("/proc/{}/{entry}", self.pid).into()
+    }
+
+    /// Becomes readable when the process exits.
+    pub fn handle(&self) -> std::os::fd::BorrowedFd<'_> {
+        std::os::fd::AsFd::as_fd(&self.handle)
+    }
+
+    pub fn wait_for_exit(&self, patience: Duration) -> bool {
+        let timeout = PollTimeout::try_from(patience).unwrap_or(PollTimeout::MAX);
+        poll(&mut [PollFd::new(self.handle(), PollFlags::POLLIN)], timeout).is_ok_and(|ready| ready > 0)
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.wait_for_exit(Duration::ZERO)
+    }
+
+    /// Goes through the handle, so it cannot reach a later process with the same PID.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(rustix::process::pidfd_send_signal(&self.handle, signal)?)
+    }
+
+    pub fn maps(&self) -> Result<Vec<MemoryMap>> {
+        use procfs::FromRead;
+        let pid = self.pid;
+        let text = fs::read(self.path("maps")).map_err(|error| match ProcError::from(error) {
+            ProcError::PermissionDenied(_) => {
+                anyhow!("not allowed to read process {pid} (CAP_SYS_PTRACE): {PRIVILEGE_FIX}")
+            }
+            _ => anyhow!("process {pid} has exited"),
+        })?;
+        // Lossy, because the name of any mapped file may be anything.
+        Ok(procfs::process::MemoryMaps::from_read(String::from_utf8_lossy(&text).as_bytes())?.0)
+    }
+
+    pub fn uptime(&self) -> Option<Duration> {
+        let started = self.proc.stat().ok()?.starttime as f64 / procfs::ticks_per_second() as f64;
+        Duration::try_from_secs_f64((procfs::Uptime::current().ok()?.uptime - started).max(0.0)).ok()
+    }
+
+    /// CPU time of all threads, past and present.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.pid)).ok()?;
+        Some(clock.now().ok()?.into())
+    }
+}

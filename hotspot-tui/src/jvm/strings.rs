@@ -1,0 +1,81 @@
+//! The table of interned strings.
+
+use hotspot_common::layout::Peek;
+
+use super::{Jvm, Target, memory::Memory, x86::sites};
+
+const MAX_BUCKETS: usize = 1 << 22;
+const MAX_STRINGS: u64 = 1 << 22;
+
+/// Where the JVM keeps the number of interned strings.
+#[derive(Clone, Copy)]
+pub struct StringCounter(u64);
+
+impl Target {
+    /// VMStructs stopped describing the table in JDK 11, so its own code has to say where the count is.
+    pub fn string_counter(&self) -> Option<StringCounter> {
+        let library = &self.library;
+        if let Some(table) = library.address("_ZN11StringTable10_the_tableE") {
+            // Interning adds to the count, and to no other field of the table.
+            let mut offsets = library
+                .symbols("_ZN11StringTable9do_intern")
+                .flat_map(|(_, code)| sites::atomic_counters(library, code));
+            return Some(StringCounter(
+                self.jvm.memory.peek::<u64>(table)?.wrapping_add(offsets.find(|&offset| offset != 0)?),
+            ));
+        }
+        // Several tables have a static of this name.
+        let candidates: Vec<u64> =
+            library.symbols("_ZL12_items_count").map(|(_, symbol)| symbol.address).collect();
+        let mut used =
+            library.symbols("_ZN11StringTable").flat_map(|(_, code)| sites::variables(library, code));
+        used.find(|address| candidates.contains(address))
+            .map(|address| StringCounter(address.wrapping_add(library.bias)))
+    }
+}
+
+impl Jvm {
+    /// The number of interned strings, and their bytes where the table can be walked.
+    pub fn interned_strings(&self, counter: Option<StringCounter>) -> (Option<u64>, Option<u64>) {
+        match self.walk_string_table() {
+            Some((count, bytes)) => (Some(count), Some(bytes)),
+            None => (counter.and_then(|counter| self.memory.peek(counter.0)), None),
+        }
+    }
+
+    fn walk_string_table(&self) -> Option<(u64, u64)> {
+        let (memory, layout) = (&self.memory, &self.layout);
+        let table = self.global("StringTable::_the_table")?;
+        let size: u32 = self.get(table, "BasicHashtable<mtInternal>::_table_size")?;
+        let buckets = memory.array::<u64>(
+            self.get(table, "BasicHashtable<mtInternal>::_buckets")?,
+            size as usize,
+            MAX_BUCKETS,
+        )?;
+        let bytes_of = |object| {
+            layout.object_bytes(
+                memory,
+                object,
+                layout.layout_helper(memory, layout.objects.klass(memory, object)?)?,
+            )
+        };
+        let string_bytes = |string| {
+            Some(
+                bytes_of(string)?
+                    + bytes_of(layout.objects.reference(memory, string, layout.objects.string_value)?)?,
+            )
+        };
+        let (mut count, mut bytes) = (0, 0u64);
+        for mut entry in buckets {
+            while entry != 0 && count < MAX_STRINGS {
+                count += 1;
+                bytes = bytes.saturating_add(
+                    self.get(entry, "IntptrHashtableEntry::_literal").and_then(string_bytes).unwrap_or(0),
+                );
+                // The lowest bit marks an entry from the shared archive.
+                entry = self.get::<u64>(entry, "BasicHashtableEntry<mtInternal>::_next").unwrap_or(0) & !1;
+            }
+        }
+        Some((count, bytes))
+    }
+}

@@ -1,0 +1,179 @@
+//! The JVM's Java threads, as they are at this moment.
+
+use hotspot_common::{
+    layout::{ANONYMOUS_OWNER, Peek},
+    record::Anchor,
+};
+
+use super::{
+    Jvm,
+    memory::{Copied, Memory, Overlay, Remote, chain},
+    text,
+};
+
+const MAX_THREADS: usize = 32_768;
+const LOCK_STACK_SLOTS: usize = 8;
+// Bits of a thread's status, as JVMTI defines them.
+const WAITING_INDEFINITELY: u32 = 0x10;
+const WAITING_WITH_TIMEOUT: u32 = 0x20;
+const PARKED: u32 = 0x200;
+const BLOCKED_ON_MONITOR: u32 = 0x400;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Status {
+    Runnable,
+    Blocked,
+    Waiting,
+    TimedWaiting,
+}
+
+/// What a thread is held up by.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Obstacle {
+    Monitor(u64),
+    /// Notified in `Object.wait`, and not let back in yet. No probe sees this wait.
+    Reentry(u64),
+    Blocker(u64),
+}
+
+/// A copy of one `JavaThread`.
+pub struct JavaThread<'a> {
+    jvm: &'a Jvm,
+    memory: Overlay<'a, Remote>,
+    pub address: u64,
+}
+
+/// What a monitor's owner word means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    JavaId(u64),
+    /// A `JavaThread*`, or an address in its stack.
+    Address(u64),
+    /// Only a search of the threads' lock stacks can tell.
+    Anonymous,
+}
+
+impl Jvm {
+    pub fn thread_addresses(&self) -> Option<Vec<u64>> {
+        if let Some(next) = self.structs.offset("JavaThread::_next") {
+            return Some(
+                chain(&self.memory, self.global("Threads::_thread_list"), next, MAX_THREADS).collect(),
+            );
+        }
+        let list = self.global("ThreadsSMRSupport::_java_thread_list")?;
+        let length: u32 = self.get(list, "ThreadsList::_length")?;
+        self.memory.array(
+            self.get(list, "ThreadsList::_threads")?,
+            (length as usize).min(MAX_THREADS),
+            MAX_THREADS,
+        )
+    }
+
+    pub fn thread(&self, address: u64) -> Option<JavaThread<'_>> {
+        let copy = Copied::from(&self.memory, address, self.structs.size("JavaThread")?)?;
+        Some(JavaThread { jvm: self, memory: Overlay(copy, &self.memory), address })
+    }
+
+    pub fn monitor_owner(&self, word: u64) -> Option<Owner> {
+        const DEFLATING: u64 = 2;
+        match word {
+            0 | DEFLATING | u64::MAX => None,
+            ANONYMOUS_OWNER => Some(Owner::Anonymous),
+            id if self.layout.threads.monitor_owner_id != 0 => Some(Owner::JavaId(id)),
+            address => Some(Owner::Address(address)),
+        }
+    }
+
+    /// The address of the thread that holds a monitor whose owner is anonymous.
+    pub fn anonymous_owner(&self, monitor: u64) -> Option<u64> {
+        if let Some(lock_on_stack) =
+            self.get::<u64>(monitor, "ObjectMonitor::_stack_locker").filter(|&lock| lock != 0)
+        {
+            return Some(lock_on_stack);
+        }
+        let object = self.layout.monitor_object(&self.memory, monitor)?;
+        let stack = self.structs.offset("JavaThread::_lock_stack")?;
+        let (top, base) = (
+            stack + self.structs.offset("LockStack::_top")?,
+            stack + self.structs.offset("LockStack::_base[0]")?,
+        );
+        let holds = |thread: u64| {
+            // The top is an offset from the thread.
+            let used = self.memory.field::<u32>(thread, top)?.checked_sub(base)? as usize / 8;
+            Some(
+                self.memory
+                    .array::<u64>(thread.wrapping_add(base.into()), used, LOCK_STACK_SLOTS)?
+                    .contains(&object),
+            )
+        };
+        self.thread_addresses()?.into_iter().find(|&thread| holds(thread) == Some(true))
+    }
+}
+
+impl JavaThread<'_> {
+    fn pointer(&self, field: &str) -> Option<u64> {
+        self.memory.pointer(self.address, self.jvm.structs.offset(field)?)
+    }
+
+    /// The thread's id inside the JVM's PID namespace.
+    pub fn tid(&self) -> Option<u32> {
+        self.jvm
+            .get(self.pointer("JavaThread::_osthread|Thread::_osthread")?, "OSThread::_thread_id")
+            .filter(|&tid| tid != 0)
+    }
+
+    pub fn stack_base_and_size(&self) -> Option<(u64, u64)> {
+        let threads = &self.jvm.layout.threads;
+        self.memory
+            .pointer(self.address, threads.stack_base)
+            .zip(self.memory.field(self.address, threads.stack_size))
+    }
+
+    /// `None` while the thread runs Java code, or has never run any.
+    pub fn anchor(&self) -> Option<Anchor> {
+        self.jvm.layout.anchor(&self.memory, self.address).filter(|anchor| anchor.sp != 0)
+    }
+
+    pub fn allocated(&self) -> Option<u64> {
+        self.jvm.layout.allocated(&self.memory, self.address)
+    }
+
+    pub fn object(&self) -> Option<u64> {
+        self.jvm.layout.thread_object(&self.memory, self.address)
+    }
+
+    pub fn name(&self, object: u64) -> Option<String> {
+        let (span, is_utf16) = self.jvm.layout.thread_name(&self.memory, object)?;
+        Some(text::java_string(&self.memory.span(span)?, is_utf16))
+    }
+
+    pub fn java_id_and_daemon(&self, object: u64) -> Option<(u64, bool)> {
+        let layout = &self.jvm.layout;
+        let daemon: u8 =
+            self.memory.field(layout.thread_fields(&self.memory, object)?, layout.threads.daemon)?;
+        Some((self.memory.pointer(object, layout.threads.java_id)?, daemon != 0))
+    }
+
+    pub fn status(&self, object: u64) -> Option<(Status, Option<Obstacle>)> {
+        let layout = &self.jvm.layout;
+        if let Some(monitor) =
+            self.pointer("JavaThread::_current_pending_monitor|Thread::_current_pending_monitor")
+        {
+            return Some((Status::Blocked, Some(Obstacle::Monitor(monitor))));
+        }
+        let bits: u32 =
+            self.memory.field(layout.thread_fields(&self.memory, object)?, layout.threads.status)?;
+        if bits & BLOCKED_ON_MONITOR != 0 {
+            let monitor =
+                self.pointer("JavaThread::_current_waiting_monitor|Thread::_current_waiting_monitor");
+            return Some((Status::Blocked, monitor.map(Obstacle::Reentry)));
+        }
+        let status = match bits {
+            _ if bits & WAITING_WITH_TIMEOUT != 0 => Status::TimedWaiting,
+            _ if bits & WAITING_INDEFINITELY != 0 => Status::Waiting,
+            _ => Status::Runnable,
+        };
+        let blocker = (bits & PARKED != 0).then(|| layout.park_blocker(&self.memory, self.address)).flatten();
+        Some((status, blocker.map(Obstacle::Blocker)))
+    }
+}

@@ -1,0 +1,343 @@
+//! The stack walker: from a copy of a thread's registers and stack to its Java frames.
+
+mod cache;
+
+use std::{ops::Range, sync::Arc};
+
+use hotspot_common::{
+    layout::Peek,
+    record::{Anchor, FP_WORD, PC_WORD, REGISTER_WORDS, SP_WORD},
+};
+
+pub use self::cache::Cache;
+use super::{
+    Jvm,
+    code::{Blob, CodeCache},
+    memory::{Copied, Memory, Remote},
+    x86::{
+        self, interpreted,
+        unwind::{self, Holder, Rule, Transition},
+    },
+};
+use crate::model::{Frame, FrameKind};
+
+pub const MAX_FRAMES: usize = 4096;
+const MAX_NATIVE_FRAMES: usize = 32;
+
+pub struct Sample<'a> {
+    /// `None` to start from the anchor, as for a thread that is not running.
+    pub registers: Option<&'a [u64; REGISTER_WORDS]>,
+    pub anchor: Anchor,
+    pub stack: Copied<&'a [u8]>,
+    pub base: u64,
+    pub time: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Root,
+    /// The stack is deeper than was copied, or than `MAX_FRAMES`.
+    Cut,
+    Incomplete,
+}
+
+pub struct Walked {
+    /// Leaf first.
+    pub frames: Vec<Frame>,
+    pub ending: Ending,
+    /// The generated stub that was running, if it was one.
+    pub stub: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Position {
+    pc: u64,
+    sp: u64,
+    fp: u64,
+}
+
+/// How the walk came to a position, which says how far HotSpot's tables hold there.
+#[derive(Clone, Copy, PartialEq)]
+enum Arrival {
+    /// At any instruction at all.
+    Interrupted,
+    /// From native code or a stub, whose calls are not recorded.
+    FromLeaf,
+    FromAnchor,
+    /// From a Java frame, so the address must be a recorded call.
+    FromJava,
+}
+
+pub struct Walker<M = Remote> {
+    jvm: Arc<Jvm<M>>,
+    code: CodeCache,
+    wrapper_anchor: u32,
+    pub cache: Cache,
+}
+
+impl<M: Memory> Walker<M> {
+    /// `None` if this JVM does not publish all that a walk needs.
+    pub fn new(jvm: Arc<Jvm<M>>) -> Option<Self> {
+        jvm.structs.offset("JavaThread::_anchor")?;
+        let wrapper_anchor = jvm.structs.offset("JavaCallWrapper::_anchor")?;
+        Some(Self { code: CodeCache::read(&jvm)?, jvm, wrapper_anchor, cache: Cache::default() })
+    }
+
+    pub fn code_bounds(&self) -> Range<u64> {
+        self.code.bounds()
+    }
+
+    pub fn walk(&mut self, sample: &Sample) -> Walked {
+        let walked = Walked { frames: Vec::with_capacity(128), ending: Ending::Root, stub: None };
+        let mut walk = Walk {
+            jvm: &self.jvm,
+            code: &self.code,
+            cache: &mut self.cache,
+            wrapper_anchor: self.wrapper_anchor,
+            sample,
+            walked,
+        };
+        if walk.run().is_none() && walk.walked.ending == Ending::Root {
+            walk.walked.ending = Ending::Incomplete;
+        }
+        walk.walked
+    }
+}
+
+struct Walk<'a, M> {
+    jvm: &'a Jvm<M>,
+    code: &'a CodeCache,
+    cache: &'a mut Cache,
+    wrapper_anchor: u32,
+    sample: &'a Sample<'a>,
+    walked: Walked,
+}
+
+impl<M: Memory> Walk<'_, M> {
+    fn run(&mut self) -> Option<()> {
+        let sampled = self.sample.registers.map(|words| Position {
+            pc: words[PC_WORD],
+            sp: words[SP_WORD],
+            fp: words[FP_WORD],
+        });
+        let (mut at, mut arrival) = match sampled {
+            Some(at) if self.code.contains(at.pc) => (at, Arrival::Interrupted),
+            _ if self.sample.anchor.sp != 0 => (self.anchored(self.sample.anchor)?, Arrival::FromAnchor),
+            at => (self.leave_native_code(at?)?, Arrival::FromLeaf),
+        };
+        for _ in 0..2 * MAX_FRAMES {
+            if self.walked.frames.len() >= MAX_FRAMES {
+                self.walked.ending = Ending::Cut;
+                return None;
+            }
+            let (next, how) = if at.pc == self.code.call_stub_return {
+                let wrapper = self.word(at.fp.wrapping_add_signed(x86::CALL_WRAPPER))?;
+                let anchor: Anchor = self.read(wrapper.wrapping_add(self.wrapper_anchor.into()))?;
+                if anchor.sp == 0 {
+                    return Some(());
+                }
+                (self.anchored(anchor)?, Arrival::FromAnchor)
+            } else if self.code.interpreter.contains(&at.pc) {
+                (self.interpreted(at, arrival)?, Arrival::FromJava)
+            } else {
+                let blob = self.cache.blob(self.jvm, self.code, at.pc, self.sample.time)?;
+                match blob.nmethod {
+                    Some(_) => (self.compiled(&blob, at, arrival)?, Arrival::FromJava),
+                    None => (self.stub(&blob, at, arrival)?, Arrival::FromLeaf),
+                }
+            };
+            if next.sp <= at.sp && arrival != Arrival::Interrupted {
+                return None;
+            }
+            (at, arrival) = (next, how);
+        }
+        None
+    }
+
+    fn read<T: bytemuck::Pod>(&mut self, address: u64) -> Option<T> {
+        let value = self.sample.stack.peek(address);
+        let copied = self.sample.stack.bytes.len() as u64;
+        let was_cut = copied != 0 && self.sample.stack.start.saturating_add(copied) < self.sample.base;
+        if value.is_none() && was_cut && (self.sample.stack.start..self.sample.base).contains(&address) {
+            self.walked.ending = Ending::Cut;
+        }
+        value
+    }
+
+    fn word(&mut self, address: u64) -> Option<u64> {
+        self.read(address)
+    }
+
+    fn anchored(&mut self, anchor: Anchor) -> Option<Position> {
+        let pc = if anchor.pc == 0 { self.word(anchor.sp.wrapping_sub(8))? } else { anchor.pc };
+        Some(Position { pc, sp: anchor.sp, fp: anchor.fp })
+    }
+
+    fn sender(&mut self, at: Position, rule: Rule) -> Option<Position> {
+        let slot = rule.return_address.resolve(at.sp, at.fp);
+        let fp = rule.saved_fp.map_or(Some(at.fp), |saved| self.word(saved.resolve(at.sp, at.fp)))?;
+        Some(Position { pc: self.word(slot)?, sp: slot.wrapping_add(8), fp })
+    }
+
+    fn follow(&mut self, code_id: u32, at: Position, budget: usize) -> Option<Position> {
+        let rule = self.cache.rule(&self.jvm.memory, code_id, at.pc, budget)?;
+        self.sender(at, rule)
+    }
+
+    /// Java code calls short VM functions, such as barriers and clocks, without setting an anchor.
+    fn leave_native_code(&mut self, mut at: Position) -> Option<Position> {
+        for _ in 0..MAX_NATIVE_FRAMES {
+            if self.code.contains(at.pc) {
+                return Some(at);
+            }
+            at = self.follow(0, at, unwind::WHOLE_FUNCTION)?;
+        }
+        None
+    }
+
+    fn register(&self, register: iced_x86::Register) -> Option<u64> {
+        Some(self.sample.registers?[x86::word_of(register)?])
+    }
+
+    fn push_interpreted(&mut self, address: u64, bytecode_pointers: &[Option<u64>]) -> Option<()> {
+        let method = self.cache.method(self.jvm, address, self.sample.time)?;
+        let bytecode = bytecode_pointers.iter().find_map(|&pointer| method.bytecode_index(pointer?));
+        let kind = if method.is_native { FrameKind::Native } else { FrameKind::Interpreted };
+        self.walked.frames.push(Frame {
+            method: method.name.clone(),
+            line: bytecode.map_or(0, |index| method.line(index)),
+            kind,
+        });
+        Some(())
+    }
+
+    fn interpreted(&mut self, at: Position, arrival: Arrival) -> Option<Position> {
+        let mut live_bytecode = None;
+        if arrival == Arrival::Interrupted {
+            let entry = self.code.method_entries.iter().find(|entry| entry.contains(&at.pc));
+            let entering =
+                entry.and_then(|entry| unwind::interpreter_entry(&self.jvm.memory, entry.start, at.pc));
+            if let Some(transition) = entering.or_else(|| unwind::interpreter_exit(&self.jvm.memory, at.pc)) {
+                return self.in_transition(at, transition);
+            }
+            live_bytecode = self.register(x86::BYTECODE_REGISTER);
+        }
+        if at.fp < at.sp {
+            return None;
+        }
+        let mut slot = |offset| self.word(at.fp.wrapping_add_signed(offset));
+        let sender = Position {
+            pc: slot(interpreted::RETURN_PC)?,
+            sp: slot(interpreted::SENDER_SP)?,
+            fp: slot(interpreted::SENDER_FP)?,
+        };
+        let (method, [saved, saved_before_jdk_9]) =
+            (slot(interpreted::METHOD)?, interpreted::BYTECODE_SLOTS.map(&mut slot));
+        self.push_interpreted(method, &[live_bytecode, saved, saved_before_jdk_9])?;
+        Some(sender)
+    }
+
+    fn in_transition(&mut self, at: Position, transition: Transition) -> Option<Position> {
+        let registers = self.sample.registers?;
+        let mut value = |holder| match holder {
+            Holder::Register(word) => registers.get(word).copied(),
+            Holder::Slot(place) => self.word(unwind::Place::resolve(place, at.sp, at.fp)),
+        };
+        let fp = transition.saved_fp.map_or(Some(at.fp), |place| value(Holder::Slot(place)))?;
+        let sender = Position { pc: value(transition.return_pc)?, sp: value(transition.sender_sp)?, fp };
+        if transition.entering {
+            self.push_interpreted(self.register(x86::METHOD_REGISTER)?, &[])?;
+        }
+        Some(sender)
+    }
+
+    fn compiled(&mut self, blob: &Blob, mut at: Position, arrival: Arrival) -> Option<Position> {
+        let nmethod = blob.nmethod.as_ref()?;
+        if arrival != Arrival::Interrupted && nmethod.deopt_handlers.contains(&at.pc) {
+            at.pc = self
+                .word(at.sp.wrapping_add(nmethod.original_pc_offset.into()))
+                .filter(|pc| blob.extent.contains(pc))?;
+        }
+        let site = self.cache.site(self.jvm, self.code, blob, at.pc, self.sample.time)?;
+        if arrival == Arrival::FromJava && !site.is_exact {
+            return None;
+        }
+        self.walked.frames.extend_from_slice(&site.frames);
+        let whole_frame = Rule::frame(blob.frame_bytes);
+        if matches!(arrival, Arrival::FromJava | Arrival::FromAnchor) {
+            return self.sender(at, whole_frame);
+        }
+        if at.pc < nmethod.prologue.end {
+            return self
+                .sender(at, unwind::follow_prologue(&self.jvm.memory, nmethod.prologue.start, at.pc)?);
+        }
+        // Barriers and intrinsics grow the frame for a few instructions, which only the code shows.
+        self.follow(nmethod.id, at, unwind::EPILOGUE)
+            .or_else(|| self.sender(at, whole_frame).filter(|sender| self.is_call_of_java(sender.pc)))
+            .or_else(|| self.follow(nmethod.id, at, unwind::WHOLE_FUNCTION))
+    }
+
+    fn is_call_of_java(&mut self, pc: u64) -> bool {
+        let time = self.sample.time;
+        pc == self.code.call_stub_return
+            || self.code.interpreter.contains(&pc)
+            || self.cache.blob(self.jvm, self.code, pc, time).is_some_and(|blob| {
+                blob.nmethod.as_ref().is_some_and(|nmethod| nmethod.deopt_handlers.contains(&pc))
+                    || self.cache.site(self.jvm, self.code, &blob, pc, time).is_some_and(|site| site.is_exact)
+            })
+    }
+
+    fn stub(&mut self, blob: &Blob, at: Position, arrival: Arrival) -> Option<Position> {
+        if arrival == Arrival::Interrupted {
+            self.walked.stub = Some(blob.name.clone());
+        }
+        match arrival {
+            // Such as the barrier behind which a virtual thread's older frames lie in the heap.
+            Arrival::FromJava => None,
+            Arrival::FromAnchor if blob.frame_bytes != 0 => self.sender(at, Rule::frame(blob.frame_bytes)),
+            Arrival::Interrupted if blob.name.contains("adapters") => self.adapter(at),
+            _ => self.follow(0, at, unwind::WHOLE_FUNCTION),
+        }
+    }
+
+    /// An adapter moves the return address about, through `rax`. An interpreted caller is found
+    /// by its frame pointer all the same; a compiled one only before the adapter has begun.
+    fn adapter(&mut self, at: Position) -> Option<Position> {
+        let (on_top, in_register) = (self.word(at.sp)?, self.register(iced_x86::Register::RAX)?);
+        if self.is_call_of_java(on_top) && !self.code.interpreter.contains(&on_top) && on_top != in_register {
+            return Some(Position { pc: on_top, sp: at.sp.wrapping_add(8), fp: at.fp });
+        }
+        let sender_sp = self.register(x86::BYTECODE_REGISTER)?;
+        let pc = [in_register, on_top].into_iter().find(|&pc| self.is_call_of_java(pc))?;
+        (at.sp..self.sample.base).contains(&sender_sp).then_some(Position { pc, sp: sender_sp, fp: at.fp })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::jvm::{flags::Flags, layout, memory, structs::Structs};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, ..crate::seeded() })]
+
+        #[test]
+        fn a_walk_ends_on_any_memory(memory in memory::arbitrary(), seed: u64, first_register in 0..480usize) {
+            let sources = [include_str!("mod.rs"), include_str!("../code.rs"), include_str!("../methods.rs"), include_str!("../layout.rs")];
+            let (structs, flags) = (Structs::made_up(&sources, seed), Flags::default());
+            let layout = layout::read(&memory, &structs, &flags);
+            let stack = memory.clone();
+            let registers: [u64; REGISTER_WORDS] = stack.peek(stack.start + 8 * first_register as u64).unwrap();
+            let code = CodeCache::made_up(seed);
+            let mut walker = Walker { jvm: Arc::new(Jvm { memory, structs, flags, layout }), code, wrapper_anchor: 32, cache: Cache::default() };
+            for anchor in [Anchor::zeroed(), Anchor { sp: registers[0], pc: registers[1], fp: registers[2] }] {
+                let stack = Copied { start: stack.start, bytes: &stack.bytes[..] };
+                let walked = walker.walk(&Sample { registers: Some(&registers), anchor, stack, base: 8192, time: 0 });
+                prop_assert!(walked.frames.len() <= 2 * MAX_FRAMES);
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Choosing the instructions to probe. The kernel emulates pushes, calls, jumps and `nop`; any
+//! other instruction is single-stepped, which costs a second trap.
+
+use iced_x86::{FlowControl, Instruction, Mnemonic};
+
+use super::decode;
+use crate::jvm::library::{Library, Symbol};
+
+fn instructions(library: &Library, function: Symbol) -> Vec<Instruction> {
+    library.code(function).map(|code| decode(&code, function.address).collect()).unwrap_or_default()
+}
+
+/// A function's first instruction, past the `endbr64` that some builds put there.
+pub fn entry(library: &Library, address: u64) -> Option<u64> {
+    instructions(library, Symbol { address, size: 32 })
+        .iter()
+        .find(|first| first.mnemonic() != Mnemonic::Endbr64)
+        .map(Instruction::ip)
+}
+
+/// The returns and tail calls of a function and of its cold parts.
+pub fn exits(library: &Library, prefix: &str) -> Vec<u64> {
+    let parts: Vec<Symbol> = library.symbols(prefix).map(|(_, part)| part).collect();
+    let is_inside = |address: u64| parts.iter().any(|part| address.wrapping_sub(part.address) < part.size);
+    let leaves = |instruction: &Instruction| match instruction.flow_control() {
+        FlowControl::Return => true,
+        FlowControl::UnconditionalBranch => !is_inside(instruction.near_branch_target()),
+        _ => false,
+    };
+    parts
+        .iter()
+        .flat_map(|&part| instructions(library, part))
+        .filter(leaves)
+        .map(|instruction| instruction.ip())
+        .collect()
+}
+
+/// Each call of `callee` in the functions named `caller`, and the first branch after it: two
+/// instructions that need no single step, and that the call's duration lies between.
+pub fn around_calls(library: &Library, caller: &str, callee: Symbol) -> Vec<(u64, u64)> {
+    let mut found = Vec::new();
+    for (_, function) in library.symbols(caller) {
+        let code = instructions(library, function);
+        for (index, call) in code
+            .iter()
+            .enumerate()
+            .filter(|(_, at)| at.is_call_near() && at.near_branch_target() == callee.address)
+        {
+            let branch = code[index + 1..].iter().find(|next| next.flow_control() != FlowControl::Next);
+            found.extend(branch.map(|branch| (call.ip(), branch.ip())));
+        }
+    }
+    found
+}
+
+/// The addresses of the variables that a function refers to.
+pub fn variables(library: &Library, function: Symbol) -> Vec<u64> {
+    instructions(library, function)
+        .iter()
+        .filter(|at| at.is_ip_rel_memory_operand())
+        .map(Instruction::ip_rel_memory_address)
+        .collect()
+}
+
+/// The offsets of the fields that a function adds to atomically, as `add reg, offset; lock xadd [reg]`.
+pub fn atomic_counters(library: &Library, function: Symbol) -> Vec<u64> {
+    let is_counter = |pair: &&[Instruction]| {
+        pair[0].mnemonic() == Mnemonic::Add
+            && pair[1].mnemonic() == Mnemonic::Xadd
+            && pair[0].op0_register() == pair[1].memory_base()
+    };
+    instructions(library, function)
+        .windows(2)
+        .filter(is_counter)
+        .filter_map(|pair| pair[0].try_immediate(1).ok())
+        .collect()
+}

@@ -1,0 +1,95 @@
+//! Class loaders at one moment.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, sum};
+
+pub const BOOTSTRAP: &str = "<bootstrap>";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoadedClass {
+    pub name: Name,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Loader {
+    pub id: u64,
+    pub kind: Name,
+    pub parent: Option<u64>,
+    pub classes: Vec<LoadedClass>,
+    /// Lambdas and the like that live apart from their loader, and that `jcmd` also lists apart.
+    pub hidden: Vec<LoadedClass>,
+    /// Known only after a collection that we asked for.
+    pub alive: Option<bool>,
+    /// `None` for a loader that came after the attach.
+    pub classes_at_attach: Option<u64>,
+}
+
+impl Loader {
+    pub fn new(id: u64, kind: Name) -> Self {
+        Self { id, alive: (&*kind == BOOTSTRAP).then_some(true), kind, ..Self::default() }
+    }
+
+    pub fn add_classes(&mut self, classes: Vec<LoadedClass>, are_hidden: bool) {
+        if are_hidden { &mut self.hidden } else { &mut self.classes }.extend(classes);
+    }
+
+    pub fn bytes(&self) -> u64 {
+        sum(self.classes.iter().map(|class| class.bytes))
+    }
+
+    pub fn class_growth(&self) -> i64 {
+        (self.classes.len() as i64).wrapping_sub(self.classes_at_attach.unwrap_or(0) as i64)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Loaders {
+    pub rows: Vec<Loader>,
+    /// How many loaders of each type there were at the attach.
+    pub at_attach: std::collections::BTreeMap<Name, u64>,
+    pub interned_count: Option<u64>,
+    pub interned_bytes: Option<u64>,
+    /// Why some figures are not known.
+    pub unknown_because: Option<String>,
+}
+
+/// The loaders of one type.
+#[derive(Default)]
+pub struct LoaderGroup {
+    pub loaders: u64,
+    pub growth: i64,
+    pub dead: u64,
+    pub classes: u64,
+    pub class_growth: i64,
+    pub bytes: u64,
+}
+
+impl Loaders {
+    pub fn by_type(&self) -> std::collections::BTreeMap<&Name, LoaderGroup> {
+        let mut groups = std::collections::BTreeMap::<_, LoaderGroup>::new();
+        for loader in &self.rows {
+            let group = groups.entry(&loader.kind).or_default();
+            group.loaders += 1;
+            group.dead += u64::from(loader.alive == Some(false));
+            group.classes += loader.classes.len() as u64;
+            group.class_growth = group.class_growth.wrapping_add(loader.class_growth());
+            group.bytes = group.bytes.saturating_add(loader.bytes());
+        }
+        for (kind, group) in &mut groups {
+            group.growth = ((group.loaders - group.dead) as i64)
+                .wrapping_sub(self.at_attach.get(*kind).copied().unwrap_or(0) as i64);
+        }
+        groups
+    }
+
+    /// How many are alive and how many dead, once that is known.
+    pub fn alive_and_dead(&self) -> Option<(usize, usize)> {
+        let count = |alive| self.rows.iter().filter(|loader| loader.alive == Some(alive)).count();
+        self.rows
+            .iter()
+            .any(|loader| loader.alive.is_some() && &*loader.kind != BOOTSTRAP)
+            .then(|| (count(true), count(false)))
+    }
+}

@@ -1,0 +1,249 @@
+//! Stacks. Each is a frame and a pointer to its caller's stack, so common roots are stored once.
+
+use std::{
+    cmp::Ordering,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{OTHER, RowKey};
+
+pub const INCOMPLETE: &str = "[incomplete]";
+/// Follows `INCOMPLETE` in a stack that was too deep to keep whole.
+pub const CUT: &str = "[cut]";
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MethodName {
+    /// `package.Class.method`
+    pub name: String,
+    pub signature: String,
+    pub hash: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "(String, String)", into = "(String, String)")]
+pub struct Method(Arc<MethodName>);
+
+impl Method {
+    pub fn new(name: String, signature: String) -> Self {
+        let mut hasher = std::hash::DefaultHasher::new();
+        (&name, &signature).hash(&mut hasher);
+        Self(Arc::new(MethodName { name, signature, hash: hasher.finish() }))
+    }
+
+    /// A frame that is no Java method, such as `[kernel]`.
+    pub fn label(name: &str) -> Self {
+        Self::new(name.to_owned(), String::new())
+    }
+}
+
+impl std::ops::Deref for Method {
+    type Target = MethodName;
+
+    fn deref(&self) -> &MethodName {
+        &self.0
+    }
+}
+
+impl Hash for Method {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0.hash);
+    }
+}
+
+impl From<(String, String)> for Method {
+    fn from((name, signature): (String, String)) -> Self {
+        Self::new(name, signature)
+    }
+}
+
+impl From<Method> for (String, String) {
+    fn from(method: Method) -> Self {
+        (method.name.clone(), method.signature.clone())
+    }
+}
+
+impl RowKey for Method {
+    const LIMIT: usize = 8192;
+
+    fn other() -> Self {
+        Self::label(OTHER)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FrameKind {
+    Interpreted,
+    C1,
+    C2,
+    Osr,
+    Inlined,
+    Native,
+    /// From exact mode, which does not say how a method ran.
+    Java,
+    Label,
+}
+
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub method: Method,
+    /// 0 if it is not known.
+    pub line: u32,
+    pub kind: FrameKind,
+}
+
+impl Frame {
+    pub fn label(name: &str) -> Self {
+        Self { method: Method::label(name), line: 0, kind: FrameKind::Label }
+    }
+
+    fn hash_after(&self, caller: u64) -> u64 {
+        mix(mix(caller, self.method.hash), u64::from(self.line) << 8 | self.kind as u64)
+    }
+}
+
+pub fn mix(hash: u64, word: u64) -> u64 {
+    let mixed = (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mixed ^ mixed >> 32
+}
+
+#[derive(Debug)]
+struct Node {
+    caller: Stack,
+    frame: Frame,
+    hash: u64,
+}
+
+impl Drop for Node {
+    // A loop, because dropping a deep stack by recursion could overflow our own.
+    fn drop(&mut self) {
+        let mut next = self.caller.0.take();
+        while let Some(mut node) = next.and_then(Arc::into_inner) {
+            next = node.caller.0.take();
+        }
+    }
+}
+
+/// Two stacks are equal if their 64-bit hashes are.
+#[derive(Clone, Debug, Default)]
+pub struct Stack(Option<Arc<Node>>);
+
+impl Stack {
+    pub fn id(&self) -> u64 {
+        self.0.as_ref().map_or(0, |node| node.hash)
+    }
+
+    pub fn with(&self, frame: Frame) -> Self {
+        Self(Some(Arc::new(Node { hash: frame.hash_after(self.id()), caller: self.clone(), frame })))
+    }
+
+    /// The leaf and the stack of its caller.
+    pub fn split(&self) -> Option<(&Frame, &Stack)> {
+        self.0.as_ref().map(|node| (&node.frame, &node.caller))
+    }
+
+    /// Leaf first.
+    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
+        std::iter::successors(self.split(), |(_, caller)| caller.split()).map(|(frame, _)| frame)
+    }
+
+    pub fn root_first(&self) -> Vec<&Frame> {
+        let mut frames: Vec<_> = self.frames().collect();
+        frames.reverse();
+        frames
+    }
+
+    pub fn innermost_java(&self) -> Option<&Frame> {
+        self.frames().find(|frame| frame.kind != FrameKind::Label)
+    }
+
+    /// Folds the frames from the root on, remembering each caller's result for the stacks that share it.
+    pub fn fold<T: Clone>(
+        &self,
+        known: &mut FxHashMap<u64, T>,
+        empty: T,
+        mut step: impl FnMut(T, &Frame) -> T,
+    ) -> T {
+        let (mut pending, mut at) = (Vec::new(), self);
+        let mut value = loop {
+            match (known.get(&at.id()), at.split()) {
+                (_, None) => break empty,
+                (Some(value), _) => break value.clone(),
+                (None, Some((frame, caller))) => {
+                    pending.push((at.id(), frame));
+                    at = caller;
+                }
+            }
+        };
+        for (id, frame) in pending.into_iter().rev() {
+            value = step(value, frame);
+            known.insert(id, value.clone());
+        }
+        value
+    }
+}
+
+impl PartialEq for Stack {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Stack {}
+
+impl PartialOrd for Stack {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Stack {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.id().cmp(&other.id())
+    }
+}
+
+impl Hash for Stack {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.id());
+    }
+}
+
+/// Hands out stacks that share their callers with those made before.
+#[derive(Default)]
+pub struct Interner {
+    nodes: FxHashMap<u64, std::sync::Weak<Node>>,
+    sweep_at: usize,
+    hashes: Vec<u64>,
+}
+
+impl Interner {
+    pub fn intern(&mut self, leaf_first: &[Frame]) -> Stack {
+        self.hashes.clear();
+        self.hashes.extend(leaf_first.iter().rev().scan(0, |hash, frame| {
+            *hash = frame.hash_after(*hash);
+            Some(*hash)
+        }));
+        let known = self
+            .hashes
+            .iter()
+            .rev()
+            .enumerate()
+            .find_map(|(missing, hash)| Some((missing, self.nodes.get(hash)?.upgrade()?)));
+        let (missing, mut stack) = known
+            .map_or((leaf_first.len(), Stack::default()), |(missing, node)| (missing, Stack(Some(node))));
+        for frame in leaf_first[..missing].iter().rev() {
+            stack = stack.with(frame.clone());
+            self.nodes.extend(stack.0.as_ref().map(|node| (node.hash, Arc::downgrade(node))));
+        }
+        if self.nodes.len() > self.sweep_at {
+            self.nodes.retain(|_, node| node.strong_count() > 0);
+            self.sweep_at = self.nodes.len() * 5 / 4 + 10_000;
+        }
+        stack
+    }
+}

@@ -1,0 +1,245 @@
+//! Totals by key, which can be merged and kept within a limit.
+
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Name, OTHER};
+
+pub trait Merge {
+    fn merge(&mut self, other: &Self);
+}
+
+impl Merge for u64 {
+    fn merge(&mut self, other: &Self) {
+        *self = self.saturating_add(*other);
+    }
+}
+
+impl Merge for bool {
+    fn merge(&mut self, other: &Self) {
+        *self |= *other;
+    }
+}
+
+/// Declares structs whose fields all add up.
+macro_rules! additive {
+    ($($(#[$meta:meta])* pub struct $name:ident { $($(#[$field_meta:meta])* pub $field:ident: $kind:ty,)* })*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+        #[serde(default)]
+        pub struct $name { $($(#[$field_meta])* pub $field: $kind,)* }
+
+        impl $crate::model::Merge for $name {
+            fn merge(&mut self, other: &Self) {
+                $(self.$field.merge(&other.$field);)*
+            }
+        }
+    )*};
+}
+pub(super) use additive;
+
+additive! {
+    #[derive(Copy, PartialEq, Eq)]
+    pub struct Cost {
+        pub count: u64,
+        /// Bytes or nanoseconds.
+        pub amount: u64,
+    }
+}
+
+impl Cost {
+    pub fn once(amount: u64) -> Self {
+        Self { count: 1, amount }
+    }
+}
+
+/// A value in a tally. The lightest rows are the ones that make way.
+pub trait Weighed: Merge + Default {
+    fn weight(&self) -> u64;
+}
+
+impl Weighed for Cost {
+    fn weight(&self) -> u64 {
+        self.amount.max(self.count)
+    }
+}
+
+pub trait RowKey: Clone + Eq + Hash {
+    /// The most rows that a tally with this key keeps.
+    const LIMIT: usize = 4096;
+
+    fn other() -> Self;
+}
+
+impl RowKey for Name {
+    fn other() -> Self {
+        OTHER.into()
+    }
+}
+
+impl<A: RowKey, B: RowKey> RowKey for (A, B) {
+    const LIMIT: usize = A::LIMIT;
+
+    fn other() -> Self {
+        (A::other(), B::other())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Tally<K, V = Cost>(FxHashMap<K, V>);
+
+impl<K, V> Default for Tally<K, V> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<K: RowKey, V: Weighed> Tally<K, V> {
+    pub fn row(&mut self, key: K) -> &mut V {
+        if self.0.len() >= K::LIMIT && !self.0.contains_key(&key) {
+            self.trim(K::LIMIT * 3 / 4);
+        }
+        self.0.entry(key).or_default()
+    }
+
+    pub fn add(&mut self, key: K, value: V) {
+        self.row(key).merge(&value);
+    }
+
+    /// Folds all but the heaviest `keep` rows into "other".
+    pub fn trim(&mut self, keep: usize) {
+        if self.0.len() > keep {
+            let mut rows: Vec<(K, V)> = std::mem::take(&mut self.0).into_iter().collect();
+            rows.select_nth_unstable_by_key(keep, |(_, value)| std::cmp::Reverse(value.weight()));
+            let mut other = V::default();
+            rows.drain(keep..).for_each(|(_, value)| other.merge(&value));
+            self.0.extend(rows);
+            self.0.entry(K::other()).or_default().merge(&other);
+        }
+    }
+
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.0.get(key)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.0.iter()
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.0.values_mut()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn heaviest(&self) -> Option<(&K, &V)>
+    where
+        K: Ord,
+    {
+        self.iter().max_by_key(|&(key, value)| (value.weight(), std::cmp::Reverse(key)))
+    }
+
+    /// Heaviest first, in an order that does not depend on how the tally was built.
+    pub fn ranked(&self) -> Vec<(&K, &V)>
+    where
+        K: Ord,
+    {
+        let mut rows: Vec<_> = self.iter().collect();
+        rows.sort_unstable_by_key(|&(key, value)| (std::cmp::Reverse(value.weight()), key));
+        rows
+    }
+}
+
+impl<K: RowKey> Tally<K> {
+    pub fn total(&self) -> Cost {
+        let mut total = Cost::default();
+        self.0.values().for_each(|cost| total.merge(cost));
+        total
+    }
+}
+
+impl<K: RowKey, V: Weighed> Merge for Tally<K, V> {
+    fn merge(&mut self, other: &Self) {
+        other.iter().for_each(|(key, value)| self.row(key.clone()).merge(value));
+    }
+}
+
+impl<K: RowKey, V: Weighed> FromIterator<(K, V)> for Tally<K, V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(rows: I) -> Self {
+        let mut tally = Self::default();
+        rows.into_iter().for_each(|(key, value)| tally.add(key, value));
+        tally
+    }
+}
+
+// A list of pairs, since JSON's keys can only be strings.
+impl<K: Serialize, V: Serialize> Serialize for Tally<K, V> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&self.0)
+    }
+}
+
+impl<'de, K: RowKey + Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Tally<K, V> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Vec::deserialize(deserializer)?.into_iter().collect()))
+    }
+}
+
+/// The latest entries of a log, oldest first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Latest<T, const LIMIT: usize>(pub std::collections::VecDeque<T>);
+
+impl<T, const LIMIT: usize> Default for Latest<T, LIMIT> {
+    fn default() -> Self {
+        Self(Default::default())
+    }
+}
+
+impl<T, const LIMIT: usize> Latest<T, LIMIT> {
+    pub fn push(&mut self, entry: T) {
+        if self.0.len() >= LIMIT {
+            self.0.pop_front();
+        }
+        self.0.push_back(entry);
+    }
+}
+
+impl<T: Clone, const LIMIT: usize> Merge for Latest<T, LIMIT> {
+    fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|entry| self.push(entry.clone()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    impl RowKey for u8 {
+        const LIMIT: usize = 16;
+
+        fn other() -> Self {
+            0
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_total_survives_the_limit(batches: Vec<Vec<(u8, u32)>>) {
+            let mut all = Tally::<u8>::default();
+            for batch in &batches {
+                all.merge(&batch.iter().map(|&(key, amount)| (key, Cost::once(amount.into()))).collect());
+                prop_assert!(all.iter().count() <= u8::LIMIT);
+            }
+            let amounts = batches.iter().flatten().map(|&(_, amount)| u64::from(amount));
+            prop_assert_eq!(all.total(), Cost { count: amounts.clone().count() as u64, amount: amounts.sum() });
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Call trees and flat tables of methods, made from stacks.
+
+use rustc_hash::FxHashMap;
+
+use super::{Cost, Frame, FrameKind, Merge, Method, Name, Site, stack::mix};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grouping {
+    #[default]
+    Merged,
+    Threads,
+    Pools,
+}
+
+pub struct Node {
+    pub method: Method,
+    /// The same for the same path in any tree, so a selection survives new data.
+    pub id: u64,
+    pub parent: usize,
+    /// Heaviest first.
+    pub children: Vec<usize>,
+    pub own: Cost,
+    pub total: u64,
+}
+
+/// Node 0 is the root, and every node comes after its parent.
+pub struct Tree {
+    pub nodes: Vec<Node>,
+    index: FxHashMap<u64, usize>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct MethodCost {
+    pub own: Cost,
+    pub total: u64,
+}
+
+/// `http-nio-8080-exec-12` belongs to `http-nio-8080-exec-*`.
+pub fn pool_of(thread: &str) -> String {
+    match thread.rfind(|c: char| c.is_ascii_digit()) {
+        Some(last) => format!(
+            "{}*{}",
+            thread[..last].trim_end_matches(|c: char| c.is_ascii_digit()),
+            &thread[last + 1..]
+        ),
+        None => thread.to_owned(),
+    }
+}
+
+impl Tree {
+    fn new() -> Self {
+        let root = Node {
+            method: Method::label("all"),
+            id: 0,
+            parent: 0,
+            children: Vec::new(),
+            own: Cost::default(),
+            total: 0,
+        };
+        Self { nodes: vec![root], index: FxHashMap::default() }
+    }
+
+    fn child(&mut self, parent: usize, method: &Method) -> usize {
+        let id = mix(self.nodes[parent].id, method.hash);
+        *self.index.entry(id).or_insert_with(|| {
+            self.nodes.push(Node {
+                method: method.clone(),
+                id,
+                parent,
+                children: Vec::new(),
+                own: Cost::default(),
+                total: 0,
+            });
+            self.nodes.len() - 1
+        })
+    }
+
+    fn finish(mut self) -> Self {
+        for index in (0..self.nodes.len()).rev() {
+            let mut children = std::mem::take(&mut self.nodes[index].children);
+            children.sort_unstable_by_key(|&child| {
+                (std::cmp::Reverse(self.nodes[child].total), self.nodes[child].id)
+            });
+            let node = &mut self.nodes[index];
+            node.children = children;
+            node.total = node.total.saturating_add(node.own.amount);
+            let (parent, total) = (node.parent, node.total);
+            if index != 0 {
+                self.nodes[parent].total.merge(&total);
+                self.nodes[parent].children.push(index);
+            }
+        }
+        self
+    }
+
+    pub fn of<'a>(sites: impl Iterator<Item = (&'a Site, &'a Cost)>, grouping: Grouping) -> Self {
+        let mut tree = Self::new();
+        let mut roots = FxHashMap::<&Name, usize>::default();
+        let mut known = FxHashMap::<usize, FxHashMap<u64, usize>>::default();
+        for (site, cost) in sites {
+            let root = match grouping {
+                Grouping::Merged => 0,
+                Grouping::Threads => {
+                    *roots.entry(&site.thread).or_insert_with(|| tree.child(0, &Method::label(&site.thread)))
+                }
+                Grouping::Pools => *roots
+                    .entry(&site.thread)
+                    .or_insert_with(|| tree.child(0, &Method::label(&pool_of(&site.thread)))),
+            };
+            let leaf = site.stack.fold(known.entry(root).or_default(), root, |parent, frame| {
+                tree.child(parent, &frame.method)
+            });
+            tree.nodes[leaf].own.merge(cost);
+        }
+        tree.finish()
+    }
+
+    /// Upside down: each path leads from `method`, or from the leaf if that is `None`, to its callers.
+    pub fn callers<'a>(sites: impl Iterator<Item = (&'a Site, &'a Cost)>, method: Option<&Method>) -> Self {
+        let mut tree = Self::new();
+        for (site, cost) in sites {
+            let from_method = site
+                .stack
+                .frames()
+                .skip_while(|frame| method.is_some_and(|method| frame.method.hash != method.hash));
+            let end = from_method.fold(0, |callee, frame| tree.child(callee, &frame.method));
+            if end != 0 {
+                tree.nodes[end].own.merge(cost);
+            }
+        }
+        tree.finish()
+    }
+
+    pub fn find(&self, id: u64) -> Option<usize> {
+        if id == 0 { Some(0) } else { self.index.get(&id).copied() }
+    }
+
+    /// The weight of the stacks that have an accepted method in them.
+    pub fn matching(&self, accepts: impl Fn(&Method) -> bool) -> u64 {
+        let (mut pending, mut weight) = (self.nodes[0].children.clone(), 0);
+        while let Some(node) = pending.pop().map(|index| &self.nodes[index]) {
+            if accepts(&node.method) { weight.merge(&node.total) } else { pending.extend(&node.children) }
+        }
+        weight
+    }
+
+    /// Each method once. A recursive call's time is in its total only once.
+    pub fn methods(&self) -> FxHashMap<&Method, MethodCost> {
+        let mut methods = FxHashMap::<&Method, (MethodCost, u32)>::default();
+        let mut pending: Vec<(usize, bool)> =
+            self.nodes[0].children.iter().map(|&child| (child, true)).collect();
+        while let Some((index, is_entering)) = pending.pop() {
+            let node = &self.nodes[index];
+            let (cost, open) = methods.entry(&node.method).or_default();
+            if !is_entering {
+                *open -= 1;
+                continue;
+            }
+            cost.own.merge(&node.own);
+            cost.total.merge(if *open == 0 { &node.total } else { &0 });
+            *open += 1;
+            pending.push((index, false));
+            pending.extend(node.children.iter().map(|&child| (child, true)));
+        }
+        methods.into_iter().map(|(method, (cost, _))| (method, cost)).collect()
+    }
+}
+
+/// A method's weight by line and by how it ran, heaviest first.
+pub fn lines<'a>(
+    sites: impl Iterator<Item = (&'a Site, &'a Cost)>,
+    method: &Method,
+) -> Vec<((u32, FrameKind), u64)> {
+    let (mut known, mut lines) = (FxHashMap::default(), std::collections::BTreeMap::<_, u64>::new());
+    for (site, cost) in sites {
+        let innermost = |outer, frame: &Frame| {
+            if frame.method.hash == method.hash { Some((frame.line, frame.kind)) } else { outer }
+        };
+        if let Some(place) = site.stack.fold(&mut known, None, innermost) {
+            lines.entry(place).or_default().merge(&cost.amount);
+        }
+    }
+    let mut lines: Vec<_> = lines.into_iter().collect();
+    lines.sort_by_key(|&(_, amount)| std::cmp::Reverse(amount));
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::{Profile, stack::Interner};
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn totals_agree_with_a_plain_count(stacks in prop::collection::vec((prop::collection::vec("[a-d]", 1..8), "t[0-2]", 1..100u64), 0..40)) {
+            let mut interner = Interner::default();
+            let site = |(names, thread, amount): &(Vec<String>, String, u64)| {
+                let frames: Vec<_> = names.iter().map(|name| Frame::label(name)).collect();
+                (Site { thread: thread.as_str().into(), subject: "".into(), stack: interner.intern(&frames) }, Cost::once(*amount))
+            };
+            let profile: Profile = stacks.iter().map(site).collect();
+            let weight = |counts: &dyn Fn(&Vec<String>) -> bool| stacks.iter().filter(|stack| counts(&stack.0)).map(|stack| stack.2).sum::<u64>();
+            prop_assert_eq!(Tree::of(profile.iter(), Grouping::Pools).nodes[0].total, weight(&|_| true));
+            for (method, cost) in Tree::of(profile.iter(), Grouping::Merged).methods() {
+                prop_assert_eq!(cost.total, weight(&|names| names.contains(&method.name)));
+                prop_assert_eq!(cost.own.amount, weight(&|names| names[0] == method.name));
+                prop_assert_eq!(Tree::callers(profile.iter(), Some(method)).nodes[0].total, cost.total);
+            }
+        }
+    }
+
+    #[test]
+    fn a_pool_is_its_threads_name_without_the_last_number() {
+        assert_eq!(pool_of("http-nio-8080-exec-12"), "http-nio-8080-exec-*");
+        assert_eq!(pool_of("main"), "main");
+    }
+}

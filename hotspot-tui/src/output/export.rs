@@ -1,0 +1,69 @@
+//! Stacks for other tools: folded text, an SVG flame graph, or pprof.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+
+use super::{pprof, stacks};
+use crate::{
+    model::{Merge, Scene, View},
+    units::printable,
+};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Folded,
+    Svg,
+    Pprof,
+}
+
+/// A line for each stack: its frames from the root, then the class or lock, then bytes or nanoseconds.
+fn folded(scene: &Scene, view: View) -> Vec<String> {
+    let mut lines = BTreeMap::<String, u64>::new();
+    for (site, cost) in stacks::merged(scene.profile(view).iter()) {
+        let mut names = stacks::names(site);
+        // The VM's own threads have only a leaf, which alone would not tell them apart.
+        if site.stack.innermost_java().is_none() {
+            names.insert(0, &site.thread);
+        }
+        names.extend(Some(&*site.subject).filter(|subject| !subject.is_empty()));
+        let names: Vec<String> = names.iter().map(|name| printable(name).replace(';', ":")).collect();
+        lines.entry(names.join(";")).or_default().merge(&cost.amount);
+    }
+    lines
+        .into_iter()
+        .filter(|&(_, amount)| amount != 0)
+        .map(|(stack, amount)| format!("{stack} {amount}\n"))
+        .collect()
+}
+
+pub fn export(scene: &Scene, view: View, format: Format) -> Result<Vec<u8>> {
+    let name = super::json::view_name(view);
+    ensure!(
+        scene.has_details(view),
+        "this snapshot has no {name} stacks: {}",
+        printable(&scene.source(view).reason)
+    );
+    match format {
+        Format::Folded => Ok(folded(scene, view).concat().into_bytes()),
+        Format::Pprof => pprof::encode(scene, view),
+        Format::Svg => {
+            let lines = folded(scene, view);
+            ensure!(
+                !lines.is_empty(),
+                "this snapshot has no {name} stacks to draw: record for longer, or choose another --view"
+            );
+            let mut options = inferno::flamegraph::Options::default();
+            options.title = format!("{name}: {}", super::text::describe_jvm(&scene.snapshot.jvm));
+            options.count_name = if view == View::Alloc { "bytes" } else { "ns" }.to_owned();
+            options.deterministic = true;
+            let mut svg = Vec::new();
+            inferno::flamegraph::from_lines(
+                &mut options,
+                lines.iter().map(|line| line.trim_end()),
+                &mut svg,
+            )?;
+            Ok(svg)
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Making text fit a number of columns.
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+fn within(characters: impl Iterator<Item = char>, width: usize) -> Vec<char> {
+    let mut used = 0;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= width
+    };
+    // A name can be nothing but marks that take no room.
+    characters.take(4 * width).take_while(fits).collect()
+}
+
+/// Cuts the end off.
+pub fn head(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        text.to_owned()
+    } else {
+        within(text.chars(), width.saturating_sub(1)).into_iter().chain((width > 0).then_some('…')).collect()
+    }
+}
+
+/// A Java name loses its package's letters first, then its package, and only then its start.
+pub fn name(text: &str, width: usize) -> String {
+    if text.width() <= width || text.contains(' ') || !text.contains('.') {
+        return head(text, width);
+    }
+    let (qualified, signature) = text.split_at(text.find('(').unwrap_or(text.len()));
+    let parts: Vec<&str> = qualified.split('.').collect();
+    let packages = parts[..parts.len() - 1]
+        .iter()
+        .take_while(|part| part.starts_with(char::is_lowercase))
+        .count()
+        .min(16);
+    let abbreviated = |count: usize| {
+        let initials =
+            parts[..count].iter().map(|part| &part[..part.chars().next().map_or(0, char::len_utf8)]);
+        initials.chain(parts[count..].iter().copied()).collect::<Vec<_>>().join(".")
+    };
+    let bare = parts[packages..].join(".");
+    let fitting = (0..=packages)
+        .map(abbreviated)
+        .chain([bare.clone()])
+        .find(|short| short.width() + signature.len().min(12) <= width);
+    match fitting {
+        Some(short) => head(&(short + signature), width),
+        None if bare.width() <= width || bare.contains('@') => head(&bare, width),
+        None => (width > 0)
+            .then_some('…')
+            .into_iter()
+            .chain(within(bare.chars().rev(), width.saturating_sub(1)).into_iter().rev())
+            .collect(),
+    }
+}
+
+/// A bar of up to `width` cells, in eighths of a cell.
+pub fn bar(fraction: f64, width: usize) -> String {
+    let eighths = (fraction.clamp(0.0, 1.0) * width as f64 * 8.0).ceil() as usize;
+    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_package_goes_before_the_class() {
+        let fitted = [40, 30, 20, 14, 8].map(|width| name("java.util.concurrent.Future.get", width));
+        assert_eq!(
+            fitted,
+            [
+                "java.util.concurrent.Future.get",
+                "j.util.concurrent.Future.get",
+                "j.u.c.Future.get",
+                "Future.get",
+                "…ure.get"
+            ]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_name_never_overflows(text in "[a-cA-C.($@字😀é]{0,60}", width in 0..40usize) {
+            prop_assert!(name(&text, width).width() <= width);
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! What each key does to the state.
+
+use crossterm::event::{Event, KeyCode, KeyEvent};
+use tui_input::backend::crossterm::EventHandler;
+
+use super::{
+    keys::{self, Action},
+    state::{Prompt, State},
+    tabs::{Body, Place},
+};
+use crate::{
+    collect::{Command, exact_flag},
+    filter::Filter,
+    model::{View, Window, tree::Grouping},
+    view::{Lens, Page},
+};
+
+/// What the state cannot do by itself.
+pub enum Effect {
+    Quit,
+    Save,
+    Send(Command),
+}
+
+impl State {
+    pub fn on_key(&mut self, key: KeyEvent) -> Option<Effect> {
+        let action = keys::action(key);
+        let is_interrupt = action == Some(Action::Quit) && key.code != KeyCode::Char('q');
+        self.notice = None;
+        match self.prompt.take() {
+            _ if is_interrupt => Some(Effect::Quit),
+            None => self.act(action?),
+            Some(Prompt::Help) => (action == Some(Action::Quit)).then_some(Effect::Quit),
+            Some(Prompt::AskJvm) => (key.code == KeyCode::Char('y')).then(|| {
+                self.notice = Some("Asking the JVM…".to_owned());
+                Effect::Send(Command::Survey { loaders: true, ask_jvm: true })
+            }),
+            Some(Prompt::Filter { mut input, before }) => {
+                input.handle_event(&Event::Key(key));
+                self.place_mut().lens.filter =
+                    if key.code == KeyCode::Esc { before.clone() } else { Filter::new(input.value()) };
+                self.prompt = (!matches!(key.code, KeyCode::Esc | KeyCode::Enter))
+                    .then_some(Prompt::Filter { input, before });
+                self.rebuild();
+                None
+            }
+        }
+    }
+
+    /// Whether an action would do anything here. The footer offers only those that would.
+    pub fn allows(&self, action: Action) -> bool {
+        let (tab, place) = (&self.tabs[self.tab], self.place());
+        let is_flame = place.flame_root.is_some();
+        match action {
+            Action::NextPage => tab.pages.len() > 1,
+            Action::Drill => {
+                is_flame
+                    || self.selected_row().is_some_and(|row| row.target.is_some() || row.is_open.is_some())
+            }
+            Action::Back => !tab.drilled.is_empty() || !place.lens.filter.is_empty() || is_flame,
+            Action::Pause | Action::Reset => self.is_live() || self.frozen.is_some(),
+            Action::Earlier | Action::Later | Action::Window | Action::Save => !self.is_diff(),
+            Action::Flame => {
+                !self.is_diff() && matches!(place.page.view(), Some(View::Alloc | View::Calls | View::Locks))
+            }
+            Action::Group => !self.is_diff() && matches!(place.page, Page::Stacks(..)),
+            Action::Filter => place.page != Page::Overview || self.is_diff(),
+            Action::Sort | Action::Invert => {
+                matches!(&self.content.body, Body::Table(table) if table.sorted_by.is_some())
+            }
+            Action::Exact => self.is_live() && place.page.view().and_then(exact_flag).is_some(),
+            Action::Ask => self.is_live() && matches!(place.page.view(), Some(View::Loaders | View::Classes)),
+            _ => true,
+        }
+    }
+
+    fn act(&mut self, action: Action) -> Option<Effect> {
+        if !self.allows(action) {
+            return None;
+        }
+        let watched = self.watched_thread();
+        match action {
+            Action::Quit => return Some(Effect::Quit),
+            Action::Save => return Some(Effect::Save),
+            Action::Exact => return self.toggle_exact(),
+            Action::Up
+            | Action::Down
+            | Action::PageUp
+            | Action::PageDown
+            | Action::Top
+            | Action::Bottom
+            | Action::Left
+            | Action::Right => {
+                self.travel(action);
+                return None;
+            }
+            Action::Help => self.prompt = Some(Prompt::Help),
+            Action::Ask => self.prompt = Some(Prompt::AskJvm),
+            Action::Filter => {
+                let before = self.place().lens.filter.clone();
+                self.prompt = Some(Prompt::Filter { input: before.text.as_str().into(), before });
+            }
+            Action::Tab(tab) => self.tab = tab,
+            Action::NextTab => self.tab = (self.tab + 1) % self.tabs.len(),
+            Action::PreviousTab => self.tab = (self.tab + self.tabs.len() - 1) % self.tabs.len(),
+            Action::NextPage => {
+                let tab = &mut self.tabs[self.tab];
+                tab.drilled.clear();
+                tab.current = (tab.current + 1) % tab.pages.len();
+            }
+            Action::Drill => self.drill(),
+            Action::Back => self.back(),
+            Action::Flame => self.toggle_flame(),
+            Action::Pause => {
+                self.frozen = if self.frozen.is_some() { None } else { Some(self.live.clone()) };
+                self.leave_the_past();
+            }
+            Action::Earlier | Action::Later => self.step(action == Action::Earlier),
+            Action::Window => {
+                self.window = match self.window {
+                    Window::All => Window::Seconds(1),
+                    Window::Seconds(1) => Window::Seconds(10),
+                    Window::Seconds(10) => Window::Seconds(60),
+                    Window::Seconds(_) => Window::All,
+                }
+            }
+            Action::Reset => {
+                self.live.reset();
+                self.frozen = None;
+                self.leave_the_past();
+            }
+            Action::Sort => {
+                let Body::Table(table) = &self.content.body else { return None };
+                self.place_mut().sort = table.sorted_by.map(|column| (column + 1) % table.columns.len());
+            }
+            Action::Invert => self.place_mut().is_inverted ^= true,
+            Action::Group => {
+                let grouping = &mut self.place_mut().lens.grouping;
+                *grouping = [Grouping::Threads, Grouping::Pools, Grouping::Merged][*grouping as usize];
+            }
+        }
+        self.rebuild();
+        (self.watched_thread() != watched).then(|| Effect::Send(Command::WatchThread(self.watched_thread())))
+    }
+
+    fn watched_thread(&self) -> Option<u32> {
+        if let Page::ThreadStack(os_id) = self.place().page { Some(os_id) } else { None }
+    }
+
+    fn toggle_exact(&mut self) -> Option<Effect> {
+        let (view, sources) = (self.place().page.view()?, &self.live.sources);
+        self.notice = sources.exact_obstacles.get(&view).map(|why| format!("No exact mode: {why}."));
+        self.notice.is_none().then(|| Effect::Send(Command::Exact(view, !sources.exact.contains(&view))))
+    }
+
+    fn leave_the_past(&mut self) {
+        if self.cursor.take().is_some() && self.window == Window::Seconds(1) {
+            self.window = Window::All;
+        }
+    }
+
+    fn step(&mut self, is_earlier: bool) {
+        if self.is_live() && self.frozen.is_none() {
+            self.frozen = Some(self.live.clone());
+        }
+        let Some(last) = self.shown().history.len().checked_sub(1) else { return };
+        match (self.cursor, is_earlier) {
+            (None, true) => {
+                self.cursor = Some(last.saturating_sub(1));
+                // All time up to a moment would hide that moment.
+                self.window = if self.window == Window::All { Window::Seconds(1) } else { self.window };
+            }
+            (Some(cursor), true) => self.cursor = Some(cursor.saturating_sub(1)),
+            (Some(cursor), false) if cursor < last => self.cursor = Some(cursor + 1),
+            (_, false) => self.leave_the_past(),
+        }
+    }
+
+    fn travel(&mut self, action: Action) {
+        let (index, page) = (self.place().index, self.page_rows.max(1));
+        if let Body::Flame(tree) = &self.content.body {
+            let root = self.place().flame_root.and_then(|id| tree.find(id)).unwrap_or(0);
+            return self.select(super::flame::neighbour(tree, root, index, action, page));
+        }
+        let (is_open, parent) = self.selected_row().map_or((None, None), |row| (row.is_open, row.parent));
+        match action {
+            Action::Left if is_open == Some(true) => self.fold(false),
+            Action::Right if is_open == Some(false) => self.fold(true),
+            Action::Left => self.select(parent.unwrap_or(index)),
+            Action::Right => self.select(index + usize::from(is_open.is_some())),
+            Action::Up => self.select(index.saturating_sub(1)),
+            Action::Down => self.select(index + 1),
+            Action::PageUp => self.select(index.saturating_sub(page)),
+            Action::PageDown => self.select(index + page),
+            Action::Top => self.select(0),
+            _ => self.select(usize::MAX),
+        }
+    }
+
+    fn fold(&mut self, is_open: bool) {
+        if let Some(id) = self.selected_row().map(|row| row.id) {
+            self.place_mut().lens.opened.insert(id, is_open);
+            self.place_mut().selected = Some(id);
+            self.rebuild();
+        }
+    }
+
+    fn drill(&mut self) {
+        if self.place().flame_root.is_some() {
+            self.place_mut().flame_root = self.place().selected.or(Some(0));
+            return;
+        }
+        let Some(row) = self.selected_row().cloned() else { return };
+        let Some(page) = row.target.clone() else { return self.fold(row.is_open != Some(true)) };
+        self.place_mut().selected = Some(row.id);
+        if self.place().page == Page::Overview {
+            self.tab = self
+                .tabs
+                .iter()
+                .position(|tab| tab.pages.iter().any(|place| place.page.view() == page.view()))
+                .unwrap_or(0);
+            let tab = &mut self.tabs[self.tab];
+            tab.drilled.clear();
+            if let Some(listed) = tab.pages.iter().position(|place| place.page == page) {
+                tab.current = listed;
+                return;
+            }
+        }
+        let crumb = match &page {
+            Page::Stacks(_, subject) | Page::Loaders(subject) => subject.clone(),
+            Page::ThreadStack(os_id) => self
+                .shown()
+                .now
+                .threads
+                .iter()
+                .find(|thread| thread.key.os_id == *os_id)
+                .map(|thread| thread.key.name.clone()),
+            _ => row.name().cloned(),
+        };
+        self.tabs[self.tab]
+            .drilled
+            .push(Place { crumb: crumb.map(|crumb| crumb.to_string()), ..Place::new(page, Lens::default()) });
+    }
+
+    fn back(&mut self) {
+        let is_drilled = !self.tabs[self.tab].drilled.is_empty();
+        let place = self.place_mut();
+        match place.flame_root {
+            Some(1..) => place.flame_root = Some(0),
+            _ if !place.lens.filter.is_empty() => place.lens.filter = Filter::default(),
+            Some(0) if !is_drilled => self.toggle_flame(),
+            _ => drop(self.tabs[self.tab].drilled.pop()),
+        }
+    }
+
+    fn toggle_flame(&mut self) {
+        let mut wants_flame = self.place().flame_root.is_none();
+        if !self.place().is_tree() {
+            let tab = &mut self.tabs[self.tab];
+            tab.drilled.clear();
+            tab.current = tab.pages.iter().position(Place::is_tree).unwrap_or(tab.current);
+            wants_flame = tab.place().is_tree();
+        }
+        let place = self.place_mut();
+        (place.flame_root, place.index, place.scroll) = (wants_flame.then_some(0), 0, 0);
+    }
+}

@@ -1,0 +1,101 @@
+//! Draws the Overview: findings, timelines, and the top entry of each tab.
+
+use ratatui::{
+    buffer::Buffer,
+    layout::{Constraint, Layout, Rect},
+    text::Line,
+    widgets::{Paragraph, Widget, Wrap},
+};
+use unicode_width::UnicodeWidthStr;
+
+use super::{charts, state::State, table, theme};
+use crate::{
+    model::Mode,
+    view::{
+        Cell, Row, Table,
+        overview::{FINDING, TRENDS},
+    },
+};
+
+const LABEL_WIDTH: u16 = 24;
+const PEAK_WIDTH: u16 = 18;
+
+fn trends(buffer: &mut Buffer, area: Rect, state: &State) {
+    let snapshot = state.shown();
+    let height = (area.height / TRENDS.len() as u16).max(1);
+    for (trend, y) in TRENDS.iter().zip((area.y..area.bottom()).step_by(height.into())) {
+        // A blank line between timelines that are tall enough to run into each other.
+        let row = Rect { y, height: height - u16::from(height > 2), ..area }.intersection(area);
+        let [label, chart, peak] = Layout::horizontal([
+            Constraint::Length(LABEL_WIDTH),
+            Constraint::Fill(1),
+            Constraint::Length(PEAK_WIDTH),
+        ])
+        .areas(row);
+        let is_known =
+            snapshot.sources.views.get(&trend.needs).is_some_and(|source| source.mode != Mode::Unavailable);
+        let values: Vec<Option<f64>> =
+            snapshot.history.iter().map(|tick| (trend.value)(tick).filter(|_| is_known)).collect();
+        let shown = |value: Option<f64>| value.map_or("-".to_owned(), trend.show);
+        let last_line =
+            |area: Rect| Rect { y: area.bottom().saturating_sub(1), height: 1, ..area }.intersection(area);
+        let now = state.cursor.map_or(values.last(), |cursor| values.get(cursor)).copied().flatten();
+        Line::raw(format!("{:<10} {:>12}", trend.title, shown(now))).render(last_line(label), buffer);
+        Line::styled(
+            format!(" peak {}", shown(values.iter().flatten().copied().reduce(f64::max))),
+            theme::QUIET,
+        )
+        .render(last_line(peak), buffer);
+        charts::timeline(
+            buffer,
+            chart,
+            &values.iter().map(|value| (value.unwrap_or(0.0) * 1000.0) as u64).collect::<Vec<_>>(),
+            state.cursor,
+        );
+    }
+}
+
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table) {
+    let is_finding = |row: &&Row| matches!(row.cells.first(), Some(Cell::Text(label)) if &**label == FINDING);
+    let sentences: Vec<String> = rows
+        .rows
+        .iter()
+        .take_while(is_finding)
+        .filter_map(|row| Some(format!("! {}", row.cells.last()?.show())))
+        .collect();
+    let tops = Table::ordered(&rows.columns, rows.rows[sentences.len()..].iter().cloned());
+    let room = area.height.saturating_sub(tops.rows.len() as u16 + 1 + TRENDS.len() as u16).max(1);
+    let wanted: Vec<u16> = sentences
+        .iter()
+        .map(|text| (text.width() + 8).div_ceil(usize::from(area.width).max(1)).min(3) as u16)
+        .collect();
+    let heights = if wanted.iter().sum::<u16>() <= room { wanted } else { vec![1; sentences.len()] };
+    let constraints = [
+        Constraint::Length(heights.iter().sum::<u16>().max(1)),
+        Constraint::Fill(1),
+        Constraint::Length(tops.rows.len() as u16 + 1),
+    ];
+    let [mut findings, timelines, top] =
+        Layout::vertical(constraints).spacing(u16::from(area.height > 26)).areas(area);
+
+    let selected = state.place().index;
+    if sentences.is_empty() {
+        Line::styled("No findings: nothing looks wrong in this window.", theme::QUIET)
+            .render(findings, buffer);
+    }
+    for (index, (text, height)) in sentences.iter().zip(heights).enumerate() {
+        let style = if index == selected { theme::alert().reversed() } else { theme::alert() };
+        Paragraph::new(text.as_str())
+            .style(style)
+            .wrap(Wrap { trim: true })
+            .render(Rect { height, ..findings }.intersection(findings), buffer);
+        findings = Rect { y: findings.y + height, ..findings }.intersection(findings);
+    }
+    trends(buffer, timelines, state);
+    table::draw(
+        buffer,
+        top,
+        &tops,
+        table::Position { selected: selected.checked_sub(sentences.len()), ..Default::default() },
+    );
+}

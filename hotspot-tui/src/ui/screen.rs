@@ -1,0 +1,103 @@
+//! Lays out a whole screen.
+
+use ratatui::{
+    Frame,
+    buffer::Buffer,
+    layout::{Constraint, Layout, Rect},
+    text::{Line, Span},
+    widgets::{Paragraph, Widget, Wrap},
+};
+use unicode_width::UnicodeWidthStr;
+
+use super::{
+    charts, chrome, flame, overview,
+    state::{Prompt, State},
+    table,
+    tabs::Body,
+    theme,
+};
+use crate::{model::Mode, output::text::mode_name, units::printable, view::Page};
+
+fn lines_for(text_width: usize, area: Rect) -> u16 {
+    text_width.div_ceil(usize::from(area.width).max(1)).clamp(1, 3) as u16
+}
+
+pub fn draw(frame: &mut Frame, state: &mut State) {
+    let screen = frame.area();
+    let footer_height = chrome::message(state).map_or(1, |message| lines_for(message.width() + 4, screen));
+    let [header, tabs, location, page, footer] = Layout::vertical(
+        [1, 1, 1]
+            .map(Constraint::Length)
+            .into_iter()
+            .chain([Constraint::Fill(1), Constraint::Length(footer_height)]),
+    )
+    .areas(screen);
+    let buffer = frame.buffer_mut();
+    chrome::header(buffer, header, state);
+    chrome::tabs(buffer, tabs, state);
+    chrome::location(buffer, location, state);
+    match &state.content.body {
+        Body::Table(rows) if state.place().page == Page::Overview && !state.is_diff() => {
+            overview::draw(buffer, page, state, rows)
+        }
+        _ => draw_page(buffer, page, state),
+    }
+    if matches!(state.prompt, Some(Prompt::Help)) {
+        chrome::help(buffer, screen);
+    }
+    chrome::footer(frame, footer, state);
+}
+
+fn draw_page(buffer: &mut Buffer, area: Rect, state: &mut State) {
+    let content = &state.content;
+    let source = content.source.as_ref().map(|source| {
+        let style = if source.mode == Mode::Unavailable { theme::alert() } else { theme::accent() };
+        Line::from(vec![
+            Span::styled(mode_name(source.mode), style),
+            Span::styled(format!(": {}", printable(&source.reason)), theme::QUIET),
+        ])
+    });
+    let heights = source
+        .as_ref()
+        .map_or([0, 0], |source| [lines_for(content.summary.width(), area), lines_for(source.width(), area)]);
+    let panel_height =
+        if content.panels.is_empty() || area.height < 16 { 0 } else { (area.height / 3).clamp(7, 14) };
+    let [summary, mode, body, panels] = Layout::vertical([
+        Constraint::Length(heights[0]),
+        Constraint::Length(heights[1]),
+        Constraint::Fill(1),
+        Constraint::Length(panel_height),
+    ])
+    .areas(area);
+    let wrapped = |line: Line<'static>| Paragraph::new(line).wrap(Wrap { trim: true });
+    wrapped(Line::raw(content.summary.clone())).render(summary, buffer);
+    wrapped(source.unwrap_or_default()).render(mode, buffer);
+    charts::panels(buffer, panels, &content.panels);
+
+    state.page_rows = usize::from(body.height).saturating_sub(1);
+    let place = state.tabs[state.tab].place_mut();
+    match &content.body {
+        Body::Flame(tree) if tree.nodes[0].total != 0 => flame::draw(buffer, body, tree, place),
+        Body::Table(rows) if !rows.rows.is_empty() => {
+            let last_first = rows.rows.len().saturating_sub(state.page_rows);
+            place.scroll = place
+                .scroll
+                .min(last_first)
+                .max((place.index + 1).saturating_sub(state.page_rows))
+                .min(place.index);
+            table::draw(
+                buffer,
+                body,
+                rows,
+                table::Position {
+                    first: place.scroll,
+                    selected: Some(place.index),
+                    is_inverted: place.is_inverted,
+                },
+            );
+        }
+        _ => wrapped(Line::raw(printable(&content.why_empty).into_owned()))
+            .centered()
+            .render(Rect { y: body.y + body.height / 3, ..body }.intersection(body), buffer),
+    }
+}

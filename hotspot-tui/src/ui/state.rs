@@ -1,0 +1,185 @@
+//! What the dashboard shows. Nothing here touches a terminal, so tests drive it directly.
+
+use super::tabs::{self, Body, Place, Tab};
+use crate::{
+    filter::Filter,
+    model::{Scene, Snapshot, Update, Window},
+    view::{self, Lens, Panel, Row, changes},
+};
+
+pub enum Origin {
+    Live,
+    File,
+    /// With the snapshot from before.
+    Diff(Box<Snapshot>),
+}
+
+pub enum Prompt {
+    Help,
+    Filter { input: tui_input::Input, before: Filter },
+    AskJvm,
+}
+
+/// What was worked out from the snapshot for the current page. It is kept until either changes.
+pub struct Content {
+    pub body: Body,
+    pub summary: String,
+    pub source: Option<crate::model::Source>,
+    pub why_empty: String,
+    pub panels: Vec<Panel>,
+}
+
+pub struct State {
+    pub live: Snapshot,
+    pub frozen: Option<Snapshot>,
+    pub origin: Origin,
+    pub tabs: Vec<Tab>,
+    pub tab: usize,
+    pub window: Window,
+    /// An index into the history.
+    pub cursor: Option<usize>,
+    pub prompt: Option<Prompt>,
+    pub notice: Option<String>,
+    pub content: Content,
+    /// How many rows the table had room for when it was last drawn.
+    pub page_rows: usize,
+}
+
+impl State {
+    pub fn new(live: Snapshot, origin: Origin, filter: &Filter) -> Self {
+        let tab = |(title, short_title, mut pages): (_, _, Vec<view::Page>)| {
+            if matches!(origin, Origin::Diff(_)) {
+                pages.dedup_by_key(|page| page.view());
+            }
+            let pages = pages
+                .into_iter()
+                .map(|page| Place::new(page, Lens { filter: filter.clone(), ..Lens::default() }))
+                .collect();
+            Tab { title, short_title, pages, current: 0, drilled: Vec::new() }
+        };
+        let content = Content {
+            body: Body::Table(Default::default()),
+            summary: String::new(),
+            source: None,
+            why_empty: String::new(),
+            panels: Vec::new(),
+        };
+        let tabs = tabs::all().into_iter().map(tab).collect();
+        let mut state = Self {
+            live,
+            frozen: None,
+            origin,
+            tabs,
+            tab: 0,
+            window: Window::All,
+            cursor: None,
+            prompt: None,
+            notice: None,
+            content,
+            page_rows: 10,
+        };
+        state.rebuild();
+        state
+    }
+
+    pub fn shown(&self) -> &Snapshot {
+        self.frozen.as_ref().unwrap_or(&self.live)
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self.origin, Origin::Live) && !self.live.has_exited
+    }
+
+    pub fn is_diff(&self) -> bool {
+        matches!(self.origin, Origin::Diff(_))
+    }
+
+    pub fn place(&self) -> &Place {
+        self.tabs[self.tab].place()
+    }
+
+    pub fn place_mut(&mut self) -> &mut Place {
+        self.tabs[self.tab].place_mut()
+    }
+
+    pub fn selected_row(&self) -> Option<&Row> {
+        if let Body::Table(table) = &self.content.body { table.rows.get(self.place().index) } else { None }
+    }
+
+    /// True if the screen has changed.
+    pub fn apply(&mut self, update: Update) -> bool {
+        let has_exited = update.has_exited;
+        self.live.apply(update);
+        if self.frozen.is_none() {
+            self.rebuild();
+        }
+        if has_exited {
+            self.notice = Some("The JVM has exited. This is its last state: w saves it, q quits.".to_owned());
+        }
+        self.frozen.is_none() || has_exited
+    }
+
+    fn body(&self, scene: &Scene) -> Body {
+        let place = self.place();
+        if let Origin::Diff(before) = &self.origin {
+            return Body::Table(
+                changes::table(&changes::between(&before.scene(Window::All, None), scene, place.page.view()))
+                    .filtered(&place.lens.filter),
+            );
+        }
+        if place.flame_root.is_some() {
+            return Body::Flame(view::calls::flame(scene, &place.page, place.lens.grouping));
+        }
+        let mut table = place.page.table(scene, &place.lens);
+        if let Some(column) = place.sort.filter(|_| table.sorted_by.is_some()) {
+            table = table.sorted_on(column);
+        }
+        if place.is_inverted && table.sorted_by.is_some() {
+            table.rows.reverse();
+        }
+        Body::Table(table)
+    }
+
+    pub fn rebuild(&mut self) {
+        let (scene, place) = (self.shown().scene(self.window, self.cursor), self.place());
+        let body = self.body(&scene);
+        let (index, row) = match &body {
+            Body::Table(table) => {
+                let found = place.selected.and_then(|id| table.rows.iter().position(|row| row.id == id));
+                let index = found.unwrap_or(place.index.min(table.rows.len().saturating_sub(1)));
+                (index, table.rows.get(index))
+            }
+            Body::Flame(tree) => (place.selected.and_then(|id| tree.find(id)).unwrap_or(0), None),
+        };
+        let has_panels = matches!(body, Body::Table(_)) && !self.is_diff();
+        let panels = if has_panels { place.page.panels(&scene, row) } else { Vec::new() };
+        let view = place.page.view().filter(|_| !self.is_diff());
+        let why_empty = if self.is_diff() {
+            "Nothing to compare: neither snapshot has rows here, or one lacks this view.".to_owned()
+        } else {
+            place.page.why_empty(&scene, &place.lens)
+        };
+        let (summary, source) = (
+            view.map(|view| view::summary(&scene, view)).unwrap_or_default(),
+            view.map(|view| scene.source(view)),
+        );
+        self.content = Content { body, summary, source, why_empty, panels };
+        self.place_mut().index = index;
+    }
+
+    /// Only the panels depend on the selection, so the table is kept.
+    pub fn select(&mut self, index: usize) {
+        let (index, id) = match &self.content.body {
+            Body::Table(table) => {
+                let index = index.min(table.rows.len().saturating_sub(1));
+                (index, table.rows.get(index).map(|row| row.id))
+            }
+            Body::Flame(tree) => (index, tree.nodes.get(index).map(|node| node.id)),
+        };
+        (self.place_mut().index, self.place_mut().selected) = (index, id);
+        if self.selected_row().is_some() && !self.is_diff() {
+            self.content.panels =
+                self.place().page.panels(&self.shown().scene(self.window, self.cursor), self.selected_row());
+        }
+    }
+}
