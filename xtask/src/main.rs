@@ -1,16 +1,53 @@
 //! `cargo xtask`: builds, tests, measures and packages hotspot-top.
 
+mod bench;
+mod checks;
+mod dist;
 mod ebpf;
+mod kernels;
+mod programs;
+mod soak;
+#[path = "../../hotspot-tui/tests/real/terminal.rs"]
+#[allow(dead_code, reason = "shared with the tests, which use the rest")]
+mod terminal;
 mod tools;
 
 use anyhow::Result;
 use clap::Parser;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 #[derive(Parser)]
 enum Task {
+    /// Build hotspot-top and open it on a built-in Java program
+    Demo,
+    /// Install what is missing, then run the lints and all tests; with a filter, only those tests
+    Test { filter: Option<String> },
     /// Rebuild the eBPF object that hotspot-top embeds
     Ebpf,
+    /// Boot Debian's 6.1 and 6.12 kernels in QEMU, load every program and trace a JVM there
+    TestKernels,
+    /// Attach and leave hundreds of times, then measure scale and long-run memory (as root)
+    Soak(soak::Options),
+    /// Measure what hotspot-top costs (as root)
+    Bench(bench::Options),
+    /// Make a tarball and a .deb in target/dist, and try every way of installing
+    Dist,
+}
+
+fn demo(shell: &Shell) -> Result<()> {
+    let binary = programs::build(shell)?;
+    let javac = match tools::on_path("javac") {
+        Some(javac) => javac.canonicalize()?,
+        None => {
+            eprintln!("The demo needs a JDK, and there is none on PATH.");
+            tools::jdk(shell, if tools::on_path("micromamba").is_some() { 21 } else { 17 })?.join("bin/javac")
+        }
+    };
+    let home = format!("JAVA_HOME={}", javac.ancestors().nth(2).unwrap_or(&javac).display());
+    // Not through xshell, which would not pass the terminal on.
+    let status = std::process::Command::from(tools::as_root(shell, "env").arg(home).arg(binary).arg("demo"))
+        .status()?;
+    std::process::exit(status.code().unwrap_or(1))
 }
 
 fn main() -> Result<()> {
@@ -18,6 +55,19 @@ fn main() -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(tools::root());
     match task {
+        Task::Demo => demo(&shell),
+        Task::Test { filter: Some(filter) } => checks::tests(&shell, Some(&filter)),
+        Task::Test { filter: None } => {
+            cmd!(shell, "cargo fmt --all --check").run()?;
+            cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+            ebpf::check(&shell)?;
+            checks::tests(&shell, None)?;
+            kernels::load_on_oldest(&shell)
+        }
         Task::Ebpf => ebpf::update(&shell),
+        Task::TestKernels => kernels::trace_on_all(&shell),
+        Task::Soak(options) => soak::run(&shell, &options),
+        Task::Bench(options) => bench::run(&shell, &options),
+        Task::Dist => dist::run(&shell),
     }
 }

@@ -25,7 +25,7 @@ use super::{
     meter::{Meter, thread_cpu_ns},
     roster::Roster,
     session::{Event, Session, now, split},
-    stacks::Stacks,
+    stacks::{Stacks, Unwound},
 };
 use crate::{
     jvm::{Target, code_use::CodeUse, loaders::LoaderReader, perf::Counters, walk::Walker},
@@ -38,6 +38,7 @@ use crate::{
 /// Reading may fall behind a storm. It then stops for the tick, and the kernel counts what is lost.
 const MAX_RECORDS_PER_DRAIN: usize = 200_000;
 const MAX_STACKS_PER_DRAIN: usize = 5000;
+const WALK_ATTEMPTS: usize = 5;
 const IDLE_STACKS_PER_TICK: usize = 16;
 const CODE_USE_REFRESH_NS: u64 = 3 * SECOND;
 
@@ -50,6 +51,8 @@ pub struct Collector {
     pub loaders: LoaderWatch,
     /// The OS id of the thread whose stack is on the screen.
     pub watched_thread: Option<u32>,
+    /// Set when the JVM begins to exit, which is the last chance to read it.
+    pub is_shutting_down: bool,
     equipment: Equipment,
     options: Options,
     counters: Counters,
@@ -86,6 +89,7 @@ impl Collector {
         let mut collector = Self {
             loaders: LoaderWatch::start(target.clone()),
             watched_thread: None,
+            is_shutting_down: false,
             meter: Meter::new(&session.kernel),
             governor: Governor::new(options.max_overhead),
             stacks: walker.map(Stacks::new),
@@ -180,8 +184,6 @@ impl Collector {
             };
             copied[..copied.len().min(stack.length as usize)].clone_into(&mut bytes);
             drop(item);
-            // Records first: they say which classes and code have changed since the stack was copied.
-            self.drain_records();
             self.on_stack(&header, &stack, &bytes);
             walked[usize::from(header.kind == kind::CPU_STACK)] += 1;
         }
@@ -217,7 +219,7 @@ impl Collector {
     fn on_probe(&mut self, header: &Header, role: Role, arguments: &[u64]) {
         let cache = self.stacks.as_mut().map(Stacks::cache);
         match role {
-            Role::Shutdown => {}
+            Role::Shutdown => self.is_shutting_down = true,
             Role::ThreadStart | Role::ThreadStop => {
                 self.roster.on_probe(
                     header.tid,
@@ -233,7 +235,7 @@ impl Collector {
                     self.jit.on_probe(&mut self.session, header, role, arguments, &mut self.figures.jit),
                     cache,
                 ) {
-                    cache.compiled(id, header.time);
+                    cache.compiling(id, header.time);
                 }
             }
             Role::ClassLoaded | Role::ClassUnloaded => {
@@ -264,6 +266,28 @@ impl Collector {
         }
     }
 
+    /// The JVM may change while its memory is read, so a walk counts only if no record came meanwhile.
+    fn unwind(
+        &mut self,
+        time: u64,
+        record: &record::Stack,
+        bytes: &[u8],
+        is_sample: bool,
+    ) -> Option<Unwound> {
+        for _ in 0..WALK_ATTEMPTS {
+            let stacks = self.stacks.as_mut()?;
+            let (changes, unwound) =
+                (stacks.cache().changes, stacks.unwind(&self.target, time, record, bytes, is_sample));
+            self.drain_records();
+            let cache = self.stacks.as_mut()?.cache();
+            if cache.changes == changes {
+                return Some(unwound);
+            }
+            cache.distrust_since(time);
+        }
+        Some(self.stacks.as_mut()?.unknown())
+    }
+
     fn on_stack(&mut self, header: &Header, record: &record::Stack, bytes: &[u8]) -> Option<()> {
         let (program, subject, weight) = match header.kind {
             kind::ALLOCATION_STACK => {
@@ -290,7 +314,7 @@ impl Collector {
             ),
         };
         let is_sample = program == Program::Sample;
-        let unwound = self.stacks.as_mut()?.unwind(&self.target, header.time, record, bytes, is_sample);
+        let unwound = self.unwind(header.time, record, bytes, is_sample)?;
         if !self.roster.members.contains_key(&header.tid) {
             self.roster.meet(&self.target, header.tid);
         }

@@ -57,6 +57,7 @@ pub struct Orders {
 pub struct Governor {
     limit: f64,
     is_limiting: bool,
+    is_rationing: bool,
     sample_stride: u32,
     /// What all CPU samples would have cost in each of the last ticks.
     sampling: [f64; 3],
@@ -65,7 +66,7 @@ pub struct Governor {
 impl Governor {
     /// `limit` is a fraction of the JVM's CPU, or of one core if it uses less.
     pub fn new(limit: f64) -> Self {
-        Self { limit, is_limiting: false, sample_stride: 1, sampling: [0.0; 3] }
+        Self { limit, is_limiting: false, is_rationing: false, sample_stride: 1, sampling: [0.0; 3] }
     }
 
     /// `sampling_ns` is what CPU samples cost, and `other_ns` all that is neither they nor in `loads`.
@@ -89,6 +90,8 @@ impl Governor {
         self.is_limiting = hooks + sampling + other.min(allowed / 2.0)
             > allowed * if self.is_limiting { CALM_SHARE } else { 1.0 };
 
+        // Fewer stacks come first. Hooks go part-time only if they are much of the trouble.
+        self.is_rationing = self.is_limiting && hooks > allowed * if self.is_rationing { CALM_SHARE / 2.0 } else { 0.5 };
         self.sample_stride =
             if self.is_limiting { (sampling / (allowed / 2.0)).ceil().clamp(1.0, 100.0) as u32 } else { 1 };
         // Cheapest first, so that what a quiet hook leaves goes to the busy ones.
@@ -98,7 +101,7 @@ impl Governor {
         for (done, load) in by_cost.into_iter().enumerate() {
             let (fair, cost) = (left / (loads.len() - done) as f64, full_cost(load));
             // Attaching and detaching has a cost of its own, which a mild hook would not win back.
-            let duty = if !self.is_limiting || cost <= fair.max(allowed * HOT_SHARE) {
+            let duty = if !self.is_rationing || cost <= fair.max(allowed * HOT_SHARE) {
                 1.0
             } else {
                 (fair / cost).max(MIN_DUTY)

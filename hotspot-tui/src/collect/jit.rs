@@ -19,7 +19,7 @@ pub struct JitReader {
 
 impl JitReader {
     /// The first two arguments are the compiler's name for the USDT probe, else the id and the level.
-    /// Returns the id of a compilation that has ended, if it is known.
+    /// Returns the compilation's id, if it is known.
     pub fn on_probe(
         &mut self,
         session: &mut Session,
@@ -28,11 +28,11 @@ impl JitReader {
         arguments: &[u64],
         jit: &mut Jit,
     ) -> Option<u32> {
+        let id = session.probe_name(header).is_none().then_some(arguments[0] as u32);
         if role == Role::CompileBegin {
             self.starts.insert(header.tid, header.time);
-            return None;
+            return id;
         }
-        let id = session.probe_name(header).is_none().then_some(arguments[0] as u32);
         // One that began before the attach has no known length.
         if let Some(start) = self.starts.remove(&header.tid) {
             let compiler: Name = match id {

@@ -21,6 +21,7 @@ const ASK: &str = "whether a loader is alive, and on JDK 11 and later the intern
 
 pub enum Request {
     ClassesChanged,
+    Now,
     /// Measures everything again, and says when that is done.
     Thorough {
         ask_jvm: bool,
@@ -71,7 +72,7 @@ impl LoaderWatch {
                         watcher.reader.forget_sizes();
                         (ask_jvm, Some(done))
                     }
-                    Err(mpsc::RecvTimeoutError::Timeout) => (false, None),
+                    Ok(Request::Now) | Err(mpsc::RecvTimeoutError::Timeout) => (false, None),
                     Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 };
                 let (began, is_first) = (thread_cpu_ns(), watcher.first.is_none());

@@ -146,10 +146,16 @@ async fn run(
         }
         if !(ticks_now || answers_survey || Instant::now() >= next_tick) {
             collector.drain();
-            continue;
+            if !collector.is_shutting_down {
+                continue;
+            }
+        }
+        let is_last_look = std::mem::take(&mut collector.is_shutting_down);
+        if is_last_look {
+            collector.loaders.request(loaders::Request::Now);
         }
         next_tick = Instant::now() + TICK;
-        let update = collector.tick(answers_survey);
+        let update = collector.tick(answers_survey || is_last_look);
         let has_exited = update.has_exited;
         if messages.send(Message { update, answers_survey }).await.is_err() || has_exited {
             return Ok(());

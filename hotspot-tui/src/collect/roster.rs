@@ -110,12 +110,11 @@ impl Member {
     }
 }
 
-fn comm(target: &Target, os_id: u32) -> Option<String> {
-    Some(
-        String::from_utf8_lossy(&fs::read(target.process.path(&format!("task/{os_id}/comm"))).ok()?)
-            .trim_end()
-            .to_owned(),
-    )
+fn native_name(target: &Target, os_id: u32, tid: u32) -> Option<String> {
+    const COMM_BYTES: usize = 15;
+    let comm = fs::read(target.process.path(&format!("task/{os_id}/comm"))).ok()?;
+    let comm = String::from_utf8_lossy(comm.strip_suffix(b"\n")?);
+    (comm.len() >= COMM_BYTES).then(|| target.vm_thread_name(tid, &comm)).flatten().or(Some(comm.into_owned()))
 }
 
 impl Roster {
@@ -185,7 +184,7 @@ impl Roster {
     /// For one of the VM's own threads that is new since the last look, and whose start no hook sees.
     pub fn meet(&mut self, target: &Target, tid: u32) {
         let is_same_namespace = target.process.pid == target.process.inner_pid;
-        if let Some(name) = is_same_namespace.then(|| comm(target, tid)).flatten() {
+        if let Some(name) = is_same_namespace.then(|| native_name(target, tid, tid)).flatten() {
             self.members.insert(tid, Member::new(name.into(), tid, self.look));
         }
     }
@@ -257,7 +256,7 @@ impl Roster {
                     || &*member.key.name == UNKNOWN
                     || used != 0 && self.look.is_multiple_of(8)
                 {
-                    comm(target, os_id).iter().for_each(|name| member.rename(name));
+                    native_name(target, os_id, tid).iter().for_each(|name| member.rename(name));
                 }
                 member.state =
                     if used > 0 && !is_first { ThreadState::Runnable } else { ThreadState::Waiting };

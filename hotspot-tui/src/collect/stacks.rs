@@ -145,6 +145,10 @@ impl Stacks {
         self.finish(walked, leaf)
     }
 
+    pub fn unknown(&mut self) -> Unwound {
+        self.finish(Walked { frames: Vec::new(), ending: Ending::Incomplete, stub: None }, None)
+    }
+
     /// The stack of a thread that is outside Java code. `None` if it runs, or moved meanwhile.
     pub fn of_still_thread(&mut self, target: &Target, address: u64) -> Option<Stack> {
         let (jvm, time) = (&target.jvm, now());

@@ -46,6 +46,7 @@ const WANTED: &[&str] = &[
     "_ZN13CompileBroker25invoke",
     "_ZN13MemoryService11_pools_list",
     "_ZN13MemoryService14_managers_list",
+    "_ZN13NonJavaThread9_the_list",
     "_ZN13ObjectMonitor",
     "_ZN13SharedRuntime19dtrace_object",
     "_ZN13SharedRuntime24dtrace_object",

@@ -72,13 +72,21 @@ impl LoaderReader {
         // JDK 8 publishes no list for each loader, but every class hangs in the tree under Object.
         let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
         let mut waiting = vec![jvm.structs.well_known_klass(memory, "Object")?];
+        // Arrays hang from their element's class instead, and those of primitives from nothing.
+        let primitives = ["bool", "byte", "char", "short", "int", "long", "single", "double"];
+        waiting.extend(
+            primitives
+                .iter()
+                .filter_map(|kind| jvm.global::<u64>(&format!("Universe::_{kind}ArrayKlassObj"))),
+        );
         while let Some(klass) = waiting.pop().filter(|_| seen.len() < MAX_CLASSES) {
             if klass != 0 && seen.insert(klass) {
                 found.extend(
                     jvm.get::<u64>(klass, "InstanceKlass::_class_loader_data").map(|data| (klass, data)),
                 );
-                waiting.extend(
-                    ["Klass::_subklass", "Klass::_next_sibling"]
+                let is_array = jvm.layout.layout_helper(memory, klass).is_some_and(|helper| helper.is_array());
+                let array = if is_array { "ArrayKlass::_higher_dimension" } else { "InstanceKlass::_array_klasses" };
+                waiting.extend(["Klass::_subklass", "Klass::_next_sibling", array]
                         .iter()
                         .filter_map(|link| jvm.get::<u64>(klass, link)),
                 );

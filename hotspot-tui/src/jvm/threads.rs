@@ -6,12 +6,13 @@ use hotspot_common::{
 };
 
 use super::{
-    Jvm,
+    Jvm, Target,
     memory::{Copied, Memory, Overlay, Remote, chain},
     text,
 };
 
 const MAX_THREADS: usize = 32_768;
+const OS_THREAD: &str = "JavaThread::_osthread|Thread::_osthread";
 const LOCK_STACK_SLOTS: usize = 8;
 // Bits of a thread's status, as JVMTI defines them.
 const WAITING_INDEFINITELY: u32 = 0x10;
@@ -110,6 +111,23 @@ impl Jvm {
     }
 }
 
+impl Target {
+    /// The whole name of one of the VM's own threads, of which the kernel keeps only `comm`.
+    pub fn vm_thread_name(&self, tid: u32, comm: &str) -> Option<String> {
+        // The one such thread that does not store its name.
+        if comm.starts_with("VM Peri") {
+            return Some("VM Periodic Task Thread".to_owned());
+        }
+        let (jvm, memory) = (&self.jvm, &self.jvm.memory);
+        // The link is the only field that a NonJavaThread adds to a Thread.
+        let first = memory.peek(self.library.address("_ZN13NonJavaThread9_the_listE")?);
+        let has_tid = |&thread: &u64| jvm.get(thread, OS_THREAD).and_then(|os| jvm.get(os, "OSThread::_thread_id")) == Some(tid);
+        let thread = chain(memory, first, jvm.structs.size("Thread")?, MAX_THREADS).find(has_tid)?;
+        let name = memory.c_string(jvm.get(thread, "NamedThread::_name")?)?;
+        name.starts_with(comm.split("..").next()?).then_some(name)
+    }
+}
+
 impl JavaThread<'_> {
     fn pointer(&self, field: &str) -> Option<u64> {
         self.memory.pointer(self.address, self.jvm.structs.offset(field)?)
@@ -118,7 +136,7 @@ impl JavaThread<'_> {
     /// The thread's id inside the JVM's PID namespace.
     pub fn tid(&self) -> Option<u32> {
         self.jvm
-            .get(self.pointer("JavaThread::_osthread|Thread::_osthread")?, "OSThread::_thread_id")
+            .get(self.pointer(OS_THREAD)?, "OSThread::_thread_id")
             .filter(|&tid| tid != 0)
     }
 

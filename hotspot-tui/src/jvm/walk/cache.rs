@@ -45,7 +45,10 @@ pub struct Cache {
     class_changes: FxHashMap<u64, u64>,
     last_class_change: u64,
     last_blind_unload: u64,
-    compile_ends: FxHashMap<u32, u64>,
+    last_unload: u64,
+    /// How many loads, unloads and compilations it has heard of.
+    pub changes: u64,
+    compilations: FxHashMap<u32, u64>,
 }
 
 impl Cache {
@@ -53,7 +56,7 @@ impl Cache {
     pub fn next_round(&mut self, horizon: u64) {
         self.round += 1;
         self.class_changes.retain(|_, &mut time| time >= horizon);
-        self.compile_ends.retain(|_, &mut time| time >= horizon);
+        self.compilations.retain(|_, &mut time| time >= horizon);
         if self.methods.len() > MAX_METHODS || self.sites.len() + self.rules.len() > MAX_SITES {
             self.forget_names();
             self.blobs.clear();
@@ -69,7 +72,9 @@ impl Cache {
 
     /// The USDT probes do not say which class it was. After an unload, no older stack is then safe.
     pub fn class_changed(&mut self, klass: Option<u64>, is_load: bool, time: u64) {
+        self.changes += 1;
         if !is_load {
+            self.last_unload = time;
             self.forget_names();
         }
         match klass {
@@ -80,8 +85,17 @@ impl Cache {
         self.last_class_change = self.last_class_change.max(time);
     }
 
-    pub fn compiled(&mut self, id: u32, time: u64) {
-        self.compile_ends.insert(id, time);
+    /// For a walk that ran while the JVM changed: what it read may have been half reused.
+    pub fn distrust_since(&mut self, time: u64) {
+        if self.last_unload > time {
+            self.forget_names();
+        }
+    }
+
+    /// At a compilation's start and at its end. Its code cannot be in a stack from before either.
+    pub fn compiling(&mut self, id: u32, time: u64) {
+        self.changes += 1;
+        self.compilations.insert(id, time);
     }
 
     fn is_unchanged(&self, klass: u64, since: u64) -> bool {
@@ -119,8 +133,8 @@ impl Cache {
             self.blobs.insert(blob.extent.start, Known { blob: blob.clone(), checked_in_round: self.round });
             Some(blob)
         })?;
-        let compiled = blob.nmethod.as_ref().and_then(|nmethod| self.compile_ends.get(&nmethod.id));
-        compiled.is_none_or(|&end| end <= time.saturating_add(INSTALL_SLACK_NS)).then_some(blob)
+        let compiled = blob.nmethod.as_ref().and_then(|nmethod| self.compilations.get(&nmethod.id));
+        compiled.is_none_or(|&compiled| compiled <= time.saturating_add(INSTALL_SLACK_NS)).then_some(blob)
     }
 
     fn current_blob<M: Memory>(&mut self, jvm: &Jvm<M>, pc: u64) -> Option<Rc<Blob>> {

@@ -1,0 +1,187 @@
+use serde_json::Value;
+
+use crate::support::*;
+
+fn burner_stacks(report: &Value) -> Vec<(Vec<&str>, f64)> {
+    rows(&report["calls"]["stacks"])
+        .filter(|stack| stack["thread"] == "burner")
+        .map(|stack| (frames(stack), number(&stack["self_ns"])))
+        .collect()
+}
+
+#[test]
+fn a_three_to_one_split_shows_a_thousand_frames_down() {
+    let others = [
+        (11, "-Xint"),
+        (17, "-XX:TieredStopAtLevel=1"),
+        (17, "-XX:-UseCompressedOops"),
+        (21, "-XX:+UseZGC"),
+        (25, "-XX:+UseZGC"),
+        (25, "-XX:+UseCompactObjectHeaders"),
+    ];
+    for (version, flags) in JDKS.map(|version| (version, "")).into_iter().chain(others) {
+        let report = Workload::start(version, &format!("{flags} Burn 1000"))
+            .report("--view calls --frequency 499 --max-overhead 100 --duration 2");
+        let stacks = burner_stacks(&report);
+        let time_in = |method| {
+            stacks.iter().filter(|(frames, _)| frames.contains(&method)).map(|(_, time)| time).sum::<f64>()
+        };
+        let whole: f64 = stacks.iter().map(|(_, time)| time).sum();
+        assert_near("heavy", time_in("Burn.heavy") / whole, 0.75, 0.07);
+        assert_near("light", time_in("Burn.light") / whole, 0.25, 0.07);
+        assert!(time_in("[incomplete]") <= 0.02 * whole);
+        for (frames, _) in stacks.iter().filter(|(frames, _)| frames[0] != "[incomplete]") {
+            assert_eq!(
+                (frames[0], frames.iter().filter(|&&frame| frame == "Burn.descend").count()),
+                ("java.lang.Thread.run", 1001)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_stack_past_the_limit_keeps_its_leaf_and_is_marked() {
+    let report = Workload::start(17, "Burn 9000").report("--view calls --duration 1");
+    let (frames, _) = &burner_stacks(&report)[0];
+    assert_eq!((&frames[..2], frames.last()), (&["[incomplete]", "[cut]"][..], Some(&"Burn.stir")));
+}
+
+#[test]
+fn nearly_all_of_h2s_samples_reach_the_root() {
+    for version in [11, 17, 25] {
+        let report =
+            Workload::start(version, "Database").report("--frequency 499 --max-overhead 100 --duration 4");
+        let calls = &report["calls"];
+        assert!(number(&calls["java_samples"]) > 300.0);
+        assert_near(
+            "incomplete",
+            number(&calls["incomplete_samples"]) / number(&calls["java_samples"]),
+            0.0,
+            0.02,
+        );
+        let mut tellers = rows(&calls["stacks"]).filter(|stack| stack["thread"] == "teller-0").map(frames);
+        assert!(tellers.all(|frames| frames[0] == "[incomplete]"
+            || frames[0] == "java.lang.Thread.run" && frames.contains(&"Database.serve")));
+        assert!(
+            rows(&calls["stacks"]).any(|stack| stack["thread"].as_str().unwrap().starts_with("C2 Compiler")
+                && frames(stack) == ["[VM]"])
+        );
+        assert!(
+            rows(&report["alloc"]["classes"])
+                .any(|class| class["name"].as_str().unwrap().starts_with("org.h2."))
+        );
+    }
+}
+
+/// Before JDK 15, what follows the slash in a lambda's name is a hash that HotSpot adds when it prints.
+fn without_suffix(method: &str) -> &str {
+    method.split('/').next().unwrap().trim_end_matches(".run")
+}
+
+#[test]
+fn threads_and_their_stacks_are_what_jstack_prints() {
+    for (version, flags) in JDKS
+        .map(|version| (version, ""))
+        .into_iter()
+        .chain([(25, "-XX:+UseZGC -XX:+UseCompactObjectHeaders")])
+    {
+        let workload = Workload::start(version, &format!("{flags} Stuck"));
+        let (threads, dump) = (
+            workload.report("--view threads --duration 0.3")["threads"].take(),
+            workload.jcmd(version, "Thread.print"),
+        );
+        for name in ["left", "right", "guest-0", "a sleeper whose name is longer than fifteen bytes"] {
+            let printed =
+                dump.split("\n\n").find(|thread| thread.starts_with(&format!("\"{name}\""))).unwrap();
+            let thread = row(&threads, "name", name);
+            assert!(
+                printed.contains(&format!(" #{} ", thread["java_id"]))
+                    && printed.contains(&format!("State: {}", thread["state"].as_str().unwrap()))
+            );
+            let os_id = thread["os_id"].as_u64().unwrap();
+            assert!(
+                printed.contains(&format!("nid={os_id:#x} ")) || printed.contains(&format!("nid={os_id} "))
+            );
+            assert_eq!(thread["daemon"], true);
+            let theirs = printed
+                .lines()
+                .filter_map(|line| line.strip_prefix("\tat ")?.strip_suffix(')')?.split_once('('));
+            let theirs: Vec<_> = theirs
+                .map(|(method, place)| {
+                    (without_suffix(method), place.rsplit_once(':').map(|(_, line)| line.parse().unwrap()))
+                })
+                .collect();
+            let ours: Vec<_> = frames(thread)
+                .into_iter()
+                .map(without_suffix)
+                .zip(rows(&thread["lines"]).map(Value::as_u64))
+                .collect();
+            assert_eq!(ours.into_iter().rev().collect::<Vec<_>>(), theirs);
+        }
+        assert_eq!(row(&threads, "name", "VM Periodic Task Thread")["java_id"], Value::Null);
+        assert!(
+            row(&threads, "name", "odd \x1b[2J\n字😀</svg>;").is_object()
+                && row(&threads, "name", &"n".repeat(65_535)).is_object()
+        );
+    }
+}
+
+#[test]
+fn constant_unloading_and_deoptimisation_give_no_wrong_name() {
+    for version in JDKS {
+        let mut workload = Workload::start(version, "-Xmx64m Churn");
+        let report = workload.report("--view calls,classes --frequency 999 --max-overhead 100 --duration 3");
+        assert!(number(&report["classes"]["unloaded"]) > 20.0);
+        let mut named = 0;
+        for frames in rows(&report["calls"]["stacks"]).map(frames) {
+            for pair in frames.windows(2) {
+                if let Some(number) =
+                    pair[1].strip_prefix("plugins.Plugin").and_then(|rest| rest.strip_suffix(".run"))
+                {
+                    named += 1;
+                    assert!(
+                        [["Churn.even", "Churn.odd"][number.parse::<usize>().unwrap() % 2], "[incomplete]"]
+                            .contains(&pair[0]),
+                        "{frames:?}"
+                    );
+                }
+            }
+        }
+        assert!(named > 10, "only {named} plugins were named");
+        workload.go();
+        assert_eq!(workload.facts["wrong"], 0.0);
+    }
+}
+
+#[test]
+fn exact_counts_survive_recursion_exceptions_overloads_and_a_late_attach() {
+    for version in PROBED_JDKS {
+        let calls = &Workload::start(version, "-XX:+DTraceMethodProbes Calls")
+            .measure("--view calls --exact calls --filter Calls.")["calls"];
+        let count = |name, signature| {
+            rows(&calls["methods"])
+                .find(|method| method["name"] == name && method["signature"] == signature)
+                .unwrap()["calls"]
+                .clone()
+        };
+        let counts = [
+            ("Calls.fib", "(I)I"),
+            ("Calls.fail", "(I)V"),
+            ("Calls.pick", "(I)V"),
+            ("Calls.pick", "(Ljava/lang/String;)V"),
+        ]
+        .map(|(name, signature)| count(name, signature));
+        assert_eq!(counts, [21_891, 21, 7, 1]);
+        assert!(rows(&calls["methods"]).all(|method| method["name"].as_str().unwrap().contains("Calls.")));
+        assert!(number(&row(&calls["classes"], "name", "Calls")["calls"]) > 21_920.0);
+        let picks: Vec<_> = rows(&calls["stacks"])
+            .map(frames)
+            .filter(|frames| frames.last() == Some(&"Calls.pick"))
+            .collect();
+        assert_eq!(picks, [["[incomplete]", "Calls.work", "Calls.pick"]; 2]);
+        let (fib, work) =
+            (row(&calls["methods"], "name", "Calls.fib"), row(&calls["methods"], "name", "Calls.work"));
+        assert!(fib["total_ns"] == fib["self_ns"] && number(&fib["total_ns"]) < number(&work["total_ns"]));
+        assert_eq!(total(rows(&fib["latency"]), "count"), 21_891.0);
+    }
+}

@@ -1,0 +1,105 @@
+use std::os::unix::process::CommandExt;
+
+use crate::support::*;
+
+#[test]
+fn each_mistake_gets_one_message_with_its_fix() {
+    let workload = Workload::start(17, "Stuck");
+    let pid = workload.pid;
+    fails(&mut tool("-p 4194000"), 1, "there is no process 4194000: `hotspot-top list`");
+    fails(&mut tool(&format!("report -p {}", std::process::id())), 1, "is not a JVM");
+    fails(&mut tool(&format!("-p {pid}")), 1, "needs a terminal");
+    fails(
+        &mut command(&format!("setpriv --bounding-set -bpf,-sys_admin {BINARY} -p {pid}")),
+        1,
+        "CAP_BPF missing. Run it with sudo",
+    );
+    fails(&mut tool("report -c no-such-java"), 1, "cannot find \"no-such-java\"");
+    fails(&mut tool("report -c 'sleep 0'"), 1, "without starting a HotSpot JVM");
+    fails(
+        &mut tool(&format!("report -c '{}'", java_line(&jdk(17), "-XX:+NoSuchFlag Stuck"))),
+        1,
+        "without starting a HotSpot JVM",
+    );
+    for wrong_call in [
+        "-p x",
+        "report --view heap",
+        "report --duration soon",
+        "trace monitors --jni",
+        "-p 1 -c java",
+        "report --frequency 0",
+    ] {
+        fails(&mut tool(wrong_call), 2, "error:");
+    }
+}
+
+#[test]
+fn a_kernel_without_bpf_is_named() {
+    let mut report = tool("report -c java");
+    deny_system_call(&mut report, libc::SYS_bpf, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+    fails(&mut report, 1, "this kernel has no BPF");
+}
+
+/// Puts the command under a seccomp filter that answers `call` with `verdict`.
+pub fn deny_system_call(command: &mut std::process::Command, call: i64, verdict: u32) {
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        step(libc::BPF_LD | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32),
+        step(libc::BPF_RET, 0, verdict),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    // SAFETY: the closure makes one system call, on a program that outlives it.
+    unsafe {
+        command.pre_exec(move || {
+            let program = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };
+            nix::errno::Errno::result(libc::prctl(
+                libc::PR_SET_SECCOMP,
+                libc::SECCOMP_MODE_FILTER,
+                &raw const program,
+            ))
+            .map(drop)
+            .map_err(Into::into)
+        });
+    }
+}
+
+#[test]
+fn list_and_doctor_describe_a_jvm() {
+    let workload = Workload::start(8, "-Dpassword=hunter2 Stuck --token=hunter2");
+    let listed = stdout(&mut tool("list"));
+    let fields: Vec<_> = listed
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>())
+        .find(|fields| fields[0] == workload.pid.to_string())
+        .unwrap();
+    assert!(fields[1] == "root" && fields[4].starts_with("1.8.0_") && fields[5..] == ["Stuck"], "{fields:?}");
+    let doctor = stdout(&mut tool(&format!("doctor -p {}", workload.pid)));
+    for line in [
+        "ok       every eBPF program loads",
+        "ok       gc (exact): USDT probes",
+        "limited  --exact calls: the JVM must be started with -XX:+DTraceMethodProbes",
+    ] {
+        assert!(doctor.contains(line), "{doctor}");
+    }
+}
+
+#[test]
+fn a_report_ends_with_the_jvm_and_a_launched_program_ends_with_the_report() {
+    let mut workload = Workload::start(21, "Allocate exact");
+    let watcher = workload.watch("report --format json");
+    workload.go();
+    workload.exit();
+    let report = last_json(&watcher.finish());
+    assert!(
+        report["jvm"]["exited"] == true
+            && number(&row(&report["alloc"]["threads"], "name", "allocator")["bytes"])
+                >= workload.facts.values().sum()
+    );
+
+    let report = last_json(&stdout(&mut tool(&format!(
+        "report --format json --duration 0.5 -c '{}'",
+        java_line(&jdk(11), "Demo")
+    ))));
+    assert!(!std::path::Path::new(&format!("/proc/{}", report["jvm"]["pid"])).exists());
+}

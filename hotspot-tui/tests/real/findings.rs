@@ -1,0 +1,31 @@
+//! The deadlock, the stalling lock and the piling loaders are tested with their views.
+
+use crate::support::*;
+
+fn kinds(arguments: &str, seconds: u32) -> Vec<String> {
+    let report = Workload::start(17, arguments).report(&format!("--view gc --duration {seconds}"));
+    rows(&report["findings"]).map(|finding| finding["kind"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn each_trouble_is_named() {
+    for (flags, trouble, seconds) in [
+        ("", "gc", 3),
+        ("-Xmx128m", "allocation", 3),
+        ("-XX:+UseSerialGC -Xmx128m", "heap", 7),
+        ("-XX:+UseSerialGC", "safepoint", 4),
+        (
+            "-XX:ReservedCodeCacheSize=2496k -XX:-UseCodeCacheFlushing -Xcomp -XX:TieredStopAtLevel=3",
+            "code_cache",
+            3,
+        ),
+    ] {
+        let found = kinds(&format!("{flags} Trouble {trouble}"), seconds);
+        assert!(found.iter().any(|kind| kind == trouble), "{trouble}: {found:?}");
+    }
+}
+
+#[test]
+fn a_healthy_program_has_no_findings() {
+    assert_eq!(kinds("Trouble none", 4), [""; 0]);
+}

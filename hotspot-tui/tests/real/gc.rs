@@ -1,0 +1,83 @@
+use crate::support::*;
+
+/// The pauses in a GC log, in nanoseconds.
+fn logged_pauses(log: &str, version: u32) -> Vec<f64> {
+    let pause = |line: &str| match version {
+        8 => Some(
+            line.strip_suffix(" secs]")
+                .filter(|_| !line.contains("concurrent"))?
+                .rsplit(' ')
+                .next()?
+                .parse::<f64>()
+                .ok()?
+                * 1e9,
+        ),
+        _ => Some(
+            line.strip_suffix("ms")
+                .filter(|_| line.contains(" Pause "))?
+                .rsplit(' ')
+                .next()?
+                .parse::<f64>()
+                .ok()?
+                * 1e6,
+        ),
+    };
+    log.lines().filter_map(pause).collect()
+}
+
+#[test]
+fn pauses_agree_with_the_gc_log() {
+    let stopping = JDKS
+        .into_iter()
+        .flat_map(|version| ["Serial", "Parallel", "G1"].map(|collector| (version, collector)));
+    for (version, collector) in stopping.chain([
+        (11, "Z"),
+        (17, "Z"),
+        (21, "Z"),
+        (25, "Z"),
+        (17, "Shenandoah"),
+        (21, "Shenandoah"),
+        (25, "Shenandoah"),
+    ]) {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let (path, is_concurrent) = (log.path().display(), matches!(collector, "Z" | "Shenandoah"));
+        let logging = if version == 8 {
+            format!("-Xloggc:{path}")
+        } else {
+            format!("-Xlog:gc{}:file={path}::filecount=0", if collector == "Z" { "+phases" } else { "" })
+        };
+        let heap = if is_concurrent { "-Xmx256m -Xms256m" } else { "-Xmx256m -Xms256m -Xmn96m" };
+        let mut workload = Workload::start(
+            version,
+            &format!("-XX:+UnlockExperimentalVMOptions -XX:+Use{collector}GC {heap} {logging} Collect"),
+        );
+        let report = workload.measure("--view gc");
+        let (gc, logged) = (&report["gc"], logged_pauses(&std::fs::read_to_string(&log).unwrap(), version));
+        let (count, time) = (logged.len() as f64, logged.iter().sum::<f64>());
+        assert!(
+            count >= 3.0 && number(&gc["pauses"]["count"]) == count,
+            "the log has {count}: {}",
+            gc["kinds"]
+        );
+        // The log starts its clock a little after the VM operation does.
+        assert_near("pause time", number(&gc["pauses"]["total_ns"]), time, 0.05 * time + count * 0.5e6);
+        assert!(rows(&gc["safepoints"]).any(|row| row["operation"] == "ThreadDump"), "{}", gc["safepoints"]);
+        assert!(
+            rows(&gc["pools"])
+                .any(|pool| number(&pool["used"]) > 30e6
+                    && number(&pool["committed"]) >= number(&pool["used"])),
+            "{}",
+            gc["pools"]
+        );
+        let mut pools = rows(&gc["managers"]).flat_map(|manager| rows(&manager["pools"]));
+        // JDK 11's ZGC measures "after" before it has freed anything.
+        let freed = if (version, collector) == (11, "Z") { 0.0 } else { 1e6 };
+        assert!(
+            pools.any(|pool| number(&pool["used_before"]) >= number(&pool["used_after"]) + freed
+                && number(&pool["total_ns"]) > 0.0),
+            "{}",
+            gc["managers"]
+        );
+        assert!(is_concurrent || row(&gc["kinds"], "kind", "Full")["cause"] == "System.gc()");
+    }
+}

@@ -1,0 +1,141 @@
+use std::time::Duration;
+
+use crate::support::*;
+
+#[test]
+fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
+    let others = [
+        (17, "-XX:-UseCompressedOops"),
+        (17, "-XX:+UseZGC"),
+        (25, "-XX:+UseZGC"),
+        (25, "-XX:+UseCompactObjectHeaders"),
+    ];
+    for (version, flags) in JDKS.map(|version| (version, "")).into_iter().chain(others) {
+        let mut workload = Workload::start(version, &format!("{flags} Contend"));
+        let report = workload.measure("--view locks");
+        for (class, &truth) in &workload.facts {
+            let lock = row(&report["locks"], "class", class);
+            assert_near(class, number(&lock["wait_ns"]), truth, 0.05 * truth);
+            assert_near("longest", number(&lock["max_ns"]), 1.3e9, 0.13e9);
+            assert_near(
+                "waiter",
+                number(&row(&lock["waiters"], "thread", "waiter")["wait_ns"]),
+                truth,
+                0.05 * truth,
+            );
+            assert_eq!(
+                (number(&lock["contentions"]), lock["kind"] == "monitor"),
+                (10.0, class == "Contend$Gate"),
+                "{lock}"
+            );
+            assert_near(
+                "stacks",
+                total(
+                    rows(&lock["stacks"]).filter(|stack| frames(stack).contains(&"Contend.waitFor")),
+                    "wait_ns",
+                ),
+                truth,
+                0.25 * truth,
+            );
+            if !class.contains("Semaphore") && !class.contains("Stamped") {
+                assert_near(
+                    "owner",
+                    number(&row(&lock["owners"], "thread", "holder")["wait_ns"]),
+                    truth,
+                    0.05 * truth,
+                );
+            }
+        }
+        let mut others = rows(&report["locks"])
+            .filter(|lock| !workload.facts.contains_key(lock["class"].as_str().unwrap()));
+        assert!(
+            others.all(|lock| number(&lock["wait_ns"]) < 2e8),
+            "idling counted as contention: {}",
+            report["locks"]
+        );
+    }
+}
+
+#[test]
+fn a_deadlock_from_before_the_attach_is_found_and_its_waits_count() {
+    for version in JDKS {
+        let report = Workload::start(version, "Stuck").report("--duration 2.2");
+        let blocked = |thread| row(&report["blocked"], "thread", thread);
+        for (thread, owner, is_deadlocked) in
+            [("left", "right", true), ("right", "left", true), ("guest-0", "left", false)]
+        {
+            assert!(
+                blocked(thread)["owner"] == owner && blocked(thread)["deadlocked"] == is_deadlocked,
+                "{}",
+                report["blocked"]
+            );
+        }
+        let (fork, expected) =
+            (row(&report["locks"], "class", "Stuck$Fork"), 4.0 * number(&report["duration_ns"]));
+        assert_near("four waits that go on", number(&fork["wait_ns"]), expected, 0.05 * expected);
+        assert_eq!(fork["contentions"], 4);
+        assert!(row(&report["findings"], "kind", "lock")["text"].as_str().unwrap().contains("left held it"));
+        assert_eq!(report["findings"][0]["kind"], "deadlock");
+    }
+}
+
+#[test]
+fn exact_mode_counts_wait_and_notify() {
+    for version in PROBED_JDKS {
+        let report = Workload::start(version, "-Xmn512m -XX:+DTraceMonitorProbes Calls")
+            .measure("--view locks --exact locks");
+        let bell = row(&report["locks"], "class", "Calls$Bell");
+        assert_eq!(
+            ["object_waits", "notifies", "notify_alls"].map(|count| number(&bell[count])),
+            [5.0, 3.0, 2.0]
+        );
+    }
+}
+
+#[test]
+fn virtual_threads_show_under_their_carriers_and_get_no_made_up_wait() {
+    for version in [21, 25] {
+        let mut workload = Workload::start(version, "Virtual");
+        let report = workload.measure("--frequency 499");
+        let computing: Vec<_> = rows(&report["calls"]["stacks"])
+            .filter(|stack| frames(stack).contains(&"Virtual.compute"))
+            .collect();
+        assert!(
+            !computing.is_empty()
+                && computing
+                    .iter()
+                    .all(|stack| stack["thread"].as_str().unwrap().starts_with("ForkJoinPool"))
+        );
+        let lock = row(&report["locks"], "class", "java.util.concurrent.locks.ReentrantLock$NonfairSync");
+        assert!(number(&lock["untimed"]) >= 5.0 && lock["wait_ns"].is_null(), "{lock}");
+        let gate = row(&report["locks"], "class", "Virtual$Gate");
+        assert!(
+            gate["max_ns"].as_f64().unwrap_or(0.0) < workload.facts["elapsed"]
+                && (version == 21 || number(&gate["untimed"]) > 0.0),
+            "{gate}"
+        );
+    }
+}
+
+#[test]
+fn a_storm_turns_figures_into_estimates_until_it_ends() {
+    let mut workload = Workload::start(17, "Trouble parks then-calm");
+    workload.go();
+    let watcher = workload.watch("report --format json --view locks --interval 1");
+    std::thread::sleep(Duration::from_secs(5));
+    workload.go();
+    std::thread::sleep(Duration::from_secs(5));
+    let reports: Vec<_> = watcher.stop().lines().map(last_json).collect();
+    let hits = |index: usize| number(&reports[index]["overhead"]["probe_hits"]);
+    let waits = |index: usize| total(rows(&reports[index]["locks"]), "contentions");
+    assert!(
+        reports[3]["sources"]["locks"]["mode"] == "sampled"
+            && reports[3]["sources"]["locks"]["reason"].as_str().unwrap().starts_with("estimates")
+    );
+    assert!(
+        waits(3) - waits(1) > hits(3) - hits(1),
+        "in the storm, far more waits are estimated than are seen"
+    );
+    // The calm worker parks 200 times a second, which a hook that is on all the time sees twice each.
+    assert!(hits(8) - hits(7) > 200.0, "{}", hits(8) - hits(7));
+}

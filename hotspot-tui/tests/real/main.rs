@@ -1,0 +1,16 @@
+//! The real binary against real JVMs and the real kernel. `cargo xtask test` sets up what they need.
+#![allow(clippy::unwrap_used, reason = "in a test's helper a panic is the failure")]
+
+mod allocations;
+mod calls;
+mod classes;
+mod commands;
+mod dashboard;
+mod findings;
+mod gc;
+mod locks;
+mod production;
+mod snapshots;
+mod support;
+mod terminal;
+mod traces;

@@ -1,0 +1,192 @@
+//! JVMs as they are found on real machines.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::{commands::deny_system_call, support::*};
+
+const MEASURE: &str = "report --format json --top 0 --max-overhead 100";
+
+fn assert_sees_contention(workload: &Workload, report: &Value) {
+    let (gate, truth) = (row(&report["locks"], "class", "Contend$Gate"), workload.facts["Contend$Gate"]);
+    assert_near("waits", number(&gate["wait_ns"]), truth, 0.05 * truth);
+    assert!(
+        gate["contentions"] == 10
+            && gate["waiters"][0]["thread"] == "waiter"
+            && frames(&gate["stacks"][0]).contains(&"Contend.waitFor"),
+        "{gate}"
+    );
+}
+
+fn only_child(pid: u32) -> u32 {
+    std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
+}
+
+fn public_folder() -> tempfile::TempDir {
+    let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    tempfile::Builder::new().permissions(permissions).tempdir_in(classes()).unwrap()
+}
+
+/// A JDK of links, with a launcher and a `libjvm.so` of its own. Returns that library.
+fn own_jdk(version: u32, home: &Path) -> PathBuf {
+    let (from, home) = (jdk(version).canonicalize().unwrap(), home.display());
+    let from = from.display();
+    stdout(command("sh -ec").arg(format!("cp -rs {from}/. {home}; cd {home}; for file in bin/java lib/libjli.so lib/server/libjvm.so; do cp --remove-destination {from}/$file $file; done")));
+    format!("{home}/lib/server/libjvm.so").into()
+}
+
+#[test]
+fn a_contained_jvm_of_another_user_under_seccomp() {
+    let inside = format!(
+        "mount -t tmpfs none /tmp && exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups {}",
+        java_line(&jdk(17), "Contend")
+    );
+    let mut container = command("unshare --pid --mount --fork --mount-proc --kill-child sh -c");
+    // The call that a return probe would make the JVM issue.
+    deny_system_call(container.arg(inside), 335, libc::SECCOMP_RET_KILL_PROCESS);
+    let mut workload = Workload::from(&mut container);
+    let wrapper = workload.pid;
+    workload.pid = only_child(wrapper);
+    fails(&mut tool(&format!("report -p {wrapper}")), 1, &format!("use -p {}", workload.pid));
+
+    let report = workload.measure("--ask-jvm");
+    assert_sees_contention(&workload, &report);
+    assert!(report["loaders"]["totals"]["alive"].is_number(), "{}", report["loaders"]["reason"]);
+    let main = &row(&report["threads"], "name", "main")["os_id"];
+    fails(&mut tool(&format!("report -p {main}")), 1, &format!("is a thread of the JVM {}", workload.pid));
+
+    // As from a debug container that shares the JVM's namespace, where the JVM is process 1.
+    let from_inside = stdout(&mut command(&format!(
+        "nsenter -t {} --pid unshare --mount-proc {BINARY} {MEASURE} -p 1 --duration 0.3",
+        workload.pid
+    )));
+    assert_eq!(frames(row(&last_json(&from_inside)["threads"], "name", "main"))[0], "Contend.main");
+}
+
+#[test]
+fn a_renamed_launcher_whose_jdk_was_deleted() {
+    let home = public_folder();
+    let library = own_jdk(21, home.path());
+    std::fs::rename(home.path().join("bin/java"), home.path().join("bin/shop")).unwrap();
+    let mut workload = Workload::from(&mut command(
+        &java_line(home.path(), "-XX:-UsePerfData -Xrs Contend").replace("bin/java", "bin/shop"),
+    ));
+    std::fs::remove_file(&library).unwrap();
+    std::fs::copy(jdk(25).join("lib/server/libjvm.so"), library).unwrap();
+    let report = workload.measure("");
+    assert_sees_contention(&workload, &report);
+}
+
+#[test]
+fn a_jvm_that_is_still_starting_beside_another_with_two_watchers_and_single_links() {
+    let _neighbour = Workload::start(17, "Trouble monitors");
+    let mut workload =
+        Workload::spawn(command("sh -c").arg(format!("sleep 0.3; exec {}", java_line(&jdk(17), "Contend"))));
+    let first = Watcher::start(
+        tool(&format!("{MEASURE} -p {}", workload.pid)).env("HOTSPOT_TOP_NO_UPROBE_MULTI", "1"),
+    );
+    workload.read_until("ready");
+    for report in [workload.measure(""), last_json(&first.stop())] {
+        assert_sees_contention(&workload, &report);
+        assert!(!report.to_string().contains("Trouble"));
+    }
+}
+
+#[test]
+fn capabilities_do_in_place_of_root() {
+    let (mut workload, folder) = (Workload::start(17, "Contend"), public_folder());
+    let (binary, pid) = (folder.path().join("hotspot-top"), workload.pid);
+    std::fs::copy(BINARY, &binary).unwrap();
+    let with = |capabilities| {
+        command(&format!(
+            "setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --inh-caps {capabilities} --ambient-caps {capabilities} {} {MEASURE} -p {pid}",
+            binary.display()
+        ))
+    };
+    fails(&mut with("+bpf"), 1, "CAP_PERFMON missing");
+    fails(&mut with("+bpf,+perfmon"), 1, "CAP_SYS_PTRACE");
+    let watcher = Watcher::start(&mut with("+bpf,+perfmon,+sys_ptrace,+dac_read_search"));
+    workload.go();
+    assert_sees_contention(&workload, &last_json(&watcher.stop()));
+}
+
+#[test]
+fn a_stripped_library_keeps_what_it_can_and_gets_the_rest_from_debug_symbols() {
+    for version in [17, 21] {
+        let home = public_folder();
+        let library = own_jdk(version, home.path()).display().to_string();
+        let hidden = format!("{library}.hidden/libjvm.debug");
+        let strip = format!(
+            "mkdir {library}.hidden; objcopy --only-keep-debug {library} {hidden}; objcopy --strip-all -R .gnu_debuglink {library}; objcopy --add-gnu-debuglink {hidden} {library}"
+        );
+        stdout(command("sh -ec").arg(strip));
+        let start = |arguments| Workload::from(&mut command(&java_line(home.path(), arguments)));
+
+        let report = start("-Xmx256m Collect").measure("");
+        assert!(
+            report["sources"]["alloc"]["reason"].as_str().unwrap().contains("openjdk-N-dbg")
+                && report["alloc"]["classes"].is_null()
+        );
+        assert_near("allocated", number(&report["alloc"]["total_bytes"]), 12e6 * 64.0, 12e6 * 3.2);
+        assert_eq!(report["sources"]["gc"]["mode"], if version == 17 { "exact" } else { "sampled" });
+        assert!(
+            number(&report["gc"]["pauses"]["count"]) > 3.0
+                && number(&report["jit"]["compilations"]) > 0.0
+                && number(&report["loaders"]["totals"]["classes"]) > 400.0
+        );
+        assert!(rows(&report["calls"]["stacks"]).any(|stack| frames(stack)[0] == "Collect.main"));
+        assert_eq!(start("Stuck").report("--duration 1.5")["findings"][0]["kind"], "deadlock");
+
+        std::fs::rename(hidden, home.path().join("lib/server/libjvm.debug")).unwrap();
+        let mut workload = start("Contend");
+        let report = workload.measure("");
+        assert_sees_contention(&workload, &report);
+    }
+}
+
+#[test]
+fn a_field_that_a_jdk_drops_turns_off_only_its_own_view() {
+    let home = public_folder();
+    let library = own_jdk(21, home.path());
+    let (mut bytes, field) = (std::fs::read(&library).unwrap(), b"\0_log2_segment_size\0");
+    let at = bytes.windows(field.len()).position(|window| window == field).unwrap();
+    bytes[at + 1] = b'X';
+    std::fs::write(library, bytes).unwrap();
+    let report = Workload::from(&mut command(&java_line(home.path(), "Stuck"))).report("--duration 1.5");
+    assert!(
+        report["calls"].is_null()
+            && report["sources"]["calls"]["mode"] == "unavailable"
+            && report["jit"]["code_cache"].is_null()
+    );
+    assert_eq!(report["findings"][0]["kind"], "deadlock");
+}
+
+#[test]
+fn what_is_not_hotspot_is_refused_by_name() {
+    let folder = public_folder();
+    let path = |name: &str| folder.path().join(name).display().to_string();
+    stdout(&mut command(&format!(
+        "objcopy --add-section .svm_heap=/etc/passwd /bin/sleep {}",
+        path("image")
+    )));
+    let mut programs = vec![(command(&format!("{} 60", path("image"))), "GraalVM native image")];
+    for (library, refusal) in [("libj9vm29.so", "OpenJ9"), ("libjvm.so", "not HotSpot")] {
+        std::fs::copy("/lib/x86_64-linux-gnu/libm.so.6", path(library)).unwrap();
+        programs.push((command(&format!("env LD_PRELOAD={} sleep 60", path(library))), refusal));
+    }
+    for (mut program, refusal) in programs {
+        let process = Owned(program.spawn().unwrap());
+        fails(&mut tool(&format!("report -p {}", process.0.id())), 1, refusal);
+    }
+}
+
+#[test]
+fn a_link_in_the_jvms_tmp_is_not_followed() {
+    let (workload, folder) = (Workload::start(17, "Stuck"), tempfile::tempdir().unwrap());
+    let (link, elsewhere) = (format!("/tmp/.attach_pid{}", workload.pid), folder.path().join("elsewhere"));
+    std::os::unix::fs::symlink(&elsewhere, &link).unwrap();
+    let report = workload.report("--view loaders --ask-jvm --duration 0.1");
+    std::fs::remove_file(link).unwrap();
+    assert!(report["loaders"]["reason"].as_str().unwrap().contains("cannot create") && !elsewhere.exists());
+}

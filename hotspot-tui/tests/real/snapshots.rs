@@ -1,0 +1,146 @@
+use std::io::{Read, Write};
+
+use crate::support::*;
+
+/// One for each format version. They are never rewritten.
+const FIXTURES: [&str; 1] = [concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/demo-v1.hstop")];
+
+fn unpack(packed: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    flate2::read::GzDecoder::new(packed).read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+fn pack(text: &str) -> Vec<u8> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packed.write_all(text.as_bytes()).unwrap();
+    packed.finish().unwrap()
+}
+
+/// Every field of `old` is in `new`, with the same value.
+fn assert_contains(new: &serde_json::Value, old: &serde_json::Value, path: &str) {
+    match old {
+        serde_json::Value::Object(fields) => {
+            fields.iter().for_each(|(name, old)| assert_contains(&new[name], old, &format!("{path}.{name}")))
+        }
+        serde_json::Value::Array(list) => list
+            .iter()
+            .enumerate()
+            .for_each(|(index, old)| assert_contains(&new[index], old, &format!("{path}[{index}]"))),
+        _ => assert_eq!(new, old, "{path}"),
+    }
+}
+
+#[test]
+fn a_fixture_gives_the_report_that_its_live_run_printed() {
+    for fixture in FIXTURES {
+        let live = last_json(&std::fs::read_to_string(fixture.replace(".hstop", ".json")).unwrap());
+        assert_contains(
+            &last_json(&stdout(&mut tool(&format!("report --format json --top 3 --from {fixture}")))),
+            &live,
+            "",
+        );
+    }
+}
+
+#[test]
+fn a_saved_run_reports_the_same_holds_no_secret_and_can_be_compared() {
+    let folder = tempfile::tempdir().unwrap();
+    let in_folder = |arguments: &str| stdout(tool(arguments).current_dir(&folder));
+    for (file, trouble, format) in [("before", "none", "text"), ("after", "allocation", "json")] {
+        let workload = Workload::start(21, &format!("-Dpassword=hunter2 Trouble {trouble} hunter2"));
+        let live = in_folder(&format!(
+            "report --format {format} --top 0 --duration 1.5 --save {file} -p {}",
+            workload.pid
+        ));
+        assert_eq!(in_folder(&format!("report --format {format} --top 0 --from {file}")), live);
+        assert!(!text(&unpack(&std::fs::read(folder.path().join(file)).unwrap())).contains("hunter2"));
+    }
+    let grown = &last_json(&in_folder("diff before after --format json"))["alloc"][0];
+    assert!(
+        grown["name"] == "byte[]" && number(&grown["after"]) > 100.0 * number(&grown["before"]),
+        "{grown}"
+    );
+    assert!(
+        in_folder("diff after before")
+            .lines()
+            .any(|line| line.trim_start().starts_with('-') && line.ends_with("byte[]"))
+    );
+}
+
+#[test]
+fn exports_carry_the_reports_totals() {
+    let (fixture, folder) = (FIXTURES[0], tempfile::tempdir().unwrap());
+    let report = last_json(&stdout(&mut tool(&format!("report --format json --top 0 --from {fixture}"))));
+    let lock_stacks = rows(&report["locks"]).map(|lock| total(rows(&lock["stacks"]), "wait_ns")).sum();
+    let truths = [
+        ("calls", total(rows(&report["calls"]["stacks"]), "self_ns"), "ns"),
+        ("alloc", total(rows(&report["alloc"]["stacks"]), "bytes"), "B"),
+        ("locks", lock_stacks, "ns"),
+    ];
+    for (view, truth, unit) in truths {
+        let export = |more: &str| stdout(&mut tool(&format!("export {fixture} --view {view} {more}")));
+        assert_eq!(
+            export("--format folded")
+                .lines()
+                .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+                .sum::<f64>(),
+            truth
+        );
+        assert!(export("--format svg").contains("<title>Demo.serve ("));
+        let profile = folder.path().join("profile").display().to_string();
+        export(&format!("--format pprof -o {profile}"));
+        let top = stdout(&mut command(&format!("go tool pprof -top -unit={unit} {profile}")));
+        assert!(top.contains(&format!(" of {truth}{unit} total")) && top.contains("Demo.serve"), "{top}");
+    }
+}
+
+#[test]
+fn names_stay_text_in_an_svg() {
+    let folder = tempfile::tempdir().unwrap();
+    let whole = text(&unpack(&std::fs::read(FIXTURES[0]).unwrap()));
+    // As long as the name that it replaces, so that the header's length holds.
+    std::fs::write(folder.path().join("odd"), pack(&whole.replace("Demo.parseBasket", r"<script>\u001b;x")))
+        .unwrap();
+    let svg = stdout(tool("export odd --view alloc --format svg").current_dir(&folder));
+    assert!(svg.contains(r"&lt;script&gt;\u{1b}:x") && !svg.contains('\x1b'));
+}
+
+#[test]
+fn a_bad_file_is_told_by_its_kind() {
+    let (folder, good) = (tempfile::tempdir().unwrap(), std::fs::read(FIXTURES[0]).unwrap());
+    let header = |rest| pack(&format!("{{\"format\":\"hotspot-top snapshot\",{rest}}}\n{{}}\n"));
+    for (bytes, message) in [
+        (good[..good.len() / 2].to_vec(), "truncated"),
+        (good[..good.len() - 3].to_vec(), "truncated"),
+        (Vec::new(), "truncated or empty"),
+        (b"this is a shopping list".to_vec(), "not a hotspot-top snapshot"),
+        (pack("{\"format_version\":1}\n"), "not a hotspot-top snapshot"),
+        (header("\"format_version\":2"), "newer format 2"),
+        (header("\"format_version\":1,\"bytes\":99999999999"), "too large"),
+        (header("\"format_version\":1,\"bytes\":3"), "damaged"),
+    ] {
+        std::fs::write(folder.path().join("bad"), bytes).unwrap();
+        fails(tool("report --from bad").current_dir(&folder), 1, message);
+    }
+}
+
+#[test]
+fn a_full_disk_or_a_wrong_name_loses_no_file() {
+    let (workload, folder) = (Workload::start(17, "Stuck"), tempfile::tempdir().unwrap());
+    let (path, fixture) = (folder.path().display(), FIXTURES[0]);
+    let save = format!("{BINARY} report -p {} --duration 0.2 --save", workload.pid);
+    let script = format!(
+        "mount -t tmpfs -o size=1m none {path}; cd {path}; cp {fixture} old; cat /dev/zero > filler; {save} old; cmp old {fixture} && ls -A"
+    );
+    let output = command("unshare --mount sh -c").arg(script).output().unwrap();
+    assert!(
+        text(&output.stderr).contains("cannot write old: No space left")
+            && text(&output.stdout).ends_with("\nfiller\nold\n"),
+        "{output:?}"
+    );
+
+    std::fs::write(folder.path().join("notes"), "mine").unwrap();
+    fails(&mut command(&format!("{save} {path}/notes")), 1, "is not a snapshot");
+    assert_eq!(std::fs::read_to_string(folder.path().join("notes")).unwrap(), "mine");
+}
