@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::{roster::Roster, texts::Texts};
 use crate::model::{Calls, Cost, Frame, FrameKind, Method, RowKey, Site, Stack, stack::INCOMPLETE};
 
+pub const MAX_PATHS: usize = 262_144;
 const MAX_METHODS: usize = 100_000;
 
 #[derive(Default)]
@@ -55,6 +56,7 @@ impl CallReader {
         roster: &Roster,
         into: &mut Calls,
     ) {
+        into.stacks.raise_limit(MAX_PATHS);
         let subject: crate::model::Name = "".into();
         for (key, totals) in nodes {
             let site = |(tid, stack): &(u32, Stack)| Site {

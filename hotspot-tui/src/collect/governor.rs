@@ -91,7 +91,8 @@ impl Governor {
             > allowed * if self.is_limiting { CALM_SHARE } else { 1.0 };
 
         // Fewer stacks come first. Hooks go part-time only if they are much of the trouble.
-        self.is_rationing = self.is_limiting && hooks > allowed * if self.is_rationing { CALM_SHARE / 2.0 } else { 0.5 };
+        self.is_rationing =
+            self.is_limiting && hooks > allowed * if self.is_rationing { CALM_SHARE / 2.0 } else { 0.5 };
         self.sample_stride =
             if self.is_limiting { (sampling / (allowed / 2.0)).ceil().clamp(1.0, 100.0) as u32 } else { 1 };
         // Cheapest first, so that what a quiet hook leaves goes to the busy ones.

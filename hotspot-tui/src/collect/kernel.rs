@@ -178,11 +178,11 @@ impl Kernel {
                 if exact_calls { 8 << 20 } else { 2 << 20 },
                 if cpus > 16 { 8 << 20 } else { 4 << 20 },
                 8192,
-                if exact_calls { 131_072 } else { 0 },
+                if exact_calls { super::calls::MAX_PATHS } else { 0 },
             ),
             Purpose::Trace => (32 << 20, 4096, 0, 0),
         };
-        let [counters, nodes, latencies] = [counters, calls, calls / 2].map(|wanted| rows(wanted, cpus));
+        let [counters, nodes, latencies] = [counters, calls, calls / 4].map(|wanted| rows(wanted, cpus));
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .verifier_log_level(VerifierLogLevel::STATS)
@@ -192,7 +192,7 @@ impl Kernel {
             .map_max_entries("LOCKS", counters as u32)
             .map_max_entries("CALLS", nodes as u32)
             .map_max_entries("LATENCIES", latencies as u32)
-            .map_max_entries("CALL_LEVELS", (calls as u32 / 2).max(1))
+            .map_max_entries("CALL_LEVELS", (calls as u32 / 4).max(1))
             .load(OBJECT)
             .context("the kernel refused the eBPF maps: `hotspot-top doctor` shows what it lacks")?;
         let code = Probes::relocate(&ebpf)?;

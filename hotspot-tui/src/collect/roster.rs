@@ -114,7 +114,10 @@ fn native_name(target: &Target, os_id: u32, tid: u32) -> Option<String> {
     const COMM_BYTES: usize = 15;
     let comm = fs::read(target.process.path(&format!("task/{os_id}/comm"))).ok()?;
     let comm = String::from_utf8_lossy(comm.strip_suffix(b"\n")?);
-    (comm.len() >= COMM_BYTES).then(|| target.vm_thread_name(tid, &comm)).flatten().or(Some(comm.into_owned()))
+    (comm.len() >= COMM_BYTES)
+        .then(|| target.vm_thread_name(tid, &comm))
+        .flatten()
+        .or(Some(comm.into_owned()))
 }
 
 impl Roster {

@@ -66,6 +66,7 @@ pub struct Nmethod {
     pub is_osr: bool,
     /// From the verified entry to where the frame is whole.
     pub prologue: Range<u64>,
+    pub osr_entry: u64,
     pub deopt_handlers: [u64; 2],
     pub original_pc_offset: u32,
     /// Code offset and scope offset, in order of code offset.
@@ -220,7 +221,8 @@ impl<M: Memory> Header<'_, M> {
             method: self.get("nmethod::_method|CompiledMethod::_method")?,
             level: self.get("nmethod::_comp_level")?,
             is_osr: self.get::<i32>("nmethod::_entry_bci")? != -1,
-            prologue: entry..code.wrapping_add_signed(complete.into()),
+            prologue: entry..code.wrapping_add_signed(complete.into()).max(entry),
+ osr_entry: self.get("nmethod::_osr_entry_point")?,
             deopt_handlers: [
                 handler(
                     "CompiledMethod::_deopt_handler_begin",

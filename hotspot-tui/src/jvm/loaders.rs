@@ -84,9 +84,12 @@ impl LoaderReader {
                 found.extend(
                     jvm.get::<u64>(klass, "InstanceKlass::_class_loader_data").map(|data| (klass, data)),
                 );
-                let is_array = jvm.layout.layout_helper(memory, klass).is_some_and(|helper| helper.is_array());
-                let array = if is_array { "ArrayKlass::_higher_dimension" } else { "InstanceKlass::_array_klasses" };
-                waiting.extend(["Klass::_subklass", "Klass::_next_sibling", array]
+                let is_array =
+                    jvm.layout.layout_helper(memory, klass).is_some_and(|helper| helper.is_array());
+                let array =
+                    if is_array { "ArrayKlass::_higher_dimension" } else { "InstanceKlass::_array_klasses" };
+                waiting.extend(
+                    ["Klass::_subklass", "Klass::_next_sibling", array]
                         .iter()
                         .filter_map(|link| jvm.get::<u64>(klass, link)),
                 );

@@ -96,7 +96,8 @@ impl Process {
     pub fn maps(&self) -> Result<Vec<MemoryMap>> {
         use procfs::FromRead;
         let pid = self.pid;
-        let text = fs::read(self.path("maps")).map_err(|error| match ProcError::from(error) {
+        // CAP_PERFMON alone opens the map, but not the files or the memory that it describes.
+ let text = fs::read_link(self.path("root")).and_then(|_| fs::read(self.path("maps"))).map_err(|error| match ProcError::from(error) {
             ProcError::PermissionDenied(_) => {
                 anyhow!("not allowed to read process {pid} (CAP_SYS_PTRACE): {PRIVILEGE_FIX}")
             }

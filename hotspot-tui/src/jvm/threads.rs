@@ -121,7 +121,9 @@ impl Target {
         let (jvm, memory) = (&self.jvm, &self.jvm.memory);
         // The link is the only field that a NonJavaThread adds to a Thread.
         let first = memory.peek(self.library.address("_ZN13NonJavaThread9_the_listE")?);
-        let has_tid = |&thread: &u64| jvm.get(thread, OS_THREAD).and_then(|os| jvm.get(os, "OSThread::_thread_id")) == Some(tid);
+        let has_tid = |&thread: &u64| {
+            jvm.get(thread, OS_THREAD).and_then(|os| jvm.get(os, "OSThread::_thread_id")) == Some(tid)
+        };
         let thread = chain(memory, first, jvm.structs.size("Thread")?, MAX_THREADS).find(has_tid)?;
         let name = memory.c_string(jvm.get(thread, "NamedThread::_name")?)?;
         name.starts_with(comm.split("..").next()?).then_some(name)
@@ -135,9 +137,7 @@ impl JavaThread<'_> {
 
     /// The thread's id inside the JVM's PID namespace.
     pub fn tid(&self) -> Option<u32> {
-        self.jvm
-            .get(self.pointer(OS_THREAD)?, "OSThread::_thread_id")
-            .filter(|&tid| tid != 0)
+        self.jvm.get(self.pointer(OS_THREAD)?, "OSThread::_thread_id").filter(|&tid| tid != 0)
     }
 
     pub fn stack_base_and_size(&self) -> Option<(u64, u64)> {

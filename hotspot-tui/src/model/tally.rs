@@ -88,20 +88,30 @@ impl<A: RowKey, B: RowKey> RowKey for (A, B) {
 }
 
 #[derive(Clone, Debug)]
-pub struct Tally<K, V = Cost>(FxHashMap<K, V>);
+pub struct Tally<K, V = Cost> {
+ rows: FxHashMap<K, V>,
+ /// Takes the place of the key's limit, if it is higher.
+ raised_limit: usize,
+}
 
 impl<K, V> Default for Tally<K, V> {
     fn default() -> Self {
-        Self(FxHashMap::default())
+        Self { rows: FxHashMap::default(), raised_limit: 0 }
     }
 }
 
 impl<K: RowKey, V: Weighed> Tally<K, V> {
     pub fn row(&mut self, key: K) -> &mut V {
-        if self.0.len() >= K::LIMIT && !self.0.contains_key(&key) {
-            self.trim(K::LIMIT * 3 / 4);
+        let limit = K::LIMIT.max(self.raised_limit);
+        if self.rows.len() >= limit && !self.rows.contains_key(&key) {
+            self.trim(limit * 3 / 4);
         }
-        self.0.entry(key).or_default()
+        self.rows.entry(key).or_default()
+    }
+
+    /// Tallies that this one is merged into get the limit too.
+    pub fn raise_limit(&mut self, limit: usize) {
+        self.raised_limit = self.raised_limit.max(limit);
     }
 
     pub fn add(&mut self, key: K, value: V) {
@@ -110,30 +120,30 @@ impl<K: RowKey, V: Weighed> Tally<K, V> {
 
     /// Folds all but the heaviest `keep` rows into "other".
     pub fn trim(&mut self, keep: usize) {
-        if self.0.len() > keep {
-            let mut rows: Vec<(K, V)> = std::mem::take(&mut self.0).into_iter().collect();
+        if self.rows.len() > keep {
+            let mut rows: Vec<(K, V)> = std::mem::take(&mut self.rows).into_iter().collect();
             rows.select_nth_unstable_by_key(keep, |(_, value)| std::cmp::Reverse(value.weight()));
             let mut other = V::default();
             rows.drain(keep..).for_each(|(_, value)| other.merge(&value));
-            self.0.extend(rows);
-            self.0.entry(K::other()).or_default().merge(&other);
+            self.rows.extend(rows);
+            self.rows.entry(K::other()).or_default().merge(&other);
         }
     }
 
     pub fn get(&self, key: &K) -> Option<&V> {
-        self.0.get(key)
+        self.rows.get(key)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
-        self.0.iter()
+        self.rows.iter()
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
-        self.0.values_mut()
+        self.rows.values_mut()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.rows.is_empty()
     }
 
     pub fn heaviest(&self) -> Option<(&K, &V)>
@@ -157,13 +167,14 @@ impl<K: RowKey, V: Weighed> Tally<K, V> {
 impl<K: RowKey> Tally<K> {
     pub fn total(&self) -> Cost {
         let mut total = Cost::default();
-        self.0.values().for_each(|cost| total.merge(cost));
+        self.rows.values().for_each(|cost| total.merge(cost));
         total
     }
 }
 
 impl<K: RowKey, V: Weighed> Merge for Tally<K, V> {
     fn merge(&mut self, other: &Self) {
+        self.raise_limit(other.raised_limit);
         other.iter().for_each(|(key, value)| self.row(key.clone()).merge(value));
     }
 }
@@ -179,13 +190,13 @@ impl<K: RowKey, V: Weighed> FromIterator<(K, V)> for Tally<K, V> {
 // A list of pairs, since JSON's keys can only be strings.
 impl<K: Serialize, V: Serialize> Serialize for Tally<K, V> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(&self.0)
+        serializer.collect_seq(&self.rows)
     }
 }
 
 impl<'de, K: RowKey + Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Tally<K, V> {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(Vec::deserialize(deserializer)?.into_iter().collect()))
+        Ok(Self { rows: Vec::deserialize(deserializer)?.into_iter().collect(), raised_limit: 0 })
     }
 }
 

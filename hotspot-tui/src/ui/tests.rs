@@ -23,7 +23,7 @@ fn after(keys: &str, origin: Origin) -> State {
 fn draw(state: &mut State, width: u16, height: u16) -> String {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     terminal.draw(|frame| screen::draw(frame, state)).unwrap();
-    terminal.backend().to_string()
+    if width == 0 { String::new() } else { terminal.backend().to_string() }
 }
 
 #[test]

@@ -20,7 +20,8 @@ fn loaders_agree_with_jcmd() {
         );
 
         let loaders = &report["loaders"];
-        let mut listed = 0;
+        // JDK 17 prints words where the others print bytes.
+        let (mut listed, unit) = (0, if version == 17 { 8.0 } else { 1.0 });
         // Loader, parent, its data, classes, chunk size, block size, type.
         for fields in workload
             .jcmd(version, "VM.classloader_stats")
@@ -31,7 +32,7 @@ fn loaders_agree_with_jcmd() {
             let id = u64::from_str_radix(&fields[2][2..], 16).unwrap();
             if id != 0 {
                 let (ours, bytes) =
-                    (row(&loaders["rows"], "id", &format!("{id:#x}")), fields[5].parse::<f64>().unwrap());
+                    (row(&loaders["rows"], "id", &format!("{id:#x}")), fields[5].parse::<f64>().unwrap() * unit);
                 assert_eq!(ours["classes"].to_string(), fields[3], "{ours}");
                 assert_near(&format!("bytes of {ours}"), number(&ours["bytes"]), bytes, 0.2 * bytes);
                 listed += 1;

@@ -30,8 +30,10 @@ impl Terminal {
         command.cwd(folder);
         command.env("TERM", "xterm-256color");
         command.env_remove("NO_COLOR");
-        let (child, screen) =
-            (pair.slave.spawn_command(command).unwrap(), Arc::new(Mutex::new(vt100::Parser::new(size(24), size(80), 0))));
+        let (child, screen) = (
+            pair.slave.spawn_command(command).unwrap(),
+            Arc::new(Mutex::new(vt100::Parser::new(size(24), size(80), 0))),
+        );
         let (mut output, shared) = (pair.master.try_clone_reader().unwrap(), screen.clone());
         std::thread::spawn(move || {
             let mut block = [0; 8192];

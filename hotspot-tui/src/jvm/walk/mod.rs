@@ -22,6 +22,7 @@ use super::{
 use crate::model::{Frame, FrameKind};
 
 pub const MAX_FRAMES: usize = 4096;
+const MAX_PROLOGUE_BYTES: u64 = 48;
 const MAX_NATIVE_FRAMES: usize = 32;
 
 pub struct Sample<'a> {
@@ -270,6 +271,12 @@ impl<M: Memory> Walk<'_, M> {
         if at.pc < nmethod.prologue.end {
             return self
                 .sender(at, unwind::follow_prologue(&self.jvm.memory, nmethod.prologue.start, at.pc)?);
+        }
+        // Older C1s do not say where their prologue ends, and none marks the one at an OSR entry.
+        let entries = [nmethod.prologue.start, nmethod.osr_entry].into_iter().filter(|&entry| at.pc.wrapping_sub(entry) < MAX_PROLOGUE_BYTES);
+        let mut building = entries.filter_map(|entry| unwind::follow_prologue(&self.jvm.memory, entry, at.pc));
+        if let Some(rule) = building.find(|rule| rule.return_address != whole_frame.return_address) {
+            return self.sender(at, rule);
         }
         // Barriers and intrinsics grow the frame for a few instructions, which only the code shows.
         self.follow(nmethod.id, at, unwind::EPILOGUE)

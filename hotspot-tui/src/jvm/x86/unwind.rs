@@ -214,7 +214,12 @@ pub fn follow_to_return(memory: &impl Memory, pc: u64, mut budget: usize) -> Opt
 pub fn follow_prologue(memory: &impl Memory, entry: u64, pc: u64) -> Option<Rule> {
     let (mut machine, mut info) = (Machine::START, InstructionInfoFactory::new());
     let code = memory.array(entry, pc.saturating_sub(entry) as usize, 1024)?;
-    decode(&code, entry).for_each(|at| machine.step(&at, &mut info));
+    for at in decode(&code, entry) {
+        if matches!(at.flow_control(), FlowControl::Return | FlowControl::UnconditionalBranch) {
+            return None;
+        }
+        machine.step(&at, &mut info);
+    }
     let Place::Sp(grown) = machine.sp? else { return None };
     let return_address = Place::Sp(grown.wrapping_neg());
     Some(Rule {
