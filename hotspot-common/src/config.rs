@@ -41,6 +41,7 @@ plain! {
         pub failed_reads: u64,
         /// Updates that found their map full and went to its "other" row.
         pub overflows: u64,
+        pub has_logged_overflow: u64,
         pub last_owner_request: u64,
         pub in_safepoint: u64,
         pub operation: u64,

@@ -124,14 +124,10 @@ impl Objects {
     #[inline(always)]
     fn uncolour(&self, pointer: u64) -> Option<u64> {
         // The lowest of the four "remapped" bits says how far up the address was shifted.
-        let shift = match pointer >> 12 {
-            _ if self.coloured == 0 => 0,
-            bits if bits & 1 != 0 => 13,
-            bits if bits & 2 != 0 => 14,
-            bits if bits & 4 != 0 => 15,
-            _ => 16,
-        };
-        Some(pointer >> shift).filter(|&object| object != 0)
+        // The table has two bits for each of their values; branches would multiply the verifier's work.
+        const LOWEST_BIT: u64 = 0x1213_1210;
+        let shift = (13 + (LOWEST_BIT >> (2 * (pointer >> 12 & 15)) & 3)) * u64::from(self.coloured);
+        Some(pointer >> (shift & 63)).filter(|&object| object != 0)
     }
 
     /// The object that a field of the VM refers to, directly or through an `OopHandle`.

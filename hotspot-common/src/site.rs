@@ -69,7 +69,9 @@ plain! {
         /// The texts are in scratch memory, so they are copied at every hit.
         pub texts_are_fleeting: u16,
         /// The first argument is a `Klass*`, to be reported as its name, its length and itself.
-        pub takes_klass: u32,
+        pub takes_klass: u16,
+        /// Set while the site is being detached, which can take far longer than it was to be on.
+        pub is_off: u16,
         pub operands: [Operand; MAX_OPERANDS],
     }
 }
@@ -86,6 +88,8 @@ impl Operand {
     #[inline(always)]
     pub fn extend(&self, raw: u64) -> u64 {
         let unused = self.unused_bits & 63;
-        if self.signed == 0 { raw << unused >> unused } else { ((raw << unused) as i64 >> unused) as u64 }
+        // Without a branch, each of which doubles the verifier's work.
+        let sign = u64::from(self.signed & 1) << (63 - unused);
+        ((raw << unused >> unused) ^ sign).wrapping_sub(sign)
     }
 }

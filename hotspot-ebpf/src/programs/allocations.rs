@@ -21,7 +21,8 @@ fn count(hit: &Hit, tag: u32, klass: u64, size: u64, bytes: u64, parts: u64) -> 
     let name = hit.config.layout.metadata.klass_name(&User, klass)?;
     let key = Key { id: 0, name: name.address, epoch: hit.state().epoch, tag };
     let row = Row::of(hit, &ALLOCATIONS, &key)?;
-    if row.is_new {
+    // A sample can afford to check each time that the name got through.
+    if row.is_new || tag == allocation_tag::SAMPLED {
         tell_once(hit, name);
     }
     row.add(1, bytes, parts);

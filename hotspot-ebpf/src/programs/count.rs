@@ -37,9 +37,6 @@ impl Row {
         if let Some(totals) = map.get_ptr_mut(key) {
             return Some(Self { totals, is_new: true });
         }
-        if hit.state().overflows == 0 {
-            aya_log_ebpf::warn!(hit.context, "a map is full: rows with tag {} go to \"other\"", key.tag);
-        }
         add(&mut hit.state().overflows, 1);
         map.get_ptr_mut(Key::other(key.tag)).map(Self::at)
     }
@@ -51,9 +48,7 @@ impl Row {
         for (counter, more) in
             [(&mut totals.count, count), (&mut totals.amount, amount), (&mut totals.extra, extra)]
         {
-            if more != 0 {
-                add(counter, more);
-            }
+            add(counter, more);
         }
     }
 }

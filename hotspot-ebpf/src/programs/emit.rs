@@ -16,6 +16,9 @@ use super::{
     maps::{RECORDS, TOLD},
 };
 
+/// What the kernel itself puts before each record.
+const RECORD_HEADER_BYTES: u64 = 8;
+
 #[repr(C)]
 pub struct Record<T> {
     pub header: Header,
@@ -35,7 +38,8 @@ pub fn header(hit: &Hit, kind: u16) -> Header {
 pub fn wakeup(ring: &RingBuf, record_bytes: usize, urgent: bool) -> u64 {
     let filled = ring.query(u64::from(BPF_RB_AVAIL_DATA));
     let eighth = ring.query(u64::from(BPF_RB_RING_SIZE)) / 8;
-    let crossed = filled >= eighth && filled & eighth.wrapping_sub(1) < 2 * record_bytes as u64;
+    // The bits above an eighth differ between the ring with this record and without it.
+    let crossed = (filled ^ filled.wrapping_sub(record_bytes as u64 + RECORD_HEADER_BYTES)) >= eighth;
     u64::from(if urgent || crossed { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP })
 }
 

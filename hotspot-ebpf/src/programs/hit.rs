@@ -56,6 +56,17 @@ pub fn read_kernel<T: Pod>(into: &mut T, address: u64) {
     unsafe { bpf_probe_read_kernel((into as *mut T).cast(), size_of::<T>() as u32, address as _) };
 }
 
+/// A copy of which the verifier knows nothing, so that the paths that led here count as one.
+#[inline(always)]
+pub fn opaque<T: Pod>(value: &T) -> T {
+    let mut copy = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper fills all of `copy`, and any bytes make a valid `T`.
+    unsafe {
+        bpf_probe_read_kernel(copy.as_mut_ptr().cast(), size_of::<T>() as u32, (value as *const T).cast());
+        copy.assume_init()
+    }
+}
+
 #[inline(always)]
 pub fn now() -> u64 {
     // SAFETY: the helper has no preconditions.
@@ -141,7 +152,7 @@ pub fn untimed(context: &ProbeContext, body: impl FnOnce(&mut Hit, &Site) -> Opt
     // SAFETY: the helper takes the program's own context.
     hit.cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32;
     let site = SITES.get(hit.cookie)?;
-    if body(&mut hit, site).is_none() {
+    if site.is_off == 0 && body(&mut hit, site).is_none() {
         add(&mut hit.state().failed_reads, 1);
     }
     Some(hit)

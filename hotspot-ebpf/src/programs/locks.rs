@@ -12,7 +12,7 @@ use hotspot_common::{
 use super::{
     count::Row,
     emit::{send, tell_once},
-    hit::{Hit, User, timed},
+    hit::{Hit, User, opaque, timed},
     maps::{IDLE_BLOCKERS, LOCKS, PENDING, WAITS},
     stack,
 };
@@ -65,7 +65,7 @@ fn take_open_wait(hit: &Hit) -> Option<OpenWait> {
         lock_tag::MONITOR => layout.monitor_object(&User, wait.subject),
         _ => hit.java_thread().and_then(|thread| layout.park_blocker(&User, thread)),
     };
-    Some(OpenWait { id_at_end: object.map_or(0, identity), ..wait })
+    Some(opaque(&OpenWait { id_at_end: object.map_or(0, identity), ..wait }))
 }
 
 /// With no time to go by, each untimed wait weighs as much as a wait of this length.
@@ -145,13 +145,13 @@ fn park_wait(hit: &Hit) -> Option<OpenWait> {
         return None;
     }
     let owner = layout.synchronizer_owner(&User, blocker).unwrap_or(0);
-    Some(OpenWait {
+    Some(opaque(&OpenWait {
         start: hit.time,
         lock: lock_key(hit, blocker, class, lock_tag::PARK),
         subject: klass,
         owner,
         id_at_end: 0,
-    })
+    }))
 }
 
 #[uprobe]

@@ -13,13 +13,15 @@ use super::{
     hit::{Hit, User, timed},
 };
 
+/// No probe has text in a later argument.
+const TEXT_ARGUMENTS: usize = 7;
+
 pub type Arguments = [u64; MAX_OPERANDS];
 
 #[inline(always)]
 pub fn arguments(hit: &Hit, site: &Site) -> Arguments {
-    core::array::from_fn(
-        |index| if (index as u32) < site.operand_count { hit.argument(site, index) } else { 0 },
-    )
+    // An operand that is not used is the constant 0.
+    core::array::from_fn(|index| hit.argument(site, index))
 }
 
 #[inline(never)]
@@ -36,7 +38,7 @@ fn tell_argument(hit: &Hit, site: &Site, index: usize, address: u64, length: u64
 #[inline(always)]
 pub fn pass_on(hit: &Hit, site: &Site, arguments: &Arguments) {
     if site.texts != 0 {
-        for index in 0..MAX_OPERANDS - 1 {
+        for index in 0..TEXT_ARGUMENTS {
             tell_argument(hit, site, index, arguments[index], arguments[index + 1]);
         }
     }

@@ -11,7 +11,7 @@ use hotspot_common::{
 use super::{
     count::add,
     emit::{Record, header, wakeup},
-    hit::{Hit, User, read_kernel},
+    hit::{Hit, User, opaque, read_kernel},
     maps::STACKS,
 };
 
@@ -53,16 +53,19 @@ pub fn admit(hit: &Hit, seen: &mut Thinning, weight: u64) -> Option<u64> {
     (random % threshold < weight).then_some(threshold)
 }
 
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
 struct Extent {
     anchor: Anchor,
     start: u64,
     length: u64,
     base: u64,
-    in_java: bool,
+    in_java: u64,
 }
 
-#[inline(always)]
-fn extent(hit: &Hit, request: &Request) -> Option<Extent> {
+#[inline(never)]
+fn measure(hit: &Hit, request: &Request, into: &mut Extent) -> Option<()> {
+    Some(request.thread).filter(|&thread| thread != 0)?;
     let (config, layout) = (hit.config, &hit.config.layout);
     let (mut pc, mut sp) = (0u64, 0u64);
     read_kernel(&mut pc, request.registers + 8 * PC_WORD as u64);
@@ -78,7 +81,8 @@ fn extent(hit: &Hit, request: &Request) -> Option<Extent> {
     let in_java_code = pc >= config.code_low && pc < config.code_high;
     // One word more, since an anchor's pc may be the return address just below its sp.
     let start = if in_java_code || anchor.sp == 0 { sp } else { anchor.sp }.wrapping_sub(8);
-    Some(Extent { anchor, start, length: base.saturating_sub(start), base, in_java })
+    *into = Extent { anchor, start, length: base.saturating_sub(start), base, in_java: in_java.into() };
+    Some(())
 }
 
 #[repr(C)]
@@ -87,7 +91,7 @@ struct Copied<const N: usize> {
     bytes: [u8; N],
 }
 
-#[inline(never)]
+#[inline(always)]
 fn describe(hit: &Hit, request: &Request, extent: &Extent, into: &mut Record<Stack>) {
     into.header = header(hit, request.kind);
     let stack = &mut into.body;
@@ -96,7 +100,7 @@ fn describe(hit: &Hit, request: &Request, extent: &Extent, into: &mut Record<Sta
     stack.start = extent.start;
     stack.base = extent.base;
     stack.in_kernel = request.in_kernel.into();
-    stack.in_java = extent.in_java.into();
+    stack.in_java = extent.in_java as u32;
     stack.weight = request.weight;
     stack.subject = request.subject;
     stack.wait_start = request.wait_start;
@@ -120,15 +124,14 @@ fn send<const N: usize>(hit: &Hit, request: &Request, extent: &Extent) {
 
 #[inline(never)]
 pub fn copy(hit: &Hit, request: &Request) {
-    let no_stack = Extent { anchor: Anchor::default(), start: 0, length: 0, base: 0, in_java: false };
-    let extent = &if request.thread == 0 { None } else { extent(hit, request) }.unwrap_or(no_stack);
+    let mut found = Extent::default();
+    measure(hit, request, &mut found);
+    let extent = &opaque(&found);
     // A reservation's size must be a constant.
     match extent.length {
         0 => send::<8>(hit, request, extent),
-        1..=4096 => send::<4096>(hit, request, extent),
-        4097..=8192 => send::<8192>(hit, request, extent),
-        8193..=16_384 => send::<16_384>(hit, request, extent),
-        16_385..=65_536 => send::<65_536>(hit, request, extent),
+        1..=8192 => send::<8192>(hit, request, extent),
+        8193..=32_768 => send::<32_768>(hit, request, extent),
         _ => send::<MAX_STACK_BYTES>(hit, request, extent),
     }
 }

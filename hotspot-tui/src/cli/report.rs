@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write};
 
 use anyhow::{Context, Result, ensure};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     arguments::{Format, Report},
@@ -17,13 +17,25 @@ use crate::{
     signals::Stop,
 };
 
-fn write(output: &mut File, snapshot: &Snapshot, format: Format, selection: &Selection) -> Result<()> {
+const READER_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
+
+fn render(snapshot: &Snapshot, format: Format, selection: &Selection) -> String {
     let scene = snapshot.scene(Window::All, None);
-    let report = match format {
+    match format {
         Format::Text => text::report(&scene, selection),
         Format::Json => format!("{}\n", json::report(&scene, selection)),
+    }
+}
+
+/// True if a signal came meanwhile. A reader that has stalled then gets only so long.
+async fn write(output: &File, report: String, stop: &mut Stop) -> Result<bool> {
+    let (mut output, (done, mut written)) = (output.try_clone()?, tokio::sync::oneshot::channel());
+    std::thread::spawn(move || done.send(output.write_all(report.as_bytes())));
+    let (outcome, is_stopped) = tokio::select! {
+        outcome = &mut written => (outcome, false),
+        () = stop.requested() => (timeout(READER_PATIENCE, written).await.context("the report's reader has stalled")?, true),
     };
-    output.write_all(report.as_bytes()).context("cannot write the report")
+    outcome?.context("cannot write the report").map(|()| is_stopped)
 }
 
 pub async fn run(report: Report) -> Result<()> {
@@ -37,11 +49,12 @@ pub async fn run(report: Report) -> Result<()> {
     }
     if let Some(path) = &report.from {
         let snapshot = snapshot_file::load(path)?;
-        return write(&mut files::results(report.output.as_deref())?, &snapshot, report.format, &selection);
+        return Ok(files::results(report.output.as_deref())?
+            .write_all(render(&snapshot, report.format, &selection).as_bytes())?);
     }
     report.save.as_deref().map(snapshot_file::check_place).transpose()?;
     let found = report.target.find(None, None)?;
-    let (mut output, mut stop) = (files::results(report.output.as_deref())?, Stop::listen()?);
+    let (output, mut stop) = (files::results(report.output.as_deref())?, Stop::listen()?);
     let (mut collection, mut snapshot, launched) = found.watch(&report.target, &report.recording)?;
     for view in report.target.exact.iter().map(|view| view.view()) {
         snapshot
@@ -83,10 +96,9 @@ pub async fn run(report: Report) -> Result<()> {
                 if snapshot.has_exited || message.answers_survey && is_ending && surveys == 0 {
                     break;
                 }
-                if message.answers_survey {
-                    write(&mut output, &snapshot, report.format, &selection)?;
-                }
-                false
+                let is_stopped = message.answers_survey && write(&output, render(&snapshot, report.format, &selection), &mut stop).await?;
+                is_ending |= is_stopped;
+                is_stopped
             }
         };
         if wants_report && collection.commands.send(survey).is_ok() {
@@ -98,6 +110,6 @@ pub async fn run(report: Report) -> Result<()> {
         .save
         .as_deref()
         .map_or(Ok(()), |path| snapshot_file::save(&snapshot, path, files::Existing::Replace));
-    let written = write(&mut output, &snapshot, report.format, &selection);
+    let written = write(&output, render(&snapshot, report.format, &selection), &mut stop).await.map(drop);
     saved.and(written)
 }

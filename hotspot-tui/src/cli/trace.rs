@@ -67,7 +67,7 @@ fn announce(tracers: &[Tracer]) {
 }
 
 /// A write to a reader that has stalled blocks for good, so signals are heard on another thread.
-fn watch_signals() -> Result<Arc<AtomicBool>> {
+fn watch_signals(launched_jvm: Option<Process>) -> Result<Arc<AtomicBool>> {
     let (runtime, is_stopping) = (collect::runtime()?, Arc::new(AtomicBool::new(false)));
     let (mut stop, flag) = (
         {
@@ -81,6 +81,7 @@ fn watch_signals() -> Result<Arc<AtomicBool>> {
         flag.store(true, Ordering::Relaxed);
         std::thread::sleep(LAST_WORDS * 4 / 3);
         if flag.load(Ordering::Relaxed) {
+            launched_jvm.iter().for_each(|jvm| drop(jvm.signal(rustix::process::Signal::TERM)));
             super::exit(0);
         }
     });
@@ -107,8 +108,10 @@ pub fn run(trace: Trace) -> Result<()> {
         !tracers.is_empty(),
         "no running JVM has USDT probes and was started with -XX:+DTraceMethodProbes"
     );
+    let launched_jvm = launched.as_ref().and_then(|_| Process::open(tracers[0].pid()).ok());
     let output = files::results(trace.output.as_deref())?;
-    let (mut writer, is_stopping) = (TraceWriter::new(&output, trace.target.filter()), watch_signals()?);
+    let (mut writer, is_stopping) =
+        (TraceWriter::new(&output, trace.target.filter()), watch_signals(launched_jvm)?);
     announce(&tracers);
     launched.iter().for_each(Launched::release);
 

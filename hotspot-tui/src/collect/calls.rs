@@ -75,10 +75,14 @@ impl CallReader {
         }
     }
 
-    /// A node of a living thread may be a caller still, and the kernel would not describe it again.
+    /// A node of a living thread may be a caller still, and the kernel would not describe it
+    /// again, so those go only past the limit.
     pub fn forget(&mut self, removed: Vec<Key>, roster: &Roster) {
         if !removed.is_empty() {
             self.nodes.retain(|_, (tid, _)| roster.members.contains_key(tid));
+        }
+        if self.nodes.len() > MAX_PATHS {
+            removed.iter().for_each(|key| drop(self.nodes.remove(&key.id)));
         }
     }
 }

@@ -204,6 +204,9 @@ impl Collector {
                 }
                 Event::Probe(role, probe) => self.on_probe(&header, role, &probe.arguments),
                 Event::Wait(kind, wait) => {
+                    if kind == kind::WAIT_ENDED {
+                        self.roster.stir(header.tid);
+                    }
                     let mut context = locks::Context {
                         target: &self.target,
                         session: &mut self.session,

@@ -97,6 +97,7 @@ fn switch(
             duty = duties.recv().ok()?;
         }
         while duty < 1.0 {
+            hook.switch(false).ok()?;
             let off_at = now();
             let cut_short = waits.all().into_iter().filter(|(_, wait)| wait.lock.tag == tag);
             {
@@ -104,7 +105,7 @@ fn switch(
                 ledger
                     .cut_short
                     .extend(cut_short.map(|(tid, wait)| (tid, wait, off_at.saturating_sub(wait.start))));
-                ledger.on_ns += ledger.on_since.take().map_or(0, |since| now().saturating_sub(since));
+                ledger.on_ns += ledger.on_since.take().map_or(0, |since| off_at.saturating_sub(since));
                 ledger.was_interrupted = true;
             }
             drop(link.take());
@@ -119,6 +120,7 @@ fn switch(
             duty = duties.try_iter().last().unwrap_or(duty);
             link = Some(hook.attach().ok()?);
             open(ledger).on_since = Some(now());
+            hook.switch(true).ok()?;
             if duty < 1.0 {
                 std::thread::sleep(CYCLE.mul_f64(duty));
             }

@@ -70,6 +70,14 @@ impl Equipment {
             config.pool_count = target.pool_names().map_or(0, |names| names.len() as u32);
         })?;
 
+        session.kernel.probes.load_together(&[
+            Program::Monitor,
+            Program::Park,
+            Program::Allocation,
+            Program::Gc,
+            Program::Jit,
+            Program::Probe,
+        ]);
         let mut equipment = Self::default();
         let lacks = |fields: &[u32]| {
             fields.contains(&0).then(|| anyhow!("this JVM's VMStructs lack a field that the hook needs"))

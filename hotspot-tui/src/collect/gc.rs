@@ -217,7 +217,11 @@ impl GcReader {
     fn note_pool(&mut self, manager: &Name, pool: Pool, before: Option<u64>, spent: u64, gc: &mut Gc) {
         gc.pools.add(
             (manager.clone(), pool.name.clone()),
-            PoolWork { time: Cost::once(spent), change: Change(before.map(|before| (before, pool.used))) },
+            PoolWork {
+                time: Cost::once(spent),
+                change: Change(before.map(|before| (before, pool.used))),
+                freed: before.unwrap_or(0).saturating_sub(pool.used),
+            },
         );
         match self.pools.iter().position(|known| known.name == pool.name) {
             Some(index) => self.pools[index] = pool,

@@ -9,11 +9,11 @@ use crate::model::SECOND;
 pub const TRAP_NS: u64 = 1100;
 /// What a clock interrupt costs the thread that it lands on.
 pub const INTERRUPT_NS: u64 = 3000;
-pub const FULL_STACK_BUDGET: u32 = 100;
-const LEAN_STACK_BUDGET: u32 = 25;
+pub const FULL_STACK_BUDGET: u32 = 60;
+const LEAN_STACK_BUDGET: u32 = 20;
 /// Once over the limit, the hot hooks together get this share of it. The rest is for all other work,
 /// and leaves the whole well under the limit.
-const HOT_SHARE: f64 = 0.15;
+const HOT_SHARE: f64 = 0.12;
 /// Full detail returns when all of it would fit in this share of the limit.
 const CALM_SHARE: f64 = 0.7;
 const MIN_DUTY: f64 = 0.001;

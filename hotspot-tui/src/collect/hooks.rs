@@ -49,6 +49,7 @@ fn hook(address: u64, role: Role, operands: &[Operand]) -> Hook {
         texts: 0,
         texts_are_fleeting: 0,
         takes_klass: 0,
+        is_off: 0,
         operands: [NOTHING; MAX_OPERANDS],
     };
     site.operands.iter_mut().zip(operands).for_each(|(into, operand)| *into = *operand);

@@ -171,7 +171,12 @@ pub fn data_of(map: &Map) -> Option<&MapData> {
 }
 
 impl Kernel {
-    pub fn load(purpose: Purpose) -> Result<Self> {
+    /// Slow, since aya parses the kernel's BTF, so it can be made while something else is done.
+    pub fn loader() -> EbpfLoader<'static> {
+        EbpfLoader::new()
+    }
+
+    pub fn load(mut loader: EbpfLoader<'static>, purpose: Purpose) -> Result<Self> {
         let cpus = possible_cpus();
         let (records, stacks, counters, calls) = match purpose {
             Purpose::Figures { exact_calls } => (
@@ -183,7 +188,7 @@ impl Kernel {
             Purpose::Trace => (32 << 20, 4096, 0, 0),
         };
         let [counters, nodes, latencies] = [counters, calls, calls / 4].map(|wanted| rows(wanted, cpus));
-        let mut ebpf = EbpfLoader::new()
+        let mut ebpf = loader
             .btf(None)
             .verifier_log_level(VerifierLogLevel::STATS)
             .map_max_entries("RECORDS", records)

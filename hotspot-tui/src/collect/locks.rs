@@ -26,6 +26,7 @@ use crate::{
 const HANDOVERS: usize = 32;
 /// A blocked thread can wake to look around, which takes about this much CPU.
 const STILL_CPU_NS: u64 = 1_000_000;
+const STORMY_WAITS: u64 = 8;
 const STACK_WALKS_PER_TICK: usize = 200;
 
 /// A wait that was seen while it went on.
@@ -46,6 +47,10 @@ pub struct LockReader {
     ongoing: FxHashMap<u32, Ongoing>,
     /// What was booked of waits that have now ended, by thread and start, for their stacks.
     booked: FxHashMap<(u32, u64), u64>,
+    /// Waits that are over, by thread and start. Their records are still to come, and must find what was booked.
+    ended: FxHashMap<(u32, u64), Ongoing>,
+    /// The locks that a part-time hook saw often enough in this tick for its figures to be scaled.
+    stormy: rustc_hash::FxHashSet<LockId>,
     found_owners: FxHashMap<(u32, u64), Name>,
     handovers: FxHashMap<LockId, VecDeque<(u64, Name)>>,
     /// Details of short waits, which are scaled at the tick if their hook was not always on.
@@ -81,7 +86,10 @@ impl LockReader {
             return Some(());
         }
         let waited = header.time.saturating_sub(wait.start);
-        let seen = self.ongoing.remove(&header.tid).filter(|ongoing| ongoing.start == Some(wait.start));
+        let seen = self
+            .ended
+            .remove(&key)
+            .or_else(|| self.ongoing.remove(&header.tid).filter(|ongoing| ongoing.start == Some(wait.start)));
         let booked_until = seen.as_ref().and_then(|ongoing| ongoing.booked_until);
         let since = booked_until.unwrap_or(wait.start).min(header.time);
         self.booked.extend(booked_until.map(|_| (key, since - wait.start)));
@@ -167,7 +175,15 @@ impl LockReader {
                 _ => self.short.add(lock, Lock { waited: cost, untimed: totals.extra, ..Lock::default() }),
             }
         }
+        self.stormy.clear();
         for (lock, row) in std::mem::take(&mut self.short).iter() {
+            if coverage(lock.kind).is_part() {
+                // A short window says little about waits that are few or long, so looks estimate those.
+                if row.waited.count < STORMY_WAITS {
+                    continue;
+                }
+                self.stormy.insert(lock.clone());
+            }
             let (scale, mut row) = (coverage(lock.kind).scale(), row.clone());
             for cost in row.waiters.values_mut().chain(row.owners.values_mut()).chain([&mut row.waited]) {
                 *cost = Cost { count: scaled(cost.count, scale), amount: scaled(cost.amount, scale) };
@@ -179,7 +195,8 @@ impl LockReader {
         let horizon = super::session::now().saturating_sub(2 * crate::model::SECOND);
         self.handovers.retain(|_, handovers| handovers.back().is_some_and(|&(time, _)| time > horizon));
         self.found_owners.retain(|&(tid, start), _| start > horizon || self.ongoing.contains_key(&tid));
-        self.booked.retain(|&(tid, _), _| context.roster.members.contains_key(&tid));
+        self.booked.retain(|&(_, start), &mut booked| start + booked + 2 * crate::model::SECOND > horizon);
+        self.ended.retain(|_, ended| ended.booked_until > Some(horizon));
     }
 
     /// Gives the kernel the waits that began before the attach, so that it times the rest of them.
@@ -244,12 +261,13 @@ impl LockReader {
                     && (start.is_some()
                         || ongoing.obstacle == obstacle && member.recent_cpu_ns < STILL_CPU_NS)
             };
-            let earlier = before.remove(&tid).filter(is_same);
+            let earlier = before.get(&tid).is_some_and(is_same).then(|| before.remove(&tid)).flatten();
             let is_confirmed = earlier.as_ref().is_some_and(|earlier| earlier.owner == owner);
             let book_from = match (start, coverage(lock.kind)) {
                 (Some(start), _) => (time.saturating_sub(start) >= LONG_WAIT_NS).then_some(start),
                 // With no hook, each look is a sample that stands for the whole tick.
                 (None, Coverage::None) => Some(tick_start),
+                (None, Coverage::Part(_)) if !self.stormy.contains(&lock) => Some(tick_start),
                 (None, _) => {
                     (earlier.is_some() && !matches!(obstacle, Obstacle::Reentry(_))).then_some(tick_start)
                 }
@@ -284,12 +302,7 @@ impl LockReader {
             });
             self.ongoing.insert(tid, ongoing);
         }
-        // The record of a wait that has just ended is still to come, and must find what was booked.
-        self.ongoing.extend(
-            before
-                .into_iter()
-                .filter(|(_, ended)| ended.start.is_some() && ended.booked_until >= Some(tick_start)),
-        );
+        self.ended.extend(before.into_iter().filter_map(|(tid, ended)| Some(((tid, ended.start?), ended))));
         keep_cycles(&mut blocked);
         blocked.sort_by(|a, b| {
             (b.is_deadlocked, b.waited_ns, &a.thread).cmp(&(a.is_deadlocked, a.waited_ns, &b.thread))

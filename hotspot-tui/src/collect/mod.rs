@@ -24,7 +24,7 @@ mod sys;
 mod texts;
 pub mod trace;
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use anyhow::{Context, Result};
 use tokio::{
@@ -42,10 +42,10 @@ use crate::{
     model::{Snapshot, Update, View},
 };
 
-const FIRST_TICK: Duration = Duration::from_millis(120);
+const FIRST_TICK: Duration = Duration::from_millis(40);
 const TICK: Duration = Duration::from_secs(1);
 /// Stacks must be walked while their code is still there.
-const DRAIN: Duration = Duration::from_millis(250);
+const DRAIN: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Options {
@@ -83,7 +83,7 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
 
 /// Whether one link can hold many probes here. Fails if any program cannot be loaded.
 pub fn try_kernel() -> Result<bool> {
-    let kernel = Kernel::load(Purpose::Figures { exact_calls: false })?;
+    let kernel = Kernel::load(Kernel::loader(), Purpose::Figures { exact_calls: false })?;
     kernel.probes.load_all()?;
     Ok(kernel.probes.has_multi_links())
 }
@@ -93,9 +93,10 @@ pub fn start(process: Process, options: Options, is_launched: bool) -> Result<(C
     let ((commands, received), (sender, messages)) = (mpsc::unbounded_channel(), mpsc::channel(64));
     let (ready, attached) = std::sync::mpsc::channel();
     let attach = move || {
+        let loading = std::thread::spawn(Kernel::loader);
         let target = Target::open(process)?;
-        let kernel =
-            Kernel::load(Purpose::Figures { exact_calls: target.jvm.flags.is_on("DTraceMethodProbes") })?;
+        let purpose = Purpose::Figures { exact_calls: target.jvm.flags.is_on("DTraceMethodProbes") };
+        let kernel = Kernel::load(loading.join().unwrap_or_else(|_| Kernel::loader()), purpose)?;
         anyhow::Ok((runtime()?, Collector::attach(target, kernel, options, is_launched)?))
     };
     std::thread::Builder::new().name("collector".into()).spawn(move || match attach() {
@@ -119,14 +120,15 @@ async fn run(
 ) -> Result<()> {
     let (doorbell, target) = (collector.session.doorbell()?, collector.target.clone());
     let exit = session::watch(target.process.handle())?;
-    let (mut next_tick, mut survey) = (Instant::now() + FIRST_TICK, None::<oneshot::Receiver<()>>);
+    let (mut next_tick, mut surveys) =
+        (Instant::now() + FIRST_TICK, VecDeque::<oneshot::Receiver<()>>::new());
     loop {
         let (mut answers_survey, mut ticks_now) = (false, false);
         tokio::select! {
             () = doorbell.rung() => {}
             () = sleep_until(next_tick.min(Instant::now() + DRAIN)) => {}
             _ = exit.readable() => ticks_now = true,
-            _ = async { survey.as_mut()?.await.ok() }, if survey.is_some() => (answers_survey, survey) = (true, None),
+            _ = async { surveys.front_mut()?.await.ok() }, if !surveys.is_empty() => answers_survey = surveys.pop_front().is_some(),
             command = commands.recv() => match command {
                 None => return Ok(()),
                 Some(Command::Exact(view, is_on)) => {
@@ -140,7 +142,7 @@ async fn run(
                 Some(Command::Survey { ask_jvm, .. }) => {
                     let (done, finished) = oneshot::channel();
                     collector.loaders.request(loaders::Request::Thorough { ask_jvm, done });
-                    survey = Some(finished);
+                    surveys.push_back(finished);
                 }
             },
         }

@@ -67,16 +67,16 @@ fn name_of(program: Program) -> &'static str {
     UPROBE_PROGRAMS.iter().find(|(known, _)| *known == program).map_or("sample", |(_, name)| name)
 }
 
+fn load_for_multi_link(code: &aya_obj::Object, program: Program) -> Result<OwnedFd> {
+    let parsed = code.programs.get(name_of(program)).context("no such eBPF program")?;
+    let function = code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
+    Ok(sys::load_for_multi_link(name_of(program), &parsed.license, &function.instructions)?)
+}
+
 impl Programs {
     fn for_multi_link(&mut self, program: Program) -> Result<&OwnedFd> {
         if !self.for_multi_links.contains_key(&program) {
-            let parsed = self.code.programs.get(name_of(program)).context("no such eBPF program")?;
-            let function =
-                self.code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
-            self.for_multi_links.insert(
-                program,
-                sys::load_for_multi_link(name_of(program), &parsed.license, &function.instructions)?,
-            );
+            self.for_multi_links.insert(program, load_for_multi_link(&self.code, program)?);
         }
         Ok(&self.for_multi_links[&program])
     }
@@ -149,6 +149,32 @@ impl Probes {
         programs.sites.set(cookie, Plain(site), 0)?;
         programs.site_count += 1;
         Ok(cookie.into())
+    }
+
+    pub fn switch(&self, cookie: u64, is_on: bool) -> Result<()> {
+        let sites = &mut self.programs().sites;
+        Ok(sites.set(
+            cookie as u32,
+            Plain(Site { is_off: (!is_on).into(), ..sites.get(&(cookie as u32), 0)?.0 }),
+            0,
+        )?)
+    }
+
+    /// The verifier takes most of the time that attaching does, so it is given all programs at once.
+    pub fn load_together(&self, wanted: &[Program]) {
+        let programs = &mut *self.programs();
+        if programs.has_multi_links(Program::Thread) {
+            let code = &programs.code;
+            std::thread::scope(|scope| {
+                let loading: Vec<_> = wanted
+                    .iter()
+                    .map(|&program| {
+                        scope.spawn(move || Some((program, load_for_multi_link(code, program).ok()?)))
+                    })
+                    .collect();
+                programs.for_multi_links.extend(loading.into_iter().filter_map(|thread| thread.join().ok()?));
+            });
+        }
     }
 
     pub fn has_multi_links(&self) -> bool {

@@ -45,6 +45,7 @@ pub struct Member {
     schedstat: Option<File>,
     idle_looks: u32,
     seen_in_look: u64,
+    ended_in_look: u64,
     is_described: bool,
 }
 
@@ -82,6 +83,7 @@ impl Member {
             schedstat: None,
             idle_looks: 0,
             seen_in_look: look,
+            ended_in_look: 0,
             is_described: false,
         }
     }
@@ -142,11 +144,17 @@ impl Roster {
         }
     }
 
+    /// A thread whose wait has ended is read at the next look, however long it was idle.
+    pub fn stir(&mut self, tid: u32) {
+        self.members.entry(tid).and_modify(|member| (member.idle_looks, member.obstacle) = (0, None));
+    }
+
     fn enrol(&mut self, tid: u32, role: Role, time: u64) -> &mut Member {
         let fresh = || Member::new(UNKNOWN.into(), tid, self.look);
         let member = self.members.entry(tid).or_insert_with(fresh);
         if role == Role::ThreadStop {
             (member.state, member.obstacle, member.seen_in_look) = (ThreadState::Terminated, None, self.look);
+            member.ended_in_look = self.look;
             return member;
         }
         if member.state == ThreadState::Terminated {
@@ -239,6 +247,7 @@ impl Roster {
             let member = self.members.entry(tid).or_insert_with(|| Member::new(UNKNOWN.into(), os_id, 0));
             (member.key.os_id, member.seen_in_look, member.recent_cpu_ns) = (os_id, self.look, 0);
             if is_large
+                && member.state != ThreadState::Blocked
                 && member.idle_looks > 2
                 && member.last_sample.is_none()
                 && !(self.look + u64::from(tid)).is_multiple_of(8)
@@ -287,7 +296,14 @@ impl Roster {
         }
         let thread = target.jvm.thread(address)?;
         let tid = thread.tid()?;
-        let member = self.members.get_mut(&tid).filter(|member| member.state != ThreadState::Terminated)?;
+        let member = self.members.get_mut(&tid)?;
+        if member.state == ThreadState::Terminated {
+            // A thread is listed for a moment after its end. Later, it is a native thread that has attached again.
+            if self.look <= member.ended_in_look + 1 {
+                return None;
+            }
+            (member.state, member.is_described, member.allocated) = (ThreadState::Runnable, false, 0);
+        }
         if member.address != address || !member.is_described {
             member.address = address;
             member.stack_range =

@@ -61,6 +61,10 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    pub fn switch(&self, is_on: bool) -> Result<()> {
+        self.sites.iter().try_for_each(|&(_, cookie)| self.probes.switch(cookie, is_on))
+    }
+
     pub fn attach(&self) -> Result<Link> {
         self.probes
             .attach(self.program, &self.library, self.pid, &self.sites)

@@ -65,6 +65,8 @@ pub struct Traced {
     pub time: u64,
     pub cpu: u32,
     pub pid: i32,
+    /// The same for all of a thread's events, where `tid` is the JVM's own until ours is known.
+    pub thread: u32,
     pub tid: u32,
     pub happening: Happening,
 }
@@ -76,6 +78,8 @@ pub struct Tracer {
     target: Option<Target>,
     roster: Roster,
     links: Vec<Link>,
+    /// Whether the JVM numbers its threads otherwise than we do.
+    is_contained: bool,
     lost: u64,
     looked_at: u64,
 }
@@ -91,7 +95,7 @@ impl Tracer {
     /// Attaches what needs only the library, which for a launched program is before its JVM begins.
     pub fn prepare(process: &Process, kind: TraceKind) -> Result<(Self, Library)> {
         let library = Library::of(process)?;
-        let session = Session::new(Kernel::load(Purpose::Trace)?, process)?;
+        let session = Session::new(Kernel::load(Kernel::loader(), Purpose::Trace)?, process)?;
         let mut tracer = Self {
             session,
             kind,
@@ -99,6 +103,7 @@ impl Tracer {
             target: None,
             roster: Roster::default(),
             links: Vec::new(),
+            is_contained: process.pid != process.inner_pid,
             lost: 0,
             looked_at: 0,
         };
@@ -175,23 +180,33 @@ impl Tracer {
             let Some((header, event)) = self.session.next_event().filter(|(header, _)| header.time <= until)
             else {
                 if let Some(gap) = self.gap(lost_so_far) {
-                    show(Traced { time: now(), cpu: 0, pid: self.pid, tid: 0, happening: gap })?;
+                    show(Traced { time: now(), cpu: 0, pid: self.pid, thread: 0, tid: 0, happening: gap })?;
                 }
-                self.look_at_threads();
+                self.look_at_threads(SECOND);
                 return Ok(true);
             };
             let gap = if let Event::Probe(_, probe) = &event { self.gap(probe.lost) } else { None };
+            if self.is_contained && !self.roster.members.contains_key(&header.tid) {
+                self.look_at_threads(SECOND / 100);
+            }
             let happening = self.decode(&header, event);
             let tid = self.roster.members.get(&header.tid).map_or(header.tid, |member| member.key.os_id);
             for happening in gap.into_iter().chain(happening) {
-                show(Traced { time: header.time, cpu: header.cpu, pid: self.pid, tid, happening })?;
+                show(Traced {
+                    time: header.time,
+                    cpu: header.cpu,
+                    pid: self.pid,
+                    thread: header.tid,
+                    tid,
+                    happening,
+                })?;
             }
         }
         Ok(false)
     }
 
-    fn look_at_threads(&mut self) {
-        if let Some(target) = self.target.as_ref().filter(|_| now() > self.looked_at + SECOND) {
+    fn look_at_threads(&mut self, pause_ns: u64) {
+        if let Some(target) = self.target.as_ref().filter(|_| now() > self.looked_at + pause_ns) {
             self.looked_at = now();
             self.roster.look(target, &mut self.session.kernel, &mut Figures::default());
         }

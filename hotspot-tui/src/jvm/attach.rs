@@ -34,6 +34,7 @@ pub fn command(process: &Process, jvm: &Jvm, line: &str) -> Result<String> {
         "the JVM was started with -XX:+DisableAttachMechanism"
     );
     let status = process.proc.status()?;
+    ensure!(!status.state.starts_with(['T', 't']), "the JVM is stopped");
     let tmp =
         open_under(&process.path("root"), Path::new("/tmp"), OFlags::PATH | OFlags::DIRECTORY, Mode::empty())
             .context("cannot open the JVM's /tmp")?;
@@ -97,8 +98,13 @@ fn start_listener(process: &Process, tmp: &File, uid: u32) -> Result<UnixStream>
     );
     let trigger = format!(".attach_pid{}", process.inner_pid);
     let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
-    rustix::fs::openat(tmp, &trigger, flags, Mode::RUSR | Mode::WUSR)
-        .with_context(|| format!("cannot create /tmp/{trigger} for the JVM"))?;
+    let is_left_over = |found: rustix::fs::Stat| {
+        found.st_uid == uid && rustix::fs::FileType::from_raw_mode(found.st_mode).is_file()
+    };
+    if !rustix::fs::statat(tmp, &trigger, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_left_over) {
+        rustix::fs::openat(tmp, &trigger, flags, Mode::RUSR | Mode::WUSR)
+            .with_context(|| format!("cannot create /tmp/{trigger} for the JVM"))?;
+    }
     let connected = process.signal(Signal::QUIT).and_then(|()| {
         let began = Instant::now();
         loop {
@@ -110,7 +116,10 @@ fn start_listener(process: &Process, tmp: &File, uid: u32) -> Result<UnixStream>
             }
         }
     });
-    let _ = rustix::fs::unlinkat(tmp, &trigger, AtFlags::empty());
+    // A JVM that has not got round to the signal yet must still find the file.
+    if connected.is_ok() || process.has_exited() {
+        let _ = rustix::fs::unlinkat(tmp, &trigger, AtFlags::empty());
+    }
     connected
 }
 

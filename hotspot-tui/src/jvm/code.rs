@@ -222,7 +222,7 @@ impl<M: Memory> Header<'_, M> {
             level: self.get("nmethod::_comp_level")?,
             is_osr: self.get::<i32>("nmethod::_entry_bci")? != -1,
             prologue: entry..code.wrapping_add_signed(complete.into()).max(entry),
- osr_entry: self.get("nmethod::_osr_entry_point")?,
+            osr_entry: self.get("nmethod::_osr_entry_point")?,
             deopt_handlers: [
                 handler(
                     "CompiledMethod::_deopt_handler_begin",

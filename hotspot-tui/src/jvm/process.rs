@@ -97,12 +97,15 @@ impl Process {
         use procfs::FromRead;
         let pid = self.pid;
         // CAP_PERFMON alone opens the map, but not the files or the memory that it describes.
- let text = fs::read_link(self.path("root")).and_then(|_| fs::read(self.path("maps"))).map_err(|error| match ProcError::from(error) {
-            ProcError::PermissionDenied(_) => {
-                anyhow!("not allowed to read process {pid} (CAP_SYS_PTRACE): {PRIVILEGE_FIX}")
-            }
-            _ => anyhow!("process {pid} has exited"),
-        })?;
+        let text =
+            fs::read_link(self.path("root")).and_then(|_| fs::read(self.path("maps"))).map_err(|error| {
+                match ProcError::from(error) {
+                    ProcError::PermissionDenied(_) => {
+                        anyhow!("not allowed to read process {pid} (CAP_SYS_PTRACE): {PRIVILEGE_FIX}")
+                    }
+                    _ => anyhow!("process {pid} has exited"),
+                }
+            })?;
         // Lossy, because the name of any mapped file may be anything.
         Ok(procfs::process::MemoryMaps::from_read(String::from_utf8_lossy(&text).as_bytes())?.0)
     }

@@ -189,6 +189,8 @@ additive! {
     pub struct PoolWork {
         pub time: Cost,
         pub change: Change,
+        /// What the pool shrank by, over all collections.
+        pub freed: u64,
     }
 
     pub struct Gc {

@@ -94,6 +94,13 @@ pub struct Thread {
     pub stack: Option<Stack>,
 }
 
+impl Thread {
+    /// Not known for a thread that came and went between two looks.
+    pub fn cpu_ns(&self, usage: &super::Usage) -> Option<u64> {
+        (usage.cpu_ns != 0 || self.state != ThreadState::Terminated).then_some(usage.cpu_ns)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Blocked {
     pub thread: ThreadKey,

@@ -89,9 +89,9 @@ impl<A: RowKey, B: RowKey> RowKey for (A, B) {
 
 #[derive(Clone, Debug)]
 pub struct Tally<K, V = Cost> {
- rows: FxHashMap<K, V>,
- /// Takes the place of the key's limit, if it is higher.
- raised_limit: usize,
+    rows: FxHashMap<K, V>,
+    /// Takes the place of the key's limit, if it is higher.
+    raised_limit: usize,
 }
 
 impl<K, V> Default for Tally<K, V> {

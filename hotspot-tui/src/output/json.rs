@@ -202,7 +202,7 @@ impl Report<'_> {
         let manager = |(name, time): (&Name, &Cost)| {
             let pools = gc.pools.ranked().into_iter().filter(|((manager, _), _)| manager == name).map(|((_, pool), work)| {
                 let (before, after) = work.change.0.unzip();
-                json!({"name": pool, "count": work.time.count, "total_ns": work.time.amount, "used_before": before, "used_after": after})
+                json!({"name": pool, "count": work.time.count, "total_ns": work.time.amount, "used_before": before, "used_after": after, "freed": work.freed})
             });
             json!({"name": name, "count": time.count, "total_ns": time.amount, "pools": self.detail(View::Gc, pools.collect::<Value>())})
         };
@@ -224,7 +224,7 @@ impl Report<'_> {
             let frames = thread.stack.as_ref().map(|stack| stack.root_first());
             json!({
                 "name": thread.key.name, "java_id": thread.java_id, "os_id": thread.key.os_id, "daemon": thread.daemon, "state": thread.state,
-                "cpu_ns": usage.cpu_ns, "allocated_bytes": (thread.java_id.is_some() || usage.allocated != 0).then_some(usage.allocated),
+                "cpu_ns": thread.cpu_ns(&usage), "allocated_bytes": (thread.java_id.is_some() || usage.allocated != 0).then_some(usage.allocated),
                 "frames": frames.as_ref().map(|frames| frames.iter().map(|frame| &frame.method.name).collect::<Vec<_>>()),
                 "lines": frames.as_ref().map(|frames| frames.iter().map(|frame| Some(frame.line).filter(|&line| line != 0)).collect::<Vec<_>>()),
             })

@@ -144,7 +144,7 @@ impl<W: Write> TraceWriter<W> {
                     && thread.last_shown >= Some(event.time.saturating_sub(crate::model::SECOND))
             });
         }
-        let thread = self.threads.entry((event.pid, event.tid)).or_default();
+        let thread = self.threads.entry((event.pid, event.thread)).or_default();
         let (depth, arrow) = match span {
             None => (thread.open.len(), ""),
             Some((name, true)) => {

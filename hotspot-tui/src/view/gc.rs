@@ -92,7 +92,10 @@ pub fn pools(scene: &Scene) -> Table {
         rows.push(row(manager, "", Some(time), [None; 4]));
         let mut pools: Vec<_> = gc.pools.iter().filter(|((of, _), _)| of == manager).collect();
         pools.sort_by_key(|((_, pool), work)| {
-            (std::cmp::Reverse(work.change.0.map(|(before, after)| before.abs_diff(after))), pool)
+            (
+                std::cmp::Reverse((work.freed, work.change.0.map(|(before, after)| before.abs_diff(after)))),
+                pool,
+            )
         });
         rows.extend(pools.into_iter().map(|((_, pool), work)| {
             let (before, after) = work.change.0.unzip();

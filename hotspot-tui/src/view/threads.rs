@@ -60,13 +60,13 @@ pub fn threads(scene: &Scene) -> Table {
     let rows = with_usage(scene).into_iter().map(|(thread, usage)| {
         let is_java = thread.java_id.is_some() || usage.allocated != 0;
         let cells = vec![
-            Cell::Percent(share(usage.cpu_ns, duration)),
+            Cell::or_missing(thread.cpu_ns(&usage), |cpu| Cell::Percent(share(cpu, duration))),
             Cell::or_missing(is_java.then(|| per_second(usage.allocated, duration)), Cell::ByteRate),
             Cell::text(thread.state.name()),
             Cell::or_missing(thread.java_id, Cell::Id),
             Cell::Id(thread.key.os_id.into()),
             Cell::or_missing(thread.daemon, |is_daemon| Cell::text(if is_daemon { "yes" } else { "no" })),
-            Cell::Time(usage.cpu_ns),
+            Cell::or_missing(thread.cpu_ns(&usage), Cell::Time),
             Cell::Text(thread.key.name.clone()),
         ];
         Row::new(&thread.key, cells).leading_to(Page::ThreadStack(thread.key.os_id))

@@ -31,8 +31,10 @@ fn loaders_agree_with_jcmd() {
         {
             let id = u64::from_str_radix(&fields[2][2..], 16).unwrap();
             if id != 0 {
-                let (ours, bytes) =
-                    (row(&loaders["rows"], "id", &format!("{id:#x}")), fields[5].parse::<f64>().unwrap() * unit);
+                let (ours, bytes) = (
+                    row(&loaders["rows"], "id", &format!("{id:#x}")),
+                    fields[5].parse::<f64>().unwrap() * unit,
+                );
                 assert_eq!(ours["classes"].to_string(), fields[3], "{ours}");
                 assert_near(&format!("bytes of {ours}"), number(&ours["bytes"]), bytes, 0.2 * bytes);
                 listed += 1;

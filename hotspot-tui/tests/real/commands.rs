@@ -34,6 +34,35 @@ fn each_mistake_gets_one_message_with_its_fix() {
 }
 
 #[test]
+fn a_start_script_is_followed_past_its_version_check_and_a_broken_one_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let (script, java) = (folder.path().join("start"), |arguments| java_line(&jdk(17), arguments));
+    let launch = |text: String| {
+        stdout(command("sh -c 'printf %s \"$1\" > $0; chmod +x $0'").arg(&script).arg(text));
+        tool(&format!("report --format json -c {}", script.display()))
+    };
+    let report =
+        last_json(&stdout(&mut launch(format!("#!/bin/sh\n{}\n{}\n", java("-version"), java("Calls now")))));
+    assert_eq!(report["jvm"]["main_class"], "Calls");
+    fails(&mut launch("#!/bin/sh\r\n".to_owned()), 1, "cannot start");
+}
+
+#[test]
+fn a_signal_ends_a_report_that_is_busy_or_whose_reader_has_stalled() {
+    let workload = Workload::start(17, "Stuck");
+    assert!(workload.watch("report --interval 0.01 --ask-jvm --view loaders").stop().contains("By type:"));
+    let mut stalled = Owned(
+        tool(&format!("report --interval 0.1 --top 0 -p {}", workload.pid))
+            .stdout(std::process::Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    signal(stalled.0.id(), nix::sys::signal::SIGTERM);
+    eventually("the report to end", || stalled.0.try_wait().unwrap().is_some());
+}
+
+#[test]
 fn a_kernel_without_bpf_is_named() {
     let mut report = tool("report -c java");
     deny_system_call(&mut report, libc::SYS_bpf, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);

@@ -70,10 +70,11 @@ fn pauses_agree_with_the_gc_log() {
             gc["pools"]
         );
         let mut pools = rows(&gc["managers"]).flat_map(|manager| rows(&manager["pools"]));
-        // JDK 11's ZGC measures "after" before it has freed anything.
-        let freed = if (version, collector) == (11, "Z") { 0.0 } else { 1e6 };
+        // JDK 11's ZGC measures "after" before it has moved anything, and so sees less of the garbage go.
+        let freed = if (version, collector) == (11, "Z") { 0.0 } else { 1e8 };
         assert!(
-            pools.any(|pool| number(&pool["used_before"]) >= number(&pool["used_after"]) + freed
+            pools.any(|pool| number(&pool["freed"]) >= freed
+                && number(&pool["used_before"]) > 0.0
                 && number(&pool["total_ns"]) > 0.0),
             "{}",
             gc["managers"]

@@ -3,11 +3,8 @@ import java.util.List;
 
 /** Young collections with much to copy, then a full one. Nothing is collected before or after. */
 public final class Collect {
-    static volatile Object ballast;
-
     public static void main(String[] arguments) throws Exception {
         Workload.ready();
-        ballast = new byte[8 << 20];
         List<Object> kept = new ArrayList<>();
         for (int i = 0; i < 12_000_000; i++) {
             Workload.sink = new long[6];
@@ -15,7 +12,6 @@ public final class Collect {
                 kept.add(Workload.sink);
             }
         }
-        ballast = null;
         System.gc();
         Thread.getAllStackTraces();
         Thread.sleep(700);

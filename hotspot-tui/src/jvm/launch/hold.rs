@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use nix::{
     sys::{
         ptrace::{self, Options},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
+        wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid},
     },
     unistd::Pid,
 };
@@ -28,15 +28,14 @@ pub fn trace(
 ) -> Result<()> {
     let mut pid = [0; 4];
     child.read_exact(&mut pid)?;
+    let program = Pid::from_raw(i32::from_ne_bytes(pid));
     let options = Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK;
-    ptrace::seize(Pid::from_raw(i32::from_ne_bytes(pid)), options)
-        .context("cannot hold the program until the probes are live")?;
+    ptrace::seize(program, options).context("cannot hold the program until the probes are live")?;
     go.write_all(&[1])?;
 
     // The launcher starts a thread once it has loaded the library, and the JVM starts more as it comes up.
-    let (process, library) = until_new_thread(|process| {
-        has_libjvm(&process)
-            .ok()?
+    let (process, library) = until_new_thread(program, |process| {
+        (has_libjvm(&process).ok()? && !only_asks_for_the_version(&process))
             .then(|| Library::exports_of(&process).ok().map(|library| (process, library)))?
     })
     .and_then(|(thread, found)| {
@@ -45,16 +44,32 @@ pub fn trace(
         ptrace::cont(thread, None)?;
         Ok(found)
     })?;
-    until_new_thread(|other| (other.pid == process.pid).then(|| Jvm::read(&process, &library).ok()?)?)?;
+    until_new_thread(program, |other| {
+        (other.pid == process.pid).then(|| Jvm::read(&process, &library).ok()?)?
+    })?;
     held.send(Ok(process.pid))?;
     Ok(resume.recv()?)
 }
 
+/// Start scripts often run `java -version` before the real thing.
+fn only_asks_for_the_version(process: &Process) -> bool {
+    process
+        .proc
+        .cmdline()
+        .is_ok_and(|words| words.last().is_some_and(|last| last == "-version" || last == "--version"))
+}
+
 /// Lets the traced programs run until one starts a thread and `accept` takes its process. The
 /// starting thread is left stopped.
-fn until_new_thread<T>(accept: impl Fn(Process) -> Option<T>) -> Result<(Pid, T)> {
+fn until_new_thread<T>(program: Pid, accept: impl Fn(Process) -> Option<T>) -> Result<(Pid, T)> {
     loop {
-        let Ok(status) = waitpid(None, Some(WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD)) else {
+        // The program's own end is only peeked at, since the thread that started it collects that.
+        let ours = WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD;
+        let next = match waitid(Id::All, ours | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT) {
+            Ok(WaitStatus::Exited(pid, _) | WaitStatus::Signaled(pid, ..)) if pid == program => None,
+            peeked => peeked.ok().and_then(|peeked| waitpid(peeked.pid(), Some(ours)).ok()),
+        };
+        let Some(status) = next else {
             bail!(
                 "the program ended without starting a HotSpot JVM: check the command, or use -p on a JVM that is running"
             );

@@ -8,7 +8,7 @@ use crate::{
     jvm::{
         Jvm,
         code::{Blob, CodeCache},
-        memory::Memory,
+        memory::{Memory, Paged},
         methods::JavaMethod,
         x86::unwind::{self, Rule},
     },
@@ -169,7 +169,7 @@ impl Cache {
         let scope =
             nmethod.scope_at(pc.checked_sub(blob.code)? as u32).filter(|_| pc >= nmethod.prologue.end);
         let scopes = match scope {
-            Some((scope, _)) => code.scopes(&jvm.memory, nmethod, scope)?,
+            Some((scope, _)) => code.scopes(&Paged::new(&jvm.memory), nmethod, scope)?,
             None => vec![(nmethod.method, 0)],
         };
         let mut site = Site {

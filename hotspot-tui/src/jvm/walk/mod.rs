@@ -273,8 +273,11 @@ impl<M: Memory> Walk<'_, M> {
                 .sender(at, unwind::follow_prologue(&self.jvm.memory, nmethod.prologue.start, at.pc)?);
         }
         // Older C1s do not say where their prologue ends, and none marks the one at an OSR entry.
-        let entries = [nmethod.prologue.start, nmethod.osr_entry].into_iter().filter(|&entry| at.pc.wrapping_sub(entry) < MAX_PROLOGUE_BYTES);
-        let mut building = entries.filter_map(|entry| unwind::follow_prologue(&self.jvm.memory, entry, at.pc));
+        let entries = [nmethod.prologue.start, nmethod.osr_entry]
+            .into_iter()
+            .filter(|&entry| at.pc.wrapping_sub(entry) < MAX_PROLOGUE_BYTES);
+        let mut building =
+            entries.filter_map(|entry| unwind::follow_prologue(&self.jvm.memory, entry, at.pc));
         if let Some(rule) = building.find(|rule| rule.return_address != whole_frame.return_address) {
             return self.sender(at, rule);
         }
