@@ -104,14 +104,13 @@ plain! {
     /// Followed by `length` bytes of the stack, from `start` upwards.
     pub struct Stack {
         pub registers: [u64; REGISTER_WORDS],
+        /// Empty unless the walk is to start from it.
         pub anchor: Anchor,
         pub start: u64,
         pub length: u64,
-        /// 0 for a thread that has no Java stack, or is not known yet.
+        /// 0 for a thread that is not known. One that is known and has no Java frames has no `start`.
         pub base: u64,
-        pub in_kernel: u32,
-        /// By the thread's own state, which short calls into the VM leave as it is.
-        pub in_java: u32,
+        pub in_kernel: u64,
         /// What the stack stands for: samples, bytes or nanoseconds.
         pub weight: u64,
         pub subject: Key,

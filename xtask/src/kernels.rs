@@ -62,6 +62,7 @@ fn boot(shell: &Shell, series: &str, root: &Path, binary: &Path, script: &str) -
     let (archive, pack) =
         (archive.path(), "cd \"$0\" && chmod +x init && find . | cpio --quiet -o -H newc > \"$1\"");
     cmd!(shell, "sh -c {pack} {root} {archive}").run()?;
+    // Two CPUs run, but per-CPU maps are sized for all that are possible.
     let machine = [
         "-accel",
         "tcg",
@@ -76,7 +77,7 @@ fn boot(shell: &Shell, series: &str, root: &Path, binary: &Path, script: &str) -
         "-nographic",
         "-no-reboot",
         "-append",
-        "console=ttyS0 quiet panic=-1",
+        "console=ttyS0 quiet panic=-1 possible_cpus=256",
     ];
     let printed =
         cmd!(shell, "timeout 600 qemu-system-x86_64 {machine...} -kernel {image} -initrd {archive}")

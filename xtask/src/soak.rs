@@ -115,7 +115,7 @@ fn scale(shell: &Shell, workloads: &Workloads, binary: &Path, percent: u32) -> R
 }
 
 fn long_run(shell: &Shell, workloads: &Workloads, binary: &Path, minutes: u32) -> Result<()> {
-    let jvm = workloads.start(shell, 17, "-Xmx64m Churn")?;
+    let jvm = workloads.start(shell, 17, "-Xmx64m Churn 60")?;
     let (dashboard, mut sizes) = (Terminal::watch(binary, jvm.pid(), tools::root()), Vec::new());
     for minute in 1..=minutes {
         pause(60.0);

@@ -60,7 +60,6 @@ struct Extent {
     start: u64,
     length: u64,
     base: u64,
-    in_java: u64,
 }
 
 #[inline(never)]
@@ -78,10 +77,16 @@ fn measure(hit: &Hit, request: &Request, into: &mut Extent) -> Option<()> {
         return None;
     }
     let in_java = User.field(request.thread, layout.threads.state) == Some(layout.threads.state_in_java);
-    let in_java_code = pc >= config.code_low && pc < config.code_high;
+    // The VM calls generated stubs too, so the pc alone does not say that this is Java code.
+ let from_anchor = anchor.sp != 0 && !(in_java && pc >= config.code_low && pc < config.code_high);
+    // A compiler thread, or one that is starting or ending, has no Java frames to copy.
+    if !in_java && anchor.sp == 0 {
+        into.base = base;
+        return None;
+    }
     // One word more, since an anchor's pc may be the return address just below its sp.
-    let start = if in_java_code || anchor.sp == 0 { sp } else { anchor.sp }.wrapping_sub(8);
-    *into = Extent { anchor, start, length: base.saturating_sub(start), base, in_java: in_java.into() };
+    let start = if from_anchor { anchor.sp } else { sp }.wrapping_sub(8);
+    *into = Extent { anchor: if from_anchor { anchor } else { Anchor::default() }, start, length: base.saturating_sub(start), base };
     Some(())
 }
 
@@ -100,7 +105,6 @@ fn describe(hit: &Hit, request: &Request, extent: &Extent, into: &mut Record<Sta
     stack.start = extent.start;
     stack.base = extent.base;
     stack.in_kernel = request.in_kernel.into();
-    stack.in_java = extent.in_java as u32;
     stack.weight = request.weight;
     stack.subject = request.subject;
     stack.wait_start = request.wait_start;

@@ -118,6 +118,7 @@ impl Stacks {
                 ending: if in_java_code || !is_cpu_sample { Ending::Incomplete } else { Ending::Root },
                 stub: None,
             },
+            _ if record.start == 0 => Walked { frames: Vec::new(), ending: Ending::Root, stub: None },
             base => self.walker.walk(&Sample {
                 registers: Some(&record.registers),
                 anchor: record.anchor,
@@ -126,20 +127,12 @@ impl Stacks {
                 time,
             }),
         };
-        // A compiler thread, or one that is starting or ending, has no Java frames to find.
-        if walked.frames.is_empty()
-            && record.base != 0
-            && !in_java_code
-            && record.anchor.sp == 0
-            && record.in_java == 0
-        {
-            walked.ending = Ending::Root;
-        }
         let leaf = match walked.stub.take() {
             _ if !is_cpu_sample => None,
             _ if record.in_kernel != 0 => Some(self.label("[kernel]")),
             Some(stub) => Some(self.label(&format!("[stub {stub}]"))),
-            None if in_java_code => None,
+            None if in_java_code && record.start != 0 && record.anchor.sp == 0 => None,
+ None if in_java_code => Some(self.label(VM)),
             None => Some(self.native_leaf(target, pc, time)),
         };
         self.finish(walked, leaf)

@@ -263,3 +263,30 @@ impl CodeCache {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::jvm::{flags::Flags, layout, memory, methods::JavaMethod, structs::Structs};
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn scopes_and_methods_are_bounded_on_any_memory(memory in memory::arbitrary(), seed: u64, start in 4096..8000u64, scope in 1..512u32) {
+            let structs = Structs::made_up(&[include_str!("code.rs"), include_str!("methods.rs"), include_str!("layout.rs")], seed);
+            let layout = layout::read(&memory, &structs, &Flags::default());
+            let (jvm, start) = (Jvm { memory, structs, flags: Flags::default(), layout }, start & !7);
+            let read = Header { jvm: &jvm, copy: Copied::from(&jvm.memory, start, 160).unwrap() }.nmethod(start);
+            let (id, level, is_osr, pc_descs) = (0, 0, false, Vec::new());
+            let sound = Nmethod { id, level, is_osr, pc_descs, method: 0, prologue: 0..0, osr_entry: 0, deopt_handlers: [0; 2], original_pc_offset: 0, scopes: start, metadata: 4096 };
+            for nmethod in read.iter().chain([&sound]) {
+                prop_assert!(nmethod.pc_descs.len() <= MAX_PC_DESCS);
+                prop_assert!(CodeCache::made_up(seed).scopes(&jvm.memory, nmethod, scope).is_none_or(|frames| frames.len() <= MAX_INLINE_DEPTH));
+            }
+            prop_assert!(JavaMethod::read(&jvm, start).is_none_or(|method| method.name.signature.starts_with('(')));
+        }
+    }
+}

@@ -290,3 +290,30 @@ fn checksum(mut file: &File) -> Option<u32> {
     }
     Some(hasher.finalize())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_damaged_file_is_refused_or_read_within_its_bounds(damage in prop::collection::vec((-2000..1000isize, any::<u8>()), 0..24)) {
+            // The headers are at the start of an ELF file, and the section table at its end.
+            let mut bytes = std::fs::read("/bin/true").unwrap();
+            let length = bytes.len() as isize;
+            damage.iter().for_each(|&(at, byte)| bytes[at.rem_euclid(length) as usize] = byte);
+            let mut file = tempfile::tempfile().unwrap();
+            file.write_all(&bytes).unwrap();
+            match Library::parse(file, Path::new("/libjvm.so"), true) {
+                Ok(library) => prop_assert!(!library.has_symbols && library.code(Symbol { address: 0, size: u64::MAX }).is_none()),
+                Err(error) => prop_assert!(!damage.is_empty() && error.to_string().contains("libjvm.so")),
+            }
+        }
+    }
+}

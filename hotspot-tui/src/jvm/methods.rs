@@ -6,7 +6,7 @@ use hotspot_common::layout::Peek;
 
 use super::{
     Jvm,
-    memory::{Copied, Memory, Overlay},
+    memory::{Memory, Paged},
     text, unsigned5,
 };
 use crate::model::Method;
@@ -27,13 +27,15 @@ pub struct JavaMethod {
 impl JavaMethod {
     pub fn read<M: Memory>(jvm: &Jvm<M>, method: u64) -> Option<Arc<Self>> {
         let structs = &jvm.structs;
-        let constant = jvm.memory.pointer(method, jvm.layout.metadata.const_method)?;
-        let header = structs.size("ConstMethod")?;
-        let memory = &Overlay(Copied::from(&jvm.memory, constant, header)?, &jvm.memory);
+        let (memory, header) = (&Paged::new(&jvm.memory), structs.size("ConstMethod")?);
+        let constant = memory.pointer(method, jvm.layout.metadata.const_method)?;
         let (holder, spans) = jvm.layout.metadata.method(memory, method)?;
         // A class that is still being parsed has no running methods: this is reused memory.
         let linked = structs.constant("InstanceKlass::linked").unwrap_or(0);
-        if jvm.get::<u8>(holder, "InstanceKlass::_init_state").is_some_and(|state| i64::from(state) < linked)
+        if structs
+            .offset("InstanceKlass::_init_state")
+            .and_then(|state| memory.field::<u8>(holder, state))
+            .is_some_and(|state| i64::from(state) < linked)
         {
             return None;
         }
@@ -49,13 +51,17 @@ impl JavaMethod {
             let words: u32 = memory.field(constant, structs.offset("ConstMethod::_constMethod_size")?)?;
             let length =
                 (words as usize * 8).checked_sub((end - constant) as usize)?.min(MAX_LINE_TABLE_BYTES);
-            Some(line_table(&memory.array(end, length, length)?, unsigned5::excludes_zero(memory, structs)))
+            Some(line_table(
+                &memory.array(end, length, length)?,
+                unsigned5::excludes_zero(&jvm.memory, structs),
+            ))
         };
         Some(Arc::new(Self {
             name: Method::new(text::method_name(&class?, &name?), signature),
             holder,
-            is_native: jvm
-                .get::<u16>(method, "Method::_access_flags")
+            is_native: structs
+                .offset("Method::_access_flags")
+                .and_then(|flags| memory.field::<u16>(method, flags))
                 .is_some_and(|flags| flags & ACC_NATIVE != 0),
             bytecodes: start..end,
             lines: lines().unwrap_or_default(),

@@ -14,9 +14,9 @@ static DEMO: std::sync::LazyLock<Snapshot> = std::sync::LazyLock::new(|| {
 
 fn after(keys: &str, origin: Origin) -> State {
     let mut state = State::new(DEMO.clone(), origin, &Filter::default());
-    keys.chars().for_each(|key| {
-        drop(state.on_key(KeyEvent::from(if key == '\n' { KeyCode::Enter } else { KeyCode::Char(key) })))
-    });
+    for key in keys.chars() {
+        state.on_key(KeyEvent::from(if key == '\n' { KeyCode::Enter } else { KeyCode::Char(key) }));
+    }
     state
 }
 

@@ -26,6 +26,8 @@ public final class Churn {
     }
 
     public static void main(String[] arguments) throws Exception {
+        // Milliseconds between rounds, for a long run that should leave the machine usable.
+        int rest = arguments.length > 0 ? Integer.parseInt(arguments[0]) : 0;
         long[] expected = {332_833_500, 999_000, 506_500, 0};
         AtomicLong wrong = new AtomicLong();
         Object lock = new Object();
@@ -41,6 +43,7 @@ public final class Churn {
                         odd(plugin);
                     }
                 }
+                Thread.sleep(rest);
                 if (round % 10 == 0) {
                     System.gc();
                 }
@@ -55,7 +58,7 @@ public final class Churn {
                         wrong.addAndGet(sum(SHAPES[shape]) == expected[shape] ? 0 : 1);
                     }
                 });
-                Thread.sleep(2);
+                Thread.sleep(2 + rest / 4);
             }
         });
         Workload.ready();

@@ -122,8 +122,8 @@ impl<M: Memory> Walk<'_, M> {
             fp: words[FP_WORD],
         });
         let (mut at, mut arrival) = match sampled {
-            Some(at) if self.code.contains(at.pc) => (at, Arrival::Interrupted),
             _ if self.sample.anchor.sp != 0 => (self.anchored(self.sample.anchor)?, Arrival::FromAnchor),
+            Some(at) if self.code.contains(at.pc) => (at, Arrival::Interrupted),
             at => (self.leave_native_code(at?)?, Arrival::FromLeaf),
         };
         for _ in 0..2 * MAX_FRAMES {
@@ -332,7 +332,7 @@ mod tests {
     use crate::jvm::{flags::Flags, layout, memory, structs::Structs};
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 2000, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig { cases: crate::seeded().cases.max(2000), ..crate::seeded() })]
 
         #[test]
         fn a_walk_ends_on_any_memory(memory in memory::arbitrary(), seed: u64, first_register in 0..480usize) {
