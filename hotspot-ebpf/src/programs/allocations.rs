@@ -3,13 +3,14 @@
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 use hotspot_common::{
     config::Program,
+    layout::Peek,
     record::kind,
     site::Role,
     totals::{Key, OBJECT_PARTS, SIZE_BUCKETS, allocation_tag, bit_length},
 };
 
 use super::{
-    count::Row,
+    count::{Row, add},
     emit::tell_once,
     hit::{Hit, User, timed, untimed},
     maps::{ALLOCATIONS, SIZES},
@@ -18,16 +19,18 @@ use super::{
 
 #[inline(always)]
 fn count(hit: &Hit, tag: u32, klass: u64, size: u64, bytes: u64, parts: u64) -> Option<Key> {
-    let name = hit.config.layout.metadata.klass_name(&User, klass)?;
-    let key = Key { id: 0, name: name.address, epoch: hit.state().epoch, tag };
+    let metadata = &hit.config.layout.metadata;
+    let symbol = User.pointer(klass, metadata.klass_name)?;
+    let key = Key { id: 0, name: symbol + u64::from(metadata.symbol_body), epoch: hit.state().epoch, tag };
     let row = Row::of(hit, &ALLOCATIONS, &key)?;
     // A sample can afford to check each time that the name got through.
     if row.is_new || tag == allocation_tag::SAMPLED {
-        tell_once(hit, name);
+        tell_once(hit, metadata.symbol(&User, symbol)?);
     }
     row.add(1, bytes, parts);
     let bucket = (tag - 1) * SIZE_BUCKETS + bit_length(size).min(SIZE_BUCKETS - 1);
-    Row::at(SIZES.get_ptr_mut(bucket)?).add(0, 0, parts);
+    // SAFETY: an array map's value lives as long as the program.
+    add(unsafe { &mut (*SIZES.get_ptr_mut(bucket)?).extra }, parts);
     Some(key)
 }
 

@@ -22,7 +22,7 @@ pub struct Row {
 
 impl Row {
     #[inline(always)]
-    pub fn at(totals: *mut Totals) -> Self {
+    fn at(totals: *mut Totals) -> Self {
         Self { totals, is_new: false }
     }
 

@@ -78,7 +78,7 @@ fn measure(hit: &Hit, request: &Request, into: &mut Extent) -> Option<()> {
     }
     let in_java = User.field(request.thread, layout.threads.state) == Some(layout.threads.state_in_java);
     // The VM calls generated stubs too, so the pc alone does not say that this is Java code.
- let from_anchor = anchor.sp != 0 && !(in_java && pc >= config.code_low && pc < config.code_high);
+    let from_anchor = anchor.sp != 0 && !(in_java && pc >= config.code_low && pc < config.code_high);
     // A compiler thread, or one that is starting or ending, has no Java frames to copy.
     if !in_java && anchor.sp == 0 {
         into.base = base;
@@ -86,7 +86,12 @@ fn measure(hit: &Hit, request: &Request, into: &mut Extent) -> Option<()> {
     }
     // One word more, since an anchor's pc may be the return address just below its sp.
     let start = if from_anchor { anchor.sp } else { sp }.wrapping_sub(8);
-    *into = Extent { anchor: if from_anchor { anchor } else { Anchor::default() }, start, length: base.saturating_sub(start), base };
+    *into = Extent {
+        anchor: if from_anchor { anchor } else { Anchor::default() },
+        start,
+        length: base.saturating_sub(start),
+        base,
+    };
     Some(())
 }
 

@@ -6,7 +6,7 @@ use hotspot_common::config::Program;
 use crate::model::SECOND;
 
 /// What one trap costs the JVM, as `cargo xtask bench` measures it.
-pub const TRAP_NS: u64 = 1100;
+pub const TRAP_NS: u64 = 1700;
 /// What a clock interrupt costs the thread that it lands on.
 pub const INTERRUPT_NS: u64 = 3000;
 pub const FULL_STACK_BUDGET: u32 = 60;

@@ -132,7 +132,7 @@ impl Stacks {
             _ if record.in_kernel != 0 => Some(self.label("[kernel]")),
             Some(stub) => Some(self.label(&format!("[stub {stub}]"))),
             None if in_java_code && record.start != 0 && record.anchor.sp == 0 => None,
- None if in_java_code => Some(self.label(VM)),
+            None if in_java_code => Some(self.label(VM)),
             None => Some(self.native_leaf(target, pc, time)),
         };
         self.finish(walked, leaf)

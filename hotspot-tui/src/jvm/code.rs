@@ -56,6 +56,8 @@ pub struct Blob {
     pub name: String,
     pub code: u64,
     pub frame_bytes: u64,
+    /// A field's offset and value, which another blob in the same place would not have.
+    pub mark: (u32, u32),
     pub nmethod: Option<Nmethod>,
 }
 
@@ -138,7 +140,15 @@ impl CodeCache {
         let code = header.get("CodeBlob::_code_begin").or_else(|| header.place("CodeBlob::_code_offset"))?;
         let nmethod = if name.ends_with("nmethod") { Some(header.nmethod(code)?) } else { None };
         let frame_words = u64::try_from(header.get::<i32>("CodeBlob::_frame_size")?).unwrap_or(0);
-        Some(Blob { extent, name, code, frame_bytes: frame_words * 8, nmethod })
+        let mark = if nmethod.is_some() { "nmethod::_compile_id" } else { "CodeBlob::_name" };
+        Some(Blob {
+            mark: (jvm.structs.offset(mark)?, header.get(mark)?),
+            extent,
+            name,
+            code,
+            frame_bytes: frame_words * 8,
+            nmethod,
+        })
     }
 
     /// The methods at a scope, innermost first, each with its bytecode index.

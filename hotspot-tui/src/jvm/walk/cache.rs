@@ -140,13 +140,10 @@ impl Cache {
     fn current_blob<M: Memory>(&mut self, jvm: &Jvm<M>, pc: u64) -> Option<Rc<Blob>> {
         let (&start, known) =
             self.blobs.range_mut(..=pc).next_back().filter(|(_, known)| known.blob.extent.contains(&pc))?;
-        if let Some(nmethod) = known.blob.nmethod.as_ref().filter(|_| known.checked_in_round != self.round) {
+        if known.checked_in_round != self.round {
+            let (offset, mark) = known.blob.mark;
             // Once the JVM is gone nothing can be read, and nothing can have changed either.
-            if jvm
-                .memory
-                .field::<u32>(start, jvm.layout.compiler.nmethod_id)
-                .is_some_and(|id| id != nmethod.id)
-            {
+            if jvm.memory.field::<u32>(start, offset).is_some_and(|found| found != mark) {
                 return None;
             }
             known.checked_in_round = self.round;

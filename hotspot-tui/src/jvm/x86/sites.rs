@@ -1,7 +1,7 @@
 //! Choosing the instructions to probe. The kernel emulates pushes, calls, jumps and `nop`; any
 //! other instruction is single-stepped, which costs a second trap.
 
-use iced_x86::{FlowControl, Instruction, Mnemonic};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
 use super::decode;
 use crate::jvm::library::{Library, Symbol};
@@ -10,11 +10,21 @@ fn instructions(library: &Library, function: Symbol) -> Vec<Instruction> {
     library.code(function).map(|code| decode(&code, function.address).collect()).unwrap_or_default()
 }
 
-/// A function's first instruction, past the `endbr64` that some builds put there.
+/// A function's first push, if all its arguments are still in place there, else its first
+/// instruction. An `endbr64` is passed over.
 pub fn entry(library: &Library, address: u64) -> Option<u64> {
-    instructions(library, Symbol { address, size: 32 })
-        .iter()
-        .find(|first| first.mnemonic() != Mnemonic::Endbr64)
+    use Register::*;
+    let mut code = instructions(library, Symbol { address, size: 64 });
+    code.retain(|at| at.mnemonic() != Mnemonic::Endbr64);
+    let keeps_arguments = |at: &&Instruction| {
+        matches!(at.mnemonic(), Mnemonic::Push | Mnemonic::Mov | Mnemonic::Lea | Mnemonic::Movsxd)
+            && (at.mnemonic() == Mnemonic::Push
+                || ![RDI, RSI, RDX, RCX, R8, R9].contains(&at.op0_register().full_register()))
+    };
+    code.iter()
+        .take_while(keeps_arguments)
+        .find(|at| at.mnemonic() == Mnemonic::Push)
+        .or(code.first())
         .map(Instruction::ip)
 }
 
