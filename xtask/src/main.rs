@@ -50,8 +50,14 @@ fn demo(shell: &Shell) -> Result<()> {
     std::process::exit(status.code().unwrap_or(1))
 }
 
-fn main() -> Result<()> {
-    let task = Task::parse();
+fn main() {
+    if let Err(error) = run(Task::parse()) {
+        eprintln!("xtask: {error:#}");
+        std::process::exit(1);
+    }
+}
+
+fn run(task: Task) -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(tools::root());
     match task {

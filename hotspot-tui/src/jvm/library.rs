@@ -310,8 +310,9 @@ mod tests {
             damage.iter().for_each(|&(at, byte)| bytes[at.rem_euclid(length) as usize] = byte);
             let mut file = tempfile::tempfile().unwrap();
             file.write_all(&bytes).unwrap();
+            let everything = Symbol { address: 0, size: u64::MAX };
             match Library::parse(file, Path::new("/libjvm.so"), true) {
-                Ok(library) => prop_assert!(!library.has_symbols && library.code(Symbol { address: 0, size: u64::MAX }).is_none()),
+                Ok(library) => prop_assert!(!library.has_symbols && library.code(everything).is_none()),
                 Err(error) => prop_assert!(!damage.is_empty() && error.to_string().contains("libjvm.so")),
             }
         }

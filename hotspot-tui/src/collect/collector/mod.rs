@@ -1,0 +1,159 @@
+//! Puts the readers together: records go to their reader as they come, and each tick makes an update.
+
+mod drain;
+mod tick;
+
+use std::{sync::Arc, time::SystemTime};
+
+use anyhow::Result;
+use hotspot_common::config::Program;
+
+use super::{
+    Options,
+    allocations::AllocationReader,
+    calls::CallReader,
+    classes,
+    equipment::Equipment,
+    gc::GcReader,
+    governor::{Coverage, Governor},
+    jit::JitReader,
+    kernel::Kernel,
+    loaders::LoaderWatch,
+    locks::{self, LockReader},
+    meter::Meter,
+    roster::Roster,
+    session::{Session, now},
+    stacks::Stacks,
+};
+use crate::{
+    jvm::{Target, code_use::CodeUse, loaders::LoaderReader, perf::Counters, walk::Walker},
+    model::{Figures, JvmFacts, Loads, Moment, Name, Site, Sources, View},
+};
+
+/// A stack whose weight may have to be scaled at the tick.
+struct Weighted(Program, Site, u64);
+
+pub struct Collector {
+    pub target: Arc<Target>,
+    pub session: Session,
+    pub loaders: LoaderWatch,
+    /// The OS id of the thread whose stack is on the screen.
+    pub watched_thread: Option<u32>,
+    /// Set when the JVM begins to exit, which is the last chance to read it.
+    pub is_shutting_down: bool,
+    equipment: Equipment,
+    options: Options,
+    counters: Counters,
+    roster: Roster,
+    stacks: Option<Stacks>,
+    allocations: AllocationReader,
+    calls: CallReader,
+    locks: LockReader,
+    gc: GcReader,
+    jit: JitReader,
+    meter: Meter,
+    governor: Governor,
+    figures: Figures,
+    weighted: Vec<Weighted>,
+    classes: Option<Loads>,
+    code_use: (u64, bool, Option<CodeUse>),
+    attached_at: u64,
+    last_tick: u64,
+    jvm_cpu_ns: u64,
+    last_moment: Moment,
+}
+
+impl Collector {
+    pub fn attach(target: Target, kernel: Kernel, options: Options, is_launched: bool) -> Result<Self> {
+        let target = Arc::new(target);
+        let (mut session, mut counters) = (Session::new(kernel, &target.process)?, Counters::new());
+        counters.refresh(&target.jvm);
+        let walker = Walker::new(target.jvm.clone());
+        // A first look, so that the kernel knows the threads before it samples them.
+        let mut roster = Roster::default();
+        roster.look(&target, &mut session.kernel, &mut Figures::default());
+        let equipment =
+            Equipment::attach(&target, &mut session, &counters, walker.as_ref(), options.frequency)?;
+        let mut collector = Self {
+            loaders: LoaderWatch::start(target.clone()),
+            watched_thread: None,
+            is_shutting_down: false,
+            meter: Meter::new(&session.kernel),
+            governor: Governor::new(options.max_overhead),
+            stacks: walker.map(Stacks::new),
+            allocations: AllocationReader::new(),
+            calls: CallReader::default(),
+            locks: LockReader::default(),
+            gc: GcReader::default(),
+            jit: JitReader::default(),
+            figures: Figures::default(),
+            weighted: Vec::new(),
+            classes: None,
+            code_use: (0, true, None),
+            attached_at: now(),
+            last_tick: now(),
+            jvm_cpu_ns: 0,
+            last_moment: Moment::default(),
+            target,
+            session,
+            equipment,
+            options,
+            counters,
+            roster,
+        };
+        collector.begin(is_launched);
+        Ok(collector)
+    }
+
+    /// Throws away what came in while the probes went on one by one, so that all views start together.
+    fn begin(&mut self, is_launched: bool) {
+        self.gc.pool_names =
+            self.target.pool_names().unwrap_or_default().into_iter().map(Name::from).collect();
+        self.options.exact.clone().into_iter().for_each(|view| self.set_exact(view, true));
+        self.tick(false);
+        (self.attached_at, self.gc.attached_at) = (self.last_tick, self.last_tick);
+        let coverage = self
+            .lock_coverage(&self.equipment.hot.iter().map(|hook| (hook.program, Coverage::Full)).collect());
+        let mut context = locks::Context {
+            target: &self.target,
+            session: &mut self.session,
+            roster: &self.roster,
+            figures: &mut self.figures,
+        };
+        self.locks = LockReader::default();
+        self.locks.adopt_waits(&mut context, self.attached_at, coverage);
+        if is_launched {
+            // No bytecode has run yet, but the JVM has loaded its first classes by itself.
+            self.roster.members.values_mut().for_each(|member| member.started_at = Some(self.attached_at));
+            LoaderReader::new(&self.target)
+                .class_names()
+                .into_iter()
+                .for_each(|name| classes::book(&mut self.figures.classes, name.into(), true, 0));
+        }
+    }
+
+    pub fn facts(&self) -> JvmFacts {
+        let jvm = &self.target.jvm;
+        JvmFacts {
+            pid: self.target.process.pid,
+            version: jvm.version(),
+            main_class: jvm.main_class(),
+            collector: jvm.collector().to_owned(),
+            max_heap: jvm.flags.number("MaxHeapSize"),
+            uptime_at_attach_ns: self.target.process.uptime().map(|uptime| uptime.as_nanos() as u64),
+            attached_at_unix_ns: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64),
+        }
+    }
+
+    pub fn sources(&self) -> Sources {
+        self.equipment.sources(&self.options.exact)
+    }
+
+    pub fn set_exact(&mut self, view: View, is_on: bool) {
+        if view == View::Calls && is_on && !self.equipment.is_exact(view) {
+            self.session.kernel.forget_all_calls();
+            self.calls.turned_on_at = now();
+        }
+        self.equipment.set_exact(view, is_on);
+    }
+}
