@@ -41,8 +41,8 @@ pub struct LockNames {
     blockers: FxHashMap<Name, Blocker>,
     /// The address under which a lock was first seen, by its class's name and its address now.
     first_addresses: FxHashMap<(u64, u64), u64>,
-    /// Addresses that locks have left. Their rows may still be in the kernel's map until the next tick.
-    left: Vec<(u64, u64)>,
+    /// Addresses that locks have left. Waits that began there are still to end, so each is kept a whole tick.
+    left: [Vec<(u64, u64)>; 2],
 }
 
 impl LockNames {
@@ -68,7 +68,8 @@ impl LockNames {
 
     /// Another object may come to live where a lock has been.
     pub fn forget_old_addresses(&mut self) {
-        self.left.drain(..).for_each(|place| _ = self.first_addresses.remove(&place));
+        self.left.swap(0, 1);
+        self.left[0].drain(..).for_each(|place| _ = self.first_addresses.remove(&place));
         if self.first_addresses.len() > MAX_MOVED_LOCKS {
             self.first_addresses.clear();
         }
@@ -83,9 +84,10 @@ impl LockNames {
     pub fn learn(&mut self, jvm: &Jvm, session: &mut Session, wait: &OpenWait) {
         let (from, to) = ((wait.lock.name, wait.lock.id), (wait.lock.name, wait.id_at_end));
         if wait.lock.id != 0 && wait.id_at_end != 0 && from != to {
-            self.first_addresses.insert(to, self.first_address(&wait.lock));
-            self.left.retain(|&place| place != to && place != from);
-            self.left.push(from);
+            let first = [from, to].iter().find_map(|place| self.first_addresses.get(place)).copied();
+            self.first_addresses.insert(to, first.unwrap_or(wait.lock.id));
+            self.left.iter_mut().for_each(|left| left.retain(|&place| place != to && place != from));
+            self.left[0].push(from);
         }
         if wait.lock.tag == lock_tag::PARK {
             let class = class_of(&mut session.texts, &wait.lock);

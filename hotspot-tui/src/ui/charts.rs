@@ -22,10 +22,10 @@ pub fn timeline(buffer: &mut Buffer, area: Rect, values: &[u64], cursor: Option<
     let end = cursor.map_or(values.len(), |cursor| (cursor + width / 4 + 1).max(width).min(values.len()));
     let shown = &values[end.saturating_sub(width)..end];
     let chart = Rect { x: area.x + (width - shown.len()) as u16, width: shown.len() as u16, ..area };
-    // Scaled here, so that any value above zero gets a mark.
+    // Scaled here, so that any value above zero gets a mark, and the peak stays clear of what is above.
     let (top, steps) = (shown.iter().copied().max().unwrap_or(0), u64::from(area.height) * 8);
     Sparkline::default()
-        .data(shown.iter().map(|&value| (share(value, top) * steps as f64).ceil() as u64))
+        .data(shown.iter().map(|&value| (share(value, top) * steps.saturating_sub(3) as f64).ceil() as u64))
         .max(steps)
         .style(theme::accent())
         .render(chart, buffer);

@@ -117,7 +117,7 @@ pub fn location(buffer: &mut Buffer, area: Rect, state: &State) {
         (Window::All, Some(ago)) => format!("up to {ago} ago"),
         (Window::Seconds(seconds), Some(ago)) => format!("{seconds} s, {ago} ago"),
     });
-    let right = Line::styled(limits.join("  "), theme::accent());
+    let right = Line::from(Span::styled(limits.join("  "), theme::accent()));
     let left = if tab.drilled.is_empty() {
         let page = |(index, place): (usize, &super::tabs::Place)| {
             let title = if state.is_diff() && tab.pages.len() == 1 { "Changes" } else { place.page.title() };

@@ -84,7 +84,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table) {
             .render(findings, buffer);
     }
     for (index, (text, height)) in sentences.iter().zip(heights).enumerate() {
-        let style = if index == selected { theme::alert().reversed() } else { theme::alert() };
+        let style = if index == selected { theme::SELECTED.bold() } else { theme::alert() };
         Paragraph::new(text.as_str())
             .style(style)
             .wrap(Wrap { trim: true })
