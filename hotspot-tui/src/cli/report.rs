@@ -33,7 +33,7 @@ async fn write(output: &File, report: String, stop: &mut Stop) -> Result<bool> {
     std::thread::spawn(move || done.send(output.write_all(report.as_bytes())));
     let (outcome, is_stopped) = tokio::select! {
         outcome = &mut written => (outcome, false),
-        () = stop.requested() => (timeout(READER_PATIENCE, written).await.context("the report's reader has stalled")?, true),
+        () = stop.requested() => (timeout(READER_PATIENCE, written).await.ok().context("the report's reader has stalled")?, true),
     };
     outcome?.context("cannot write the report").map(|()| is_stopped)
 }

@@ -110,6 +110,7 @@ impl Stacks {
         is_cpu_sample: bool,
     ) -> Unwound {
         let (pc, bytes) = (record.registers[PC_WORD], &bytes[..bytes.len().min(record.length as usize)]);
+        self.walker.cache.prepare_for(time, now());
         let in_java_code = self.walker.code_bounds().contains(&pc);
         let stack = Copied { start: record.start, bytes };
         let mut walked = match record.base {

@@ -6,7 +6,7 @@ import java.util.Random;
 
 /** Transactions against H2 in memory, on two threads. */
 public final class Database {
-    static final String URL = "jdbc:h2:mem:bank;DB_CLOSE_DELAY=-1;LOCK_TIMEOUT=60000";
+    static final String URL = "jdbc:h2:mem:bank;DB_CLOSE_DELAY=-1;DB_CLOSE_ON_EXIT=FALSE;LOCK_TIMEOUT=60000";
 
     static void serve(int firstAccount) throws Exception {
         Connection connection = DriverManager.getConnection(URL);

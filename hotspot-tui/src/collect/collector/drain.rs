@@ -12,7 +12,7 @@ use crate::{
         allocations::class_of,
         classes, locks,
         meter::thread_cpu_ns,
-        session::{Event, split},
+        session::{Event, now, split},
         stacks::{Stacks, Unwound},
     },
     model::{Cost, LockKind, Name, SECOND, Site},
@@ -26,8 +26,12 @@ const WALK_ATTEMPTS: usize = 5;
 impl Collector {
     pub fn drain(&mut self) {
         self.drain_records();
-        if let Some(stacks) = &mut self.stacks {
-            stacks.cache().next_round(self.last_tick.saturating_sub(SECOND));
+        let lost = self.session.kernel.state().lost_records;
+        if let Some(stacks) = self.stacks.as_mut()
+            && std::mem::replace(&mut self.lost_records, lost) != lost
+        {
+            // Any of those may have told of an unloaded class.
+            stacks.cache().class_changed(None, false, now());
         }
         let (mut bytes, began, mut walked) = (Vec::new(), thread_cpu_ns(), [0, 0]);
         for _ in 0..MAX_STACKS_PER_DRAIN {

@@ -60,6 +60,7 @@ pub struct Collector {
     attached_at: u64,
     last_tick: u64,
     jvm_cpu_ns: u64,
+    lost_records: u64,
     last_moment: Moment,
 }
 
@@ -93,6 +94,7 @@ impl Collector {
             attached_at: now(),
             last_tick: now(),
             jvm_cpu_ns: 0,
+            lost_records: 0,
             last_moment: Moment::default(),
             target,
             session,

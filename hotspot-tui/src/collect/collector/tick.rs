@@ -42,6 +42,7 @@ impl Collector {
             (kernel.calls.poll(), kernel.latencies.poll())
         };
         self.drain();
+        self.stacks.iter_mut().for_each(|stacks| stacks.cache().prepare_for(time, now()));
         self.counters.refresh(&self.target.jvm);
         self.figures.duration_ns = duration_ns;
         for tid in self.roster.look(&self.target, &mut self.session.kernel, &mut self.figures) {

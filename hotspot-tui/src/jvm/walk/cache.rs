@@ -16,6 +16,7 @@ use crate::{
 };
 
 const MAX_METHODS: usize = 50_000;
+const MEMORY_NS: u64 = 5_000_000_000;
 const MAX_SITES: usize = 50_000;
 /// A method can start to run just before its compiler reports that it is done.
 const INSTALL_SLACK_NS: u64 = 2_000_000;
@@ -41,6 +42,7 @@ pub struct Cache {
     sites: FxHashMap<(u32, u64), Rc<Site>>,
     rules: FxHashMap<(u32, u64, usize), Option<Rule>>,
     methods: FxHashMap<u64, Arc<JavaMethod>>,
+    /// When the round began.
     round: u64,
     class_changes: FxHashMap<u64, u64>,
     last_class_change: u64,
@@ -52,9 +54,13 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// Compiled code is checked again once in each round. Changes before `horizon` are forgotten.
-    pub fn next_round(&mut self, horizon: u64) {
-        self.round += 1;
+    /// Code is checked once in each round, and the check holds only for stacks from before the round.
+    pub fn prepare_for(&mut self, time: u64, now: u64) {
+        if time <= self.round {
+            return;
+        }
+        self.round = now;
+        let horizon = self.horizon();
         self.class_changes.retain(|_, &mut time| time >= horizon);
         self.compilations.retain(|_, &mut time| time >= horizon);
         if self.methods.len() > MAX_METHODS || self.sites.len() + self.rules.len() > MAX_SITES {
@@ -62,6 +68,11 @@ impl Cache {
             self.blobs.clear();
             self.rules.clear();
         }
+    }
+
+    /// Changes from before this time are forgotten, so a stack that is older cannot be named.
+    fn horizon(&self) -> u64 {
+        self.round.saturating_sub(MEMORY_NS)
     }
 
     pub fn forget_names(&mut self) {
@@ -99,9 +110,10 @@ impl Cache {
     }
 
     fn is_unchanged(&self, klass: u64, since: u64) -> bool {
-        self.last_class_change <= since
-            || self.last_blind_unload <= since
-                && self.class_changes.get(&klass).is_none_or(|&changed| changed <= since)
+        since >= self.horizon()
+            && (self.last_class_change <= since
+                || self.last_blind_unload <= since
+                    && self.class_changes.get(&klass).is_none_or(|&changed| changed <= since))
     }
 
     pub fn method<M: Memory>(&mut self, jvm: &Jvm<M>, address: u64, time: u64) -> Option<Arc<JavaMethod>> {
