@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     jvm::{
@@ -17,6 +17,7 @@ use crate::{
 
 const MAX_METHODS: usize = 50_000;
 const MEMORY_NS: u64 = 5_000_000_000;
+const MAX_UNLOADED: usize = 100_000;
 const MAX_SITES: usize = 50_000;
 /// A method can start to run just before its compiler reports that it is done.
 const INSTALL_SLACK_NS: u64 = 2_000_000;
@@ -45,6 +46,8 @@ pub struct Cache {
     /// When the round began.
     round: u64,
     class_changes: FxHashMap<u64, u64>,
+    /// Their memory still reads as a class, and stale words on a stack can lead there.
+    unloaded: FxHashSet<u64>,
     last_class_change: u64,
     last_blind_unload: u64,
     last_unload: u64,
@@ -89,7 +92,13 @@ impl Cache {
             self.forget_names();
         }
         match klass {
-            Some(klass) => drop(self.class_changes.insert(klass, time)),
+            Some(klass) => {
+                self.class_changes.insert(klass, time);
+                if self.unloaded.len() >= MAX_UNLOADED {
+                    self.unloaded.clear();
+                }
+                let _ = if is_load { self.unloaded.remove(&klass) } else { self.unloaded.insert(klass) };
+            }
             None if is_load => return,
             None => self.last_blind_unload = time,
         }
@@ -119,7 +128,9 @@ impl Cache {
     pub fn method<M: Memory>(&mut self, jvm: &Jvm<M>, address: u64, time: u64) -> Option<Arc<JavaMethod>> {
         let method = match self.methods.get(&address) {
             Some(method) => method.clone(),
-            None => JavaMethod::read(jvm, address)?,
+            None => {
+                JavaMethod::read(jvm, address).filter(|method| !self.unloaded.contains(&method.holder))?
+            }
         };
         // A class that has just been unloaded is still readable, and must not be remembered.
         self.is_unchanged(method.holder, time).then(|| self.methods.entry(address).or_insert(method).clone())
