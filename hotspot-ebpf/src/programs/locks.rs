@@ -5,7 +5,7 @@ use hotspot_common::{
     config::Program,
     layout::{ANONYMOUS_OWNER, Peek, Span, identity},
     record::kind,
-    site::Role,
+    site::{Role, Site},
     totals::{Key, LONG_WAIT_NS, OpenWait, lock_tag, thread_slot},
 };
 
@@ -68,11 +68,45 @@ fn take_open_wait(hit: &Hit) -> Option<OpenWait> {
     Some(opaque(&OpenWait { id_at_end: object.map_or(0, identity), ..wait }))
 }
 
+/// Linux 6.1 allows a chain of calls 512 bytes of stack. So the stack is copied only after the
+/// function that handles the wait has returned.
+#[derive(Default)]
+struct WantedStack {
+    /// 0 if none is wanted.
+    thread: u64,
+    weight: u64,
+    lock: Key,
+    start: u64,
+}
+
+#[inline(always)]
+fn handle(
+    context: &ProbeContext,
+    program: Program,
+    handler: impl FnOnce(&Hit, &Site, &mut WantedStack) -> Option<()>,
+) -> u32 {
+    timed(context, program, |hit, site| {
+        let mut wanted = WantedStack::default();
+        handler(hit, site, &mut wanted)?;
+        if wanted.thread != 0 {
+            stack::copy_at_probe(
+                hit,
+                kind::LOCK_STACK,
+                wanted.thread,
+                wanted.weight,
+                wanted.lock,
+                wanted.start,
+            );
+        }
+        Some(())
+    })
+}
+
 /// With no time to go by, each untimed wait weighs as much as a wait of this length.
 const UNTIMED_WEIGHT: u64 = 1_000_000;
 
 #[inline(always)]
-fn end(hit: &Hit, wait: &OpenWait, is_timed: bool) -> Option<()> {
+fn end(hit: &Hit, wait: &OpenWait, is_timed: bool, wanted: &mut WantedStack) -> Option<()> {
     let waited = hit.time.saturating_sub(wait.start);
     if !is_timed {
         Row::of(hit, &LOCKS, &wait.lock)?.add(1, 0, 1);
@@ -84,14 +118,12 @@ fn end(hit: &Hit, wait: &OpenWait, is_timed: bool) -> Option<()> {
     if let (Some(weight), Some(thread)) =
         (stack::admit(hit, &mut hit.state().lock_stacks, weight), hit.java_thread())
     {
-        stack::copy_at_probe(
-            hit,
-            kind::LOCK_STACK,
+        *wanted = WantedStack {
             thread,
-            if is_timed { weight } else { 0 },
-            wait.lock,
-            wait.start,
-        );
+            weight: if is_timed { weight } else { 0 },
+            lock: wait.lock,
+            start: wait.start,
+        };
     }
     Some(())
 }
@@ -112,26 +144,30 @@ fn now_owns(hit: &Hit, monitor: u64) -> bool {
 /// Argument: the `ObjectMonitor*`.
 #[uprobe]
 pub fn monitor(context: ProbeContext) -> u32 {
-    timed(&context, Program::Monitor, |hit, site| {
-        if site.is(Role::WaitEnd) {
-            return take_open_wait(hit).map_or(Some(()), |wait| end(hit, &wait, now_owns(hit, wait.subject)));
-        }
-        let monitor = hit.argument(site, 0);
-        let owner = User.field(monitor, hit.config.layout.locks.monitor_owner)?;
-        let wait = OpenWait {
-            start: hit.time,
-            lock: monitor_key(hit, monitor, lock_tag::MONITOR),
-            subject: monitor,
-            owner,
-            id_at_end: 0,
-        };
-        let state = hit.state();
-        if owner == ANONYMOUS_OWNER && hit.time > state.last_owner_request + OWNER_REQUEST_GAP_NS {
-            state.last_owner_request = hit.time;
-            report(hit, kind::OWNER_WANTED, &wait);
-        }
-        begin(hit, &wait)
-    })
+    handle(&context, Program::Monitor, on_monitor)
+}
+
+#[inline(never)]
+fn on_monitor(hit: &Hit, site: &Site, wanted: &mut WantedStack) -> Option<()> {
+    if site.is(Role::WaitEnd) {
+        return take_open_wait(hit)
+            .map_or(Some(()), |wait| end(hit, &wait, now_owns(hit, wait.subject), wanted));
+    }
+    let monitor = hit.argument(site, 0);
+    let owner = User.field(monitor, hit.config.layout.locks.monitor_owner)?;
+    let wait = OpenWait {
+        start: hit.time,
+        lock: monitor_key(hit, monitor, lock_tag::MONITOR),
+        subject: monitor,
+        owner,
+        id_at_end: 0,
+    };
+    let state = hit.state();
+    if owner == ANONYMOUS_OWNER && hit.time > state.last_owner_request + OWNER_REQUEST_GAP_NS {
+        state.last_owner_request = hit.time;
+        report(hit, kind::OWNER_WANTED, &wait);
+    }
+    begin(hit, &wait)
 }
 
 /// `None` for a park that is not for a lock.
@@ -156,14 +192,17 @@ fn park_wait(hit: &Hit) -> Option<OpenWait> {
 
 #[uprobe]
 pub fn park(context: ProbeContext) -> u32 {
-    timed(&context, Program::Park, |hit, site| {
-        let is_end = site.is(Role::WaitEnd);
-        match if is_end { take_open_wait(hit) } else { park_wait(hit) } {
-            None => Some(()),
-            Some(wait) if site.is(Role::WaitBegin) => begin(hit, &wait),
-            Some(wait) => end(hit, &wait, is_end),
-        }
-    })
+    handle(&context, Program::Park, on_park)
+}
+
+#[inline(never)]
+fn on_park(hit: &Hit, site: &Site, wanted: &mut WantedStack) -> Option<()> {
+    let is_end = site.is(Role::WaitEnd);
+    match if is_end { take_open_wait(hit) } else { park_wait(hit) } {
+        None => Some(()),
+        Some(wait) if site.is(Role::WaitBegin) => begin(hit, &wait),
+        Some(wait) => end(hit, &wait, is_end, wanted),
+    }
 }
 
 /// `Object.wait`, `notify` and `notifyAll`. Argument: the `ObjectMonitor*`.

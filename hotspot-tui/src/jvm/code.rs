@@ -56,8 +56,10 @@ pub struct Blob {
     pub name: String,
     pub code: u64,
     pub frame_bytes: u64,
-    /// A field's offset and value, which another blob in the same place would not have.
-    pub mark: (u32, u32),
+    /// A field's address and value, which another blob in the same place would not have.
+    mark: (u64, u32),
+    /// The address of the flag that says whether its block is in use.
+    in_use: u64,
     pub nmethod: Option<Nmethod>,
 }
 
@@ -142,7 +144,10 @@ impl CodeCache {
         let frame_words = u64::try_from(header.get::<i32>("CodeBlob::_frame_size")?).unwrap_or(0);
         let mark = if nmethod.is_some() { "nmethod::_compile_id" } else { "CodeBlob::_name" };
         Some(Blob {
-            mark: (jvm.structs.offset(mark)?, header.get(mark)?),
+            mark: (start.wrapping_add(jvm.structs.offset(mark)?.into()), header.get(mark)?),
+            in_use: start
+                .wrapping_sub(jvm.structs.size("HeapBlock")?.into())
+                .wrapping_add(jvm.structs.offset("HeapBlock::Header::_used")?.into()),
             extent,
             name,
             code,
@@ -167,6 +172,18 @@ impl CodeCache {
             scope = parent;
         }
         (scope == 0).then_some(frames)
+    }
+}
+
+impl Blob {
+    /// A freed blob keeps its header, even when its tail is given to another. Once the JVM is gone
+    /// nothing can be read, and nothing can have changed either.
+    pub fn is_gone(&self, memory: &impl Memory) -> bool {
+        let (address, mark) = self.mark;
+        let header =
+            Copied::from(memory, self.in_use, (address.wrapping_sub(self.in_use) as u32).saturating_add(4));
+        header
+            .is_some_and(|header| header.peek(self.in_use) == Some(0u8) || header.peek(address) != Some(mark))
     }
 }
 

@@ -161,12 +161,10 @@ impl Cache {
     }
 
     fn current_blob<M: Memory>(&mut self, jvm: &Jvm<M>, pc: u64) -> Option<Rc<Blob>> {
-        let (&start, known) =
+        let (_, known) =
             self.blobs.range_mut(..=pc).next_back().filter(|(_, known)| known.blob.extent.contains(&pc))?;
         if known.checked_in_round != self.round {
-            let (offset, mark) = known.blob.mark;
-            // Once the JVM is gone nothing can be read, and nothing can have changed either.
-            if jvm.memory.field::<u32>(start, offset).is_some_and(|found| found != mark) {
+            if known.blob.is_gone(&jvm.memory) {
                 return None;
             }
             known.checked_in_round = self.round;
