@@ -58,8 +58,6 @@ pub struct Blob {
     pub frame_bytes: u64,
     /// A field's address and value, which another blob in the same place would not have.
     mark: (u64, u32),
-    /// The address of the flag that says whether its block is in use.
-    in_use: u64,
     pub nmethod: Option<Nmethod>,
 }
 
@@ -145,15 +143,21 @@ impl CodeCache {
         let mark = if nmethod.is_some() { "nmethod::_compile_id" } else { "CodeBlob::_name" };
         Some(Blob {
             mark: (start.wrapping_add(jvm.structs.offset(mark)?.into()), header.get(mark)?),
-            in_use: start
-                .wrapping_sub(jvm.structs.size("HeapBlock")?.into())
-                .wrapping_add(jvm.structs.offset("HeapBlock::Header::_used")?.into()),
             extent,
             name,
             code,
             frame_bytes: frame_words * 8,
             nmethod,
         })
+    }
+
+    /// A freed blob's header can outlast it, so the segment map is asked too. Once the JVM is gone
+    /// nothing can be read, and nothing can have changed either.
+    pub fn has_lost<M: Memory>(&self, jvm: &Jvm<M>, blob: &Blob) -> bool {
+        let ((address, mark), start) = (blob.mark, blob.extent.start);
+        jvm.memory
+            .peek::<u32>(address)
+            .is_some_and(|found| found != mark || self.blob_address(jvm, start) != Some(start))
     }
 
     /// The methods at a scope, innermost first, each with its bytecode index.
@@ -172,18 +176,6 @@ impl CodeCache {
             scope = parent;
         }
         (scope == 0).then_some(frames)
-    }
-}
-
-impl Blob {
-    /// A freed blob keeps its header, even when its tail is given to another. Once the JVM is gone
-    /// nothing can be read, and nothing can have changed either.
-    pub fn is_gone(&self, memory: &impl Memory) -> bool {
-        let (address, mark) = self.mark;
-        let header =
-            Copied::from(memory, self.in_use, (address.wrapping_sub(self.in_use) as u32).saturating_add(4));
-        header
-            .is_some_and(|header| header.peek(self.in_use) == Some(0u8) || header.peek(address) != Some(mark))
     }
 }
 

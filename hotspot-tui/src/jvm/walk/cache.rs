@@ -143,7 +143,7 @@ impl Cache {
         pc: u64,
         time: u64,
     ) -> Option<Rc<Blob>> {
-        let blob = self.current_blob(jvm, pc).or_else(|| {
+        let blob = self.current_blob(jvm, code, pc).or_else(|| {
             let blob = Rc::new(code.blob(jvm, pc)?);
             let overlapping = self
                 .blobs
@@ -160,11 +160,11 @@ impl Cache {
         compiled.is_none_or(|&compiled| compiled <= time.saturating_add(INSTALL_SLACK_NS)).then_some(blob)
     }
 
-    fn current_blob<M: Memory>(&mut self, jvm: &Jvm<M>, pc: u64) -> Option<Rc<Blob>> {
+    fn current_blob<M: Memory>(&mut self, jvm: &Jvm<M>, code: &CodeCache, pc: u64) -> Option<Rc<Blob>> {
         let (_, known) =
             self.blobs.range_mut(..=pc).next_back().filter(|(_, known)| known.blob.extent.contains(&pc))?;
         if known.checked_in_round != self.round {
-            if known.blob.is_gone(&jvm.memory) {
+            if code.has_lost(jvm, &known.blob) {
                 return None;
             }
             known.checked_in_round = self.round;
