@@ -91,18 +91,14 @@ fn scale(shell: &Shell, workloads: &Workloads, binary: &Path, percent: u32) -> R
     pause(15.0);
     let cpu = (cpu_seconds(dashboard.pid())? - before) / 15.0;
     let mut slowest = 0.0f64;
-    for key in "2345678vjG".repeat(3).chars() {
+    // Each of these changes the screen: every tab, then the lists of the last.
+    for key in "2345678vvvv1".repeat(3).chars() {
         let (began, shown) = (Instant::now(), dashboard.picture());
         dashboard.press(&key.to_string());
-        while dashboard.picture() == shown && began.elapsed().as_millis() < 500 {
+        while dashboard.picture() == shown && began.elapsed().as_secs() < 5 {
             pause(0.001);
         }
-        // A key that changes nothing has no answer to time.
-        slowest = slowest.max(
-            Some(began.elapsed().as_secs_f64())
-                .filter(|_| key.is_ascii_digit() || dashboard.picture() != shown)
-                .unwrap_or(0.0),
-        );
+        slowest = slowest.max(began.elapsed().as_secs_f64());
         pause(0.1);
     }
     println!(
