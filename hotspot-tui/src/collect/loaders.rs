@@ -17,6 +17,8 @@ use crate::{
 /// After a read, the thread rests for this many times as long as the read took.
 const REST_FACTOR: u32 = 600;
 const MAX_REST: Duration = Duration::from_secs(120);
+/// A loader that defines no class fires no event, so the list is read now and then regardless.
+const QUIET_REFRESH: Duration = Duration::from_secs(10);
 const ASK: &str = "whether a loader is alive, and on JDK 11 and later the interned strings' bytes, need --ask-jvm, which pauses the JVM";
 
 pub enum Request {
@@ -58,11 +60,8 @@ impl LoaderWatch {
             };
             let (mut is_stale, mut rested_at) = (true, Instant::now());
             loop {
-                let patience = if is_stale {
-                    rested_at.saturating_duration_since(Instant::now())
-                } else {
-                    Duration::MAX
-                };
+                let due = if is_stale { rested_at } else { rested_at + QUIET_REFRESH };
+                let patience = due.saturating_duration_since(Instant::now());
                 let (ask_jvm, done) = match received.recv_timeout(patience) {
                     Ok(Request::ClassesChanged) => {
                         is_stale = true;

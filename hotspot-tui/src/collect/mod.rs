@@ -59,6 +59,7 @@ pub struct Options {
 pub enum Command {
     Exact(View, bool),
     WatchThread(Option<u32>),
+    RefreshLoaders,
     /// Measures the loaders and finds where every thread is. The next update answers it.
     Survey {
         loaders: bool,
@@ -138,6 +139,7 @@ async fn run(
                     next_tick = Instant::now() + FIRST_TICK;
                 }
                 Some(Command::WatchThread(thread)) => (collector.watched_thread, ticks_now) = (thread, thread.is_some()),
+                Some(Command::RefreshLoaders) => collector.loaders.request(loaders::Request::Now),
                 Some(Command::Survey { loaders: false, .. }) => answers_survey = true,
                 Some(Command::Survey { ask_jvm, .. }) => {
                     let (done, finished) = oneshot::channel();

@@ -78,7 +78,7 @@ impl State {
         if !self.allows(action) {
             return None;
         }
-        let watched = self.watched_thread();
+        let (watched, view) = (self.watched_thread(), self.place().page.view());
         match action {
             Action::Quit => return Some(Effect::Quit),
             Action::Save => return Some(Effect::Save),
@@ -140,6 +140,9 @@ impl State {
             }
         }
         self.rebuild();
+        if view != Some(View::Loaders) && self.place().page.view() == Some(View::Loaders) {
+            return Some(Effect::Send(Command::RefreshLoaders));
+        }
         (self.watched_thread() != watched).then(|| Effect::Send(Command::WatchThread(self.watched_thread())))
     }
 
