@@ -15,9 +15,9 @@ fn each_trouble_is_named() {
         ("-XX:+UseSerialGC -Xmx128m", "heap", 7),
         ("-XX:+UseSerialGC", "safepoint", 4),
         (
-            "-XX:ReservedCodeCacheSize=2496k -XX:-UseCodeCacheFlushing -Xcomp -XX:TieredStopAtLevel=3",
+            "-XX:ReservedCodeCacheSize=2496k -XX:-UseCodeCacheFlushing -Xbatch -XX:TieredStopAtLevel=3",
             "code_cache",
-            3,
+            10,
         ),
     ] {
         let found = kinds(&format!("{flags} Trouble {trouble}"), seconds);

@@ -60,7 +60,7 @@ fn only_asks_for_the_version(process: &Process) -> bool {
 }
 
 /// Lets the traced programs run until one starts a thread and `accept` takes its process. The
-/// starting thread is left stopped.
+/// two threads are left stopped.
 fn until_new_thread<T>(program: Pid, accept: impl Fn(Process) -> Option<T>) -> Result<(Pid, T)> {
     loop {
         // The program's own end is only peeked at, since the thread that started it collects that.
@@ -74,7 +74,9 @@ fn until_new_thread<T>(program: Pid, accept: impl Fn(Process) -> Option<T>) -> R
                 "the program ended without starting a HotSpot JVM: check the command, or use -p on a JVM that is running"
             );
         };
-        if let WaitStatus::PtraceEvent(thread, _, libc::PTRACE_EVENT_CLONE) = status {
+        // The new thread may report before the one that started it, and must not run on either.
+        if let WaitStatus::PtraceEvent(thread, _, libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_STOP) = status
+        {
             let group = procfs::process::Process::new(thread.as_raw()).and_then(|thread| thread.status());
             if let Some(found) = group.ok().and_then(|group| Process::open(group.tgid).ok()).and_then(&accept)
             {
