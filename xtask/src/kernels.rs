@@ -51,7 +51,7 @@ fn copy_libraries(shell: &Shell, program: &Path, root: &Path) -> Result<()> {
 /// Boots `series` with `root` as its file system, runs `script`, and returns what that printed.
 fn boot(shell: &Shell, series: &str, root: &Path, binary: &Path, script: &str) -> Result<String> {
     tools::apt(shell, &["qemu-system-x86", "busybox-static", "cpio"])?;
-    cmd!(shell, "install -D -t {root}/bin /bin/busybox {binary}").run()?;
+    cmd!(shell, "install -D -s -t {root}/bin /bin/busybox {binary}").run()?;
     copy_libraries(shell, binary, root)?;
     let mounts = "mkdir -p /proc /sys /tmp /dev; mount -t proc - /proc; mount -t sysfs - /sys; mount -t devtmpfs - /dev";
     shell.write_file(
