@@ -32,7 +32,13 @@ fn build(shell: &Shell) -> Result<Vec<u8>> {
     cargo(shell, "build")?.run()?;
     let built = tools::target_dir().join("bpf/bpfel-unknown-none/ebpf/hotspot-ebpf");
     let (objcopy, stripped) = (tools::llvm_tool(shell, "llvm-objcopy")?, built.with_extension("o"));
-    cmd!(shell, "{objcopy} --strip-debug {built} {stripped}").run()?;
+    // A mangled name holds a hash that depends on where the standard library's source lies.
+    let nm = tools::llvm_tool(shell, "llvm-nm")?;
+    let names = |style| cmd!(shell, "{nm} --no-sort --just-symbol-name {style} {built}").quiet().read();
+    let (mangled, plain) = (names("--no-demangle")?, names("--demangle")?);
+    let renamed = mangled.lines().zip(plain.lines()).filter(|(mangled, plain)| mangled != plain);
+    let renames = renamed.map(|(mangled, plain)| format!("--redefine-sym={mangled}={plain}"));
+    cmd!(shell, "{objcopy} --strip-debug {renames...} {built} {stripped}").quiet().run()?;
     Ok(fs::read(stripped)?)
 }
 
