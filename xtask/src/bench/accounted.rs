@@ -1,6 +1,6 @@
 //! The accounted cost of the default dashboard: our CPU time, our eBPF run time, and the traps.
 
-use std::time::Instant;
+use std::{path::Path, time::Instant};
 
 use anyhow::{Context, Result};
 use xshell::cmd;
@@ -9,11 +9,14 @@ use super::Bench;
 use crate::{
     programs::{Tomcat, WORKLOAD_SOURCES, cpu_seconds, memory, pause},
     terminal::Terminal,
+    tools,
 };
 
 const WARM_UP_SECONDS: f64 = 15.0;
 const SETTLE_SECONDS: f64 = 5.0;
-const WINDOW_SECONDS: f64 = 12.0;
+const WINDOW_SECONDS: f64 = 20.0;
+const HISTORY_SECONDS: f64 = 300.0;
+const STARTS: usize = 9;
 
 /// What the kernel has set aside for a process's maps and programs, in MiB.
 fn kernel_memory(pid: u32) -> Result<f64> {
@@ -28,65 +31,142 @@ fn kernel_memory(pid: u32) -> Result<f64> {
     Ok(by_map.values().sum::<u64>() as f64 / f64::from(1 << 20))
 }
 
+/// The share of a core that a process uses in the next seconds.
+fn load(pid: u32, seconds: f64) -> Result<f64> {
+    let before = cpu_seconds(pid)?;
+    pause(seconds);
+    Ok((cpu_seconds(pid)? - before) / seconds)
+}
+
+/// A JSON report.
+struct Report(serde_json::Value);
+
+impl Report {
+    fn figure(&self, pointer: &str) -> Result<f64> {
+        self.0.pointer(pointer).and_then(serde_json::Value::as_f64).with_context(|| format!("no {pointer}"))
+    }
+
+    fn per_second(&self, pointer: &str) -> Result<f64> {
+        Ok(self.figure(pointer)? / self.figure("/duration_ns")? * 1e9)
+    }
+
+    fn cores(&self) -> Result<f64> {
+        Ok(self.per_second("/jvm/cpu_ns")? / 1e9)
+    }
+
+    fn cost(&self) -> Result<f64> {
+        Ok(self.figure("/overhead/cost_ns")? / self.figure("/jvm/cpu_ns")?)
+    }
+}
+
 impl Bench<'_> {
-    fn account(&self, name: &str, jvm: u32) -> Result<()> {
-        let (folder, began) = (tempfile::tempdir()?, Instant::now());
-        let mut dashboard = Terminal::watch(&self.binary, jvm, folder.path());
-        dashboard.wait_for("CPU");
-        while dashboard.text().lines().any(|line| line.starts_with("CPU") && !line.contains('%')) {
-            pause(0.002);
-        }
-        let first_figures = began.elapsed().as_millis();
-        pause(SETTLE_SECONDS);
-        dashboard.press("\x12");
-        let before = cpu_seconds(dashboard.pid())?;
-        pause(WINDOW_SECONDS);
-        let own = (cpu_seconds(dashboard.pid())? - before) / WINDOW_SECONDS;
-        let (peak, maps) = (memory(dashboard.pid())?.1, kernel_memory(dashboard.pid())?);
+    /// Saves what the dashboard has, into the folder that it runs in.
+    fn report(&self, dashboard: &mut Terminal, folder: &Path) -> Result<Report> {
         dashboard.press("w");
         dashboard.wait_for("Saved");
-        let quitting = Instant::now();
-        dashboard.press("q");
-        dashboard.exit_code();
-        let quit = quitting.elapsed().as_millis();
+        let (binary, snapshot) = (&self.binary, self.shell.read_dir(folder)?);
+        let json = cmd!(self.shell, "{binary} report --format json --from {snapshot...}").read()?;
+        Ok(Report(serde_json::from_str(&json)?))
+    }
 
-        let (binary, snapshot) = (&self.binary, self.shell.read_dir(folder.path())?);
-        let report: serde_json::Value = serde_json::from_str(
-            &cmd!(self.shell, "{binary} report --format json --from {snapshot...}").read()?,
-        )?;
-        let figure = |pointer: &str| {
-            report
-                .pointer(pointer)
-                .and_then(serde_json::Value::as_f64)
-                .with_context(|| format!("no {pointer}"))
-        };
-        let (seconds, jvm_ns) = (figure("/duration_ns")? / 1e9, figure("/jvm/cpu_ns")?);
+    fn start_up(&self, jvm: u32) -> Result<String> {
+        let (mut first_figures, mut cpu, mut quits) = (Vec::new(), Vec::new(), Vec::new());
+        for _ in 0..STARTS {
+            let began = Instant::now();
+            let mut dashboard = Terminal::watch(&self.binary, jvm, tools::root());
+            dashboard.wait_for("CPU");
+            while dashboard.text().lines().any(|line| line.starts_with("CPU") && !line.contains('%')) {
+                pause(0.002);
+            }
+            first_figures.push(began.elapsed().as_millis());
+            pause(1.0);
+            cpu.push((cpu_seconds(dashboard.pid())? * 1e3) as u128);
+            let quitting = Instant::now();
+            dashboard.press("q");
+            dashboard.exit_code();
+            quits.push(quitting.elapsed().as_millis());
+            pause(0.5);
+        }
+        let [first_figures, cpu, quits] = [first_figures, cpu, quits].map(|mut times| {
+            times.sort_unstable();
+            format!("{} ms (at most {})", times[STARTS / 2], times[STARTS - 1])
+        });
+        Ok(format!("first figures {first_figures}; CPU until a second later {cpu}; quit {quits}"))
+    }
+
+    fn account(&self, name: &str, jvm: u32) -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let mut dashboard = Terminal::watch(&self.binary, jvm, folder.path());
+        pause(SETTLE_SECONDS);
+        dashboard.press("\x12");
+        let own = load(dashboard.pid(), WINDOW_SECONDS)?;
+        let (peak, maps) = (memory(dashboard.pid())?.1, kernel_memory(dashboard.pid())?);
+        let report = self.report(&mut dashboard, folder.path())?;
+        drop(dashboard);
+        let samples = report.figure("/calls/java_samples")?;
         println!(
-            "{name}: cost {:.2}% of the JVM's {:.2} cores (of one core: ours {:.2}%, eBPF {:.2}%, {:.0} traps/s); locks {}; {:.2}% of {} Java samples incomplete; \
-             first figures {first_figures} ms; quit {quit} ms; peak {peak:.0} MiB, maps {maps:.0} MiB",
-            100.0 * figure("/overhead/cost_ns")? / jvm_ns,
-            jvm_ns / 1e9 / seconds,
+            "{name}: cost {:.2}% of the JVM's {:.2} cores (of one core: ours {:.2}%, eBPF {:.2}%, {:.0} traps/s); locks {}; \
+             {:.2}% of {samples} Java samples incomplete; peak {peak:.0} MiB, maps {maps:.0} MiB\n  {}",
+            100.0 * report.cost()?,
+            report.cores()?,
             100.0 * own,
-            figure("/overhead/probe_run_ns")? / seconds / 1e7,
-            figure("/overhead/probe_hits")? / seconds,
-            report["sources"]["locks"]["mode"],
-            100.0 * figure("/calls/incomplete_samples")? / figure("/calls/java_samples")?.max(1.0),
-            report["calls"]["java_samples"],
+            report.per_second("/overhead/probe_run_ns")? / 1e7,
+            report.per_second("/overhead/probe_hits")?,
+            report.0["sources"]["locks"]["mode"],
+            100.0 * report.figure("/calls/incomplete_samples")? / samples.max(1.0),
+            self.start_up(jvm)?,
         );
         Ok(())
     }
 
-    pub fn programs(&self) -> Result<()> {
+    /// Drawing has more to go through once the history and the tables are full.
+    fn account_when_full(&self, name: &str, jvm: u32) -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let mut dashboard = Terminal::watch(&self.binary, jvm, folder.path());
+        pause(SETTLE_SECONDS);
+        dashboard.press("\x12");
+        let filling = load(dashboard.pid(), HISTORY_SECONDS)?;
+        let on_overview = load(dashboard.pid(), WINDOW_SECONDS)?;
+        let peak = memory(dashboard.pid())?.1;
+        // Paused, the dashboard saves what it had until now.
+        dashboard.press(" ");
+        let report = self.report(&mut dashboard, folder.path())?;
+        dashboard.press(" 3");
+        pause(SETTLE_SECONDS);
+        let on_calls = load(dashboard.pid(), WINDOW_SECONDS)?;
+        // Only our own CPU time changes with age.
+        let mean =
+            (filling * HISTORY_SECONDS + on_overview * WINDOW_SECONDS) / (HISTORY_SECONDS + WINDOW_SECONDS);
+        let (whole_run, cores) = (report.cost()?, report.cores()?);
+        let cost = |own: f64| 100.0 * (whole_run + (own - mean) / cores);
+        println!(
+            "{name}, after five minutes: cost {:.2}% ({:.2}% until then, {:.2}% on the call tree); peak {peak:.0} MiB",
+            cost(on_overview),
+            cost(mean),
+            cost(on_calls),
+        );
+        Ok(())
+    }
+
+    fn on_each_program(&self, measure: impl Fn(&str, u32) -> Result<()>) -> Result<()> {
         for (name, arguments) in
             [("H2", "Database".to_owned()), ("javac", format!("Compile {WORKLOAD_SOURCES}"))]
         {
             let jvm = self.workloads.start(self.shell, 17, &arguments)?;
             pause(WARM_UP_SECONDS);
-            self.account(name, jvm.pid())?;
+            measure(name, jvm.pid())?;
         }
         let tomcat = Tomcat::start(self.shell)?;
         pause(WARM_UP_SECONDS);
-        self.account("Tomcat", tomcat.process.0.id())
+        measure("Tomcat", tomcat.process.0.id())
+    }
+
+    pub fn programs(&self) -> Result<()> {
+        self.on_each_program(|name, jvm| self.account(name, jvm))
+    }
+
+    pub fn long(&self) -> Result<()> {
+        self.on_each_program(|name, jvm| self.account_when_full(name, jvm))
     }
 
     pub fn storms(&self) -> Result<()> {

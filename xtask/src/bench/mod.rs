@@ -1,11 +1,13 @@
 //! What hotspot-top costs. `docs/performance.md` has the method and the current figures.
 
 mod accounted;
+mod interrupt;
 mod throughput;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use xshell::Shell;
 
 use crate::{
@@ -13,16 +15,20 @@ use crate::{
     tools,
 };
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Part {
     /// The accounted cost on H2, Tomcat and javac
     Programs,
+    /// The same once the history is full, which takes five minutes for each
+    Long,
     /// The accounted cost in storms, and on an idle JVM
     Storms,
     /// H2's throughput beside JFR and async-profiler
     Peers,
     /// H2's throughput in exact mode beside bpftrace, and the cost of a trap
     Exact,
+    /// The cost of a clock interrupt
+    Interrupt,
 }
 
 #[derive(clap::Args)]
@@ -49,13 +55,13 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         workloads: Workloads::compile(shell)?,
         rounds: options.rounds.max(2),
     };
-    let parts = [Part::Programs, Part::Storms, Part::Peers, Part::Exact];
-    parts.into_iter().filter(|part| options.parts.is_empty() || options.parts.contains(part)).try_for_each(
-        |part| match part {
-            Part::Programs => bench.programs(),
-            Part::Storms => bench.storms(),
-            Part::Peers => bench.peers(),
-            Part::Exact => bench.exact(),
-        },
-    )
+    let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    parts.iter().try_for_each(|part| match part {
+        Part::Programs => bench.programs(),
+        Part::Long => bench.long(),
+        Part::Storms => bench.storms(),
+        Part::Peers => bench.peers(),
+        Part::Exact => bench.exact(),
+        Part::Interrupt => interrupt::measure(),
+    })
 }
