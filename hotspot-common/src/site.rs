@@ -35,6 +35,8 @@ pub enum Role {
     PoolEnd,
     CompileBegin,
     CompileEnd,
+    /// The argument is the `CodeBlob*` that is about to be freed.
+    CodeFreed,
     ClassLoaded,
     ClassUnloaded,
     ThreadStart,

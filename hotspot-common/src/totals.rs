@@ -38,7 +38,8 @@ plain! {
         pub count: u64,
         /// Bytes or nanoseconds.
         pub amount: u64,
-        /// Parts of objects for allocations; waits that could not be timed for locks.
+        /// Parts of objects for sampled allocations; waits that could not be timed for locks. Exact
+        /// allocations keep their class's layout here, which is no total.
         pub extra: u64,
     }
 

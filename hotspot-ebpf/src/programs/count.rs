@@ -18,37 +18,42 @@ pub fn add(counter: &mut u64, amount: u64) {
 pub struct Row {
     totals: *mut Totals,
     pub is_new: bool,
+    pub is_other: bool,
 }
 
 impl Row {
-    #[inline(always)]
-    fn at(totals: *mut Totals) -> Self {
-        Self { totals, is_new: false }
-    }
-
     /// The row of `key`, made if need be. In a full map it is the "other" row.
     #[inline(always)]
     pub fn of(hit: &Hit, map: &TotalsMap, key: &Key) -> Option<Self> {
         if let Some(totals) = map.get_ptr_mut(key) {
-            return Some(Self::at(totals));
+            return Some(Self { totals, is_new: false, is_other: false });
         }
         // Losing the race to another CPU is as good as winning it.
         let _ = map.insert(key, Totals::default(), u64::from(BPF_NOEXIST));
         if let Some(totals) = map.get_ptr_mut(key) {
-            return Some(Self { totals, is_new: true });
+            return Some(Self { totals, is_new: true, is_other: false });
         }
         add(&mut hit.state().overflows, 1);
-        map.get_ptr_mut(Key::other(key.tag)).map(Self::at)
+        map.get_ptr_mut(Key::other(key.tag)).map(|totals| Self { totals, is_new: false, is_other: true })
+    }
+
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the map owns the value, not the row")]
+    pub fn totals(&self) -> &mut Totals {
+        // SAFETY: RCU keeps a map's value readable and writable for the program's run.
+        unsafe { &mut *self.totals }
     }
 
     #[inline(always)]
     pub fn add(&self, count: u64, amount: u64, extra: u64) {
-        // SAFETY: RCU keeps a map's value readable and writable for the program's run.
-        let totals = unsafe { &mut *self.totals };
+        let totals = self.totals();
         for (counter, more) in
             [(&mut totals.count, count), (&mut totals.amount, amount), (&mut totals.extra, extra)]
         {
-            add(counter, more);
+            // Most callers pass a constant 0 for one of them, and an atomic add is not free.
+            if more != 0 {
+                add(counter, more);
+            }
         }
     }
 }

@@ -60,18 +60,34 @@ pub fn send<T: bytemuck::Pod>(hit: &Hit, kind: u16, urgent: bool, fill: impl FnO
 
 /// Copies a text out now: by the time the front end looks, it or the whole JVM may be gone.
 #[inline(never)]
-pub fn tell(hit: &Hit, address: u64, length: u64) -> bool {
+fn tell_as(hit: &Hit, name: u64, address: u64, length: u64) -> bool {
     send(hit, kind::TEXT, false, |text: &mut Text| {
-        text.address = address;
+        (text.name, text.address) = (name, address);
         text.length = User::copy(&mut text.bytes, address, length).map_or(0, |_| length);
     })
+}
+
+#[inline(always)]
+pub fn tell(hit: &Hit, address: u64, length: u64) {
+    tell_as(hit, address, address, length);
 }
 
 /// The same for a text that stays where it is until classes are unloaded.
 #[inline(always)]
 pub fn tell_once(hit: &Hit, text: Span) {
-    let key = [text.address, u64::from(hit.state().epoch)];
-    if TOLD.get_ptr(key).is_none() && tell(hit, text.address, text.length) {
+    tell_once_as(hit, text.address, text);
+}
+
+/// For a text that keys will refer to by `name` instead of its address. False if the ring was full.
+#[inline(always)]
+pub fn tell_once_as(hit: &Hit, name: u64, text: Span) -> bool {
+    let key = [name, u64::from(hit.state().epoch)];
+    if TOLD.get_ptr(key).is_some() {
+        return true;
+    }
+    let is_told = tell_as(hit, name, text.address, text.length);
+    if is_told {
         let _ = TOLD.insert(key, 1, 0);
     }
+    is_told
 }

@@ -74,18 +74,8 @@ fn track_operation(hit: &Hit, site: &Site, operation: u64) -> bool {
     outermost
 }
 
-/// Logged from here and not where it happens, since logging is much for the verifier to go through.
-#[inline(never)]
-fn log_overflow(context: &ProbeContext) {
-    let Some(hit) = Hit::in_jvm(aya_ebpf::EbpfContext::as_ptr(context)) else { return };
-    if hit.state().overflows != 0 && core::mem::replace(&mut hit.state().has_logged_overflow, 1) == 0 {
-        aya_log_ebpf::warn!(context, "a map is full, and new rows go to \"other\"");
-    }
-}
-
 #[uprobe]
 pub fn gc(context: ProbeContext) -> u32 {
-    log_overflow(&context);
     timed(&context, Program::Gc, |hit, site| {
         if site.is(Role::ManagerEnd) {
             return report_collection(hit);

@@ -83,20 +83,43 @@ pub struct Hit {
 }
 
 impl Hit {
+    /// For a uprobe that needs no thread id. The kernel runs it only in the process that it was attached to.
+    #[inline(always)]
+    pub fn on_any_thread(context: *mut c_void) -> Option<Self> {
+        Some(Self {
+            context,
+            config: CONFIG.get(0)?,
+            state: STATE.get_ptr_mut(0)?,
+            time: 0,
+            tid: 0,
+            cookie: 0,
+        })
+    }
+
     /// `None` unless the current thread belongs to the JVM.
     #[inline(always)]
     pub fn in_jvm(context: *mut c_void) -> Option<Self> {
-        let config = CONFIG.get(0)?;
+        let hit = Self::on_any_thread(context)?;
+        let config = hit.config;
         let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
         let size = size_of::<bpf_pidns_info>() as u32;
         // SAFETY: `ids` is as large as the helper is told.
         unsafe {
             bpf_get_ns_current_pid_tgid(config.namespace_device, config.namespace_inode, &mut ids, size)
         };
-        if ids.tgid != config.pid {
-            return None;
+        (ids.tgid == config.pid).then_some(Self { tid: ids.pid, ..hit })
+    }
+
+    /// Runs `body` for the uprobe's site. `None` from `body` counts as a failed read.
+    #[inline(always)]
+    pub fn run(mut self, body: impl FnOnce(&mut Hit, &Site) -> Option<()>) -> Option<Self> {
+        // SAFETY: the helper takes the program's own context.
+        self.cookie = unsafe { bpf_get_attach_cookie(self.context) } as u32;
+        let site = SITES.get(self.cookie)?;
+        if site.is_off == 0 && body(&mut self, site).is_none() {
+            add(&mut self.state().failed_reads, 1);
         }
-        Some(Self { context, config, state: STATE.get_ptr_mut(0)?, time: 0, tid: ids.pid, cookie: 0 })
+        Some(self)
     }
 
     /// Shared by all CPUs: counters in it change through `add`, and the rest tolerates a lost write.
@@ -148,17 +171,10 @@ fn fetch(registers: *mut c_void, operand: &hotspot_common::site::Operand) -> u64
 /// Runs `body` for a uprobe's hit without reading the clock, which an exact mode cannot spare.
 #[inline(always)]
 pub fn untimed(context: &ProbeContext, body: impl FnOnce(&mut Hit, &Site) -> Option<()>) -> Option<Hit> {
-    let mut hit = Hit::in_jvm(context.as_ptr())?;
-    // SAFETY: the helper takes the program's own context.
-    hit.cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32;
-    let site = SITES.get(hit.cookie)?;
-    if site.is_off == 0 && body(&mut hit, site).is_none() {
-        add(&mut hit.state().failed_reads, 1);
-    }
-    Some(hit)
+    Hit::in_jvm(context.as_ptr())?.run(body)
 }
 
-/// Runs `body` for a uprobe's hit and books its cost. `None` from `body` counts as a failed read.
+/// Runs `body` for a uprobe's hit and books its cost.
 #[inline(always)]
 pub fn timed(context: &ProbeContext, program: Program, body: impl FnOnce(&Hit, &Site) -> Option<()>) -> u32 {
     let hit = untimed(context, |hit, site| {

@@ -44,10 +44,8 @@ impl AllocationReader {
             let objects = |parts: u64| (scaled(parts, scale) + OBJECT_PARTS / 2) / OBJECT_PARTS;
             for (key, totals) in rows.iter().filter(|(key, _)| key.tag == tag) {
                 into.samples += totals.count;
-                into.classes.add(
-                    class_of(texts, key),
-                    Cost { count: objects(totals.extra), amount: scaled(totals.amount, scale) },
-                );
+                let count = if tag == allocation_tag::EXACT { totals.count } else { objects(totals.extra) };
+                into.classes.add(class_of(texts, key), Cost { count, amount: scaled(totals.amount, scale) });
             }
             for bits in 1..SIZE_BUCKETS {
                 let index = (tag - 1) * SIZE_BUCKETS + bits;

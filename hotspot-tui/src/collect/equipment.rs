@@ -56,15 +56,16 @@ impl Equipment {
         target: &Target,
         session: &mut Session,
         counters: &Counters,
-        walker: Option<&Walker>,
+        mut walker: Option<&mut Walker>,
         frequency: u32,
     ) -> Result<Self> {
         let (library, layout) = (&target.library, &target.jvm.layout);
-        let code = walker.map_or(0..0, Walker::code_bounds);
+        let code = walker.as_deref().map_or(0..0, Walker::code_bounds);
         session.configure(|config| {
             config.layout = *layout;
             (config.code_low, config.code_high) = (code.start, code.end);
-            (config.stack_budget, config.sample_stride) = (walker.map_or(0, |_| FULL_STACK_BUDGET), 1);
+            (config.stack_budget, config.sample_stride) =
+                (walker.as_ref().map_or(0, |_| FULL_STACK_BUDGET), 1);
             config.gc_cause = counters.address("sun.gc.cause").unwrap_or(0);
             config.last_gc_stat = target.last_gc_stat_offset().unwrap_or(0);
             config.pool_count = target.pool_names().map_or(0, |names| names.len() as u32);
@@ -107,6 +108,9 @@ impl Equipment {
         let threads = attach(hooks::threads(library), &[]);
         let classes = attach(hooks::classes(library), &names_classes);
         let jit = attach(hooks::jit(target), &names_classes);
+        if let Some(walker) = &mut walker {
+            walker.cache.blobs.hears_of_frees = attach(hooks::freed_code(library), &[]).is_ok();
+        }
         let gc = attach(hooks::gc(library), &[]);
         let allocations = attach(hooks::allocations(library), &names_classes);
         let monitors =

@@ -255,6 +255,10 @@ pub fn jit(target: &Target) -> Option<Group> {
     })
 }
 
+pub fn freed_code(library: &Library) -> Option<Group> {
+    group(Program::Probe, [entry(library, "_ZN9CodeCache4freeEP8CodeBlob", Role::CodeFreed, &[argument(0)])])
+}
+
 pub fn classes(library: &Library) -> Option<Group> {
     let by_klass = |function, role| {
         with(entry(library, function, role, &[argument(0)]), |site| {

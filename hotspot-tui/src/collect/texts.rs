@@ -44,7 +44,7 @@ impl Texts {
         let whole = (copied.len() as u64 != record.length)
             .then(|| self.memory.span(Span { address: record.address, length: record.length }));
         let whole = whole.flatten().filter(|whole| whole.starts_with(copied));
-        self.keep((record.address, epoch), text::until_nul(whole.as_deref().unwrap_or(copied)).into());
+        self.keep((record.name, epoch), text::until_nul(whole.as_deref().unwrap_or(copied)).into());
     }
 
     pub fn keep(&mut self, address: Address, text: Name) {

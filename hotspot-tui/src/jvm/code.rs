@@ -1,18 +1,25 @@
 //! The code cache: which blob holds an address, and which methods a compiled address stands for.
 
-use std::ops::Range;
+use std::{cell::Cell, ops::Range};
 
 use hotspot_common::layout::Peek;
 
 use super::{
     Jvm,
-    memory::{Copied, Memory},
+    memory::{Copied, Memory, Overlay},
     unsigned5,
 };
 
 pub const FREE_SEGMENT: u8 = 0xff;
 const MAX_PC_DESCS: usize = 1 << 18;
 const MAX_INLINE_DEPTH: usize = 128;
+const NMETHOD: &str = "nmethod";
+// A system call costs far more than the bytes that it copies, so likely neighbours are read along.
+const NEARBY_SEGMENTS: u64 = 512;
+const NEARBY_SCOPE_BYTES: u32 = 1024;
+const NEARBY_METHODS: u32 = 256;
+/// Three numbers of up to five bytes.
+const SCOPE_BYTES: u32 = 15;
 
 pub struct Heap {
     pub memory: Range<u64>,
@@ -48,7 +55,8 @@ pub struct CodeCache {
     /// The interpreter's pieces that start a method, and so run before its frame is whole.
     pub method_entries: Vec<Range<u64>>,
     pub call_stub_return: u64,
-    excludes_zero: bool,
+    /// Where libjvm.so has the name of compiled methods, once one has been met.
+    nmethod_name: Cell<u64>,
 }
 
 pub struct Blob {
@@ -100,7 +108,7 @@ impl CodeCache {
             method_entries: codelets.take(1024).filter_map(method_entry).collect(),
             interpreter,
             call_stub_return: jvm.global("StubRoutines::_call_stub_return_address")?,
-            excludes_zero: unsigned5::excludes_zero(&jvm.memory, &jvm.structs),
+            nmethod_name: Cell::default(),
         })
     }
 
@@ -115,17 +123,15 @@ impl CodeCache {
     }
 
     /// Each byte of the segment map says how many segments to go back towards the block's start.
-    fn blob_address<M: Memory>(&self, jvm: &Jvm<M>, pc: u64) -> Option<u64> {
+    fn block_address(&self, memory: &impl Memory, pc: u64) -> Option<u64> {
         let heap = self.heaps.iter().find(|heap| heap.memory.contains(&pc))?;
         let mut segment = (pc - heap.memory.start) >> heap.log2_segment;
+        let first = segment.saturating_sub(NEARBY_SEGMENTS);
+        let map = Overlay::of(memory, heap.segment_map.wrapping_add(first), (segment - first + 1) as u32);
         for _ in 0..4096 {
-            match jvm.memory.peek::<u8>(heap.segment_map.wrapping_add(segment))? {
+            match map.peek::<u8>(heap.segment_map.wrapping_add(segment))? {
                 FREE_SEGMENT => return None,
-                0 => {
-                    let block = heap.memory.start + (segment << heap.log2_segment);
-                    let is_used = jvm.get::<u8>(block, "HeapBlock::Header::_used")? != 0;
-                    return is_used.then_some(block.checked_add(jvm.structs.size("HeapBlock")?.into())?);
-                }
+                0 => return Some(heap.memory.start + (segment << heap.log2_segment)),
                 hop => segment = segment.checked_sub(hop.into())?,
             }
         }
@@ -133,12 +139,23 @@ impl CodeCache {
     }
 
     pub fn blob<M: Memory>(&self, jvm: &Jvm<M>, pc: u64) -> Option<Blob> {
-        let start = self.blob_address(jvm, pc)?;
-        let header = Header { jvm, copy: Copied::from(&jvm.memory, start, jvm.structs.size("nmethod")?)? };
-        let extent = start..header.place("CodeBlob::_size")?;
-        let name = jvm.memory.c_string(header.get("CodeBlob::_name")?).filter(|_| extent.contains(&pc))?;
+        let (block, before) = (self.block_address(&jvm.memory, pc)?, jvm.structs.size("HeapBlock")?);
+        let copy = Copied::from(&jvm.memory, block, before + jvm.structs.size("nmethod")?)?;
+        copy.field::<u8>(block, jvm.structs.offset("HeapBlock::Header::_used")?).filter(|&used| used != 0)?;
+        let start = block.checked_add(before.into())?;
+        let header = Header { jvm, start, copy };
+        let extent = Some(start..header.place("CodeBlob::_size")?).filter(|extent| extent.contains(&pc))?;
+        let name_address = header.get("CodeBlob::_name")?;
+        let name = if name_address == self.nmethod_name.get() && name_address != 0 {
+            NMETHOD.to_owned()
+        } else {
+            jvm.memory.c_string(name_address)?
+        };
+        if name == NMETHOD {
+            self.nmethod_name.set(name_address);
+        }
         let code = header.get("CodeBlob::_code_begin").or_else(|| header.place("CodeBlob::_code_offset"))?;
-        let nmethod = if name.ends_with("nmethod") { Some(header.nmethod(code)?) } else { None };
+        let nmethod = if name.ends_with(NMETHOD) { Some(header.nmethod(code)?) } else { None };
         let frame_words = u64::try_from(header.get::<i32>("CodeBlob::_frame_size")?).unwrap_or(0);
         let mark = if nmethod.is_some() { "nmethod::_compile_id" } else { "CodeBlob::_name" };
         Some(Blob {
@@ -155,31 +172,38 @@ impl CodeCache {
     /// nothing can be read, and nothing can have changed either.
     pub fn has_lost<M: Memory>(&self, jvm: &Jvm<M>, blob: &Blob) -> bool {
         let ((address, mark), start) = (blob.mark, blob.extent.start);
-        jvm.memory
-            .peek::<u32>(address)
-            .is_some_and(|found| found != mark || self.blob_address(jvm, start) != Some(start))
-    }
-
-    /// The methods at a scope, innermost first, each with its bytecode index.
-    pub fn scopes(&self, memory: &impl Memory, nmethod: &Nmethod, mut scope: u32) -> Option<Vec<(u64, u32)>> {
-        let mut frames = Vec::new();
-        while scope != 0 && frames.len() < MAX_INLINE_DEPTH {
-            let bytes = memory.prefix(nmethod.scopes.wrapping_add(scope.into()), 15)?;
-            let mut reader = unsigned5::Reader::new(&bytes, self.excludes_zero);
-            // Methods are numbered from 1, and bytecodes from -1, which is the method's entry.
-            let (parent, index, bytecode) =
-                (reader.unsigned()?, reader.unsigned()?.checked_sub(1)?, reader.unsigned()?);
-            frames.push((
-                memory.peek(nmethod.metadata.wrapping_add(u64::from(index) * 8))?,
-                bytecode.saturating_sub(1),
-            ));
-            scope = parent;
-        }
-        (scope == 0).then_some(frames)
+        let is_there = || {
+            let block = self.block_address(&jvm.memory, start)?;
+            Some(
+                start - block == u64::from(jvm.structs.size("HeapBlock")?)
+                    && jvm.get::<u8>(block, "HeapBlock::Header::_used")? != 0,
+            )
+        };
+        jvm.memory.peek::<u32>(address).is_some_and(|found| found != mark || is_there() != Some(true))
     }
 }
 
 impl Nmethod {
+    /// The methods at a scope, innermost first, each with its bytecode index.
+    pub fn methods_at<M: Memory>(&self, jvm: &Jvm<M>, mut scope: u32) -> Option<Vec<(u64, u32)>> {
+        // A scope is written after its callers' scopes.
+        let back = scope.min(NEARBY_SCOPE_BYTES);
+        let scopes =
+            Overlay::of(&jvm.memory, self.scopes.wrapping_add((scope - back).into()), back + SCOPE_BYTES);
+        let mut places = Vec::new();
+        while scope != 0 && places.len() < MAX_INLINE_DEPTH {
+            let bytes = scopes.prefix(self.scopes.wrapping_add(scope.into()), SCOPE_BYTES as usize)?;
+            let mut reader = unsigned5::Reader::new(&bytes, jvm.excludes_zero);
+            // Methods are numbered from 1, and bytecodes from -1, which is the method's entry.
+            scope = reader.unsigned()?;
+            places.push((reader.unsigned()?.checked_sub(1)?, reader.unsigned()?.saturating_sub(1)));
+        }
+        let last = places.iter().map(|&(index, _)| index).max().filter(|_| scope == 0)?;
+        let methods = Overlay::of(&jvm.memory, self.metadata, 8 * (last.min(NEARBY_METHODS) + 1));
+        let method = |index| methods.peek(self.metadata.wrapping_add(u64::from(index) * 8));
+        places.into_iter().map(|(index, bytecode)| Some((method(index)?, bytecode))).collect()
+    }
+
     /// The scope recorded at this code offset or next after it, and whether it was exactly there.
     pub fn scope_at(&self, offset: u32) -> Option<(u32, bool)> {
         let &(recorded, scope) =
@@ -190,12 +214,13 @@ impl Nmethod {
 
 struct Header<'a, M> {
     jvm: &'a Jvm<M>,
+    start: u64,
     copy: Copied<Vec<u8>>,
 }
 
 impl<M: Memory> Header<'_, M> {
     fn get<T: bytemuck::Pod>(&self, field: &str) -> Option<T> {
-        self.copy.field(self.copy.start, self.jvm.structs.offset(field)?)
+        self.copy.field(self.start, self.jvm.structs.offset(field)?)
     }
 
     fn past(&self, base: u64, field: &str) -> Option<u64> {
@@ -204,7 +229,7 @@ impl<M: Memory> Header<'_, M> {
 
     /// The address that an offset from the blob's start stands for.
     fn place(&self, field: &str) -> Option<u64> {
-        self.past(self.copy.start, field)
+        self.past(self.start, field)
     }
 
     fn nmethod(&self, code: u64) -> Option<Nmethod> {
@@ -278,7 +303,7 @@ impl CodeCache {
             interpreter: 4096..5120,
             method_entries: std::iter::once(4096..4400).collect(),
             call_stub_return: 5128,
-            excludes_zero: seed.is_multiple_of(2),
+            nmethod_name: Cell::default(),
         }
     }
 }
@@ -297,13 +322,13 @@ mod tests {
         fn scopes_and_methods_are_bounded_on_any_memory(memory in memory::arbitrary(), seed: u64, start in 4096..8000u64, scope in 1..512u32) {
             let structs = Structs::made_up(&[include_str!("code.rs"), include_str!("methods.rs"), include_str!("layout.rs")], seed);
             let layout = layout::read(&memory, &structs, &Flags::default());
-            let (jvm, start) = (Jvm { memory, structs, flags: Flags::default(), layout }, start & !7);
-            let read = Header { jvm: &jvm, copy: Copied::from(&jvm.memory, start, 160).unwrap() }.nmethod(start);
+            let (jvm, start) = (Jvm { memory, structs, flags: Flags::default(), layout, excludes_zero: seed.is_multiple_of(2) }, start & !7);
+            let read = Header { jvm: &jvm, start, copy: Copied::from(&jvm.memory, start, 160).unwrap() }.nmethod(start);
             let (id, level, is_osr, pc_descs) = (0, 0, false, Vec::new());
             let sound = Nmethod { id, level, is_osr, pc_descs, method: 0, prologue: 0..0, osr_entry: 0, deopt_handlers: [0; 2], original_pc_offset: 0, scopes: start, metadata: 4096 };
             for nmethod in read.iter().chain([&sound]) {
                 prop_assert!(nmethod.pc_descs.len() <= MAX_PC_DESCS);
-                prop_assert!(CodeCache::made_up(seed).scopes(&jvm.memory, nmethod, scope).is_none_or(|frames| frames.len() <= MAX_INLINE_DEPTH));
+                prop_assert!(nmethod.methods_at(&jvm, scope).is_none_or(|frames| frames.len() <= MAX_INLINE_DEPTH));
             }
             prop_assert!(JavaMethod::read(&jvm, start).is_none_or(|method| method.name.signature.starts_with('(')));
         }

@@ -55,6 +55,7 @@ const WANTED: &[&str] = &[
     "_ZN20SafepointSynchronize",
     "_ZN23LightweightSynchronizer17inflate_and_enter",
     "_ZN6Parker4park",
+    "_ZN9CodeCache4free",
     "_ZN12MetaspaceObj",
     "_ZTV",
 ];

@@ -132,6 +132,13 @@ impl<B: AsRef<[u8]>> Memory for Copied<B> {
 /// Serves reads from a copy where it can, and from the memory behind it elsewhere.
 pub struct Overlay<'a, M>(pub Copied<Vec<u8>>, pub &'a M);
 
+impl<'a, M: Memory> Overlay<'a, M> {
+    /// With a copy of these bytes, if they can all be read.
+    pub fn of(memory: &'a M, start: u64, length: u32) -> Self {
+        Self(Copied::from(memory, start, length).unwrap_or(Copied { start, bytes: Vec::new() }), memory)
+    }
+}
+
 peek_by_reading!(impl<M: Memory> Peek for Overlay<'_, M>);
 
 impl<M: Memory> Memory for Overlay<'_, M> {

@@ -51,10 +51,7 @@ impl JavaMethod {
             let words: u32 = memory.field(constant, structs.offset("ConstMethod::_constMethod_size")?)?;
             let length =
                 (words as usize * 8).checked_sub((end - constant) as usize)?.min(MAX_LINE_TABLE_BYTES);
-            Some(line_table(
-                &memory.array(end, length, length)?,
-                unsigned5::excludes_zero(&jvm.memory, structs),
-            ))
+            Some(line_table(&memory.array(end, length, length)?, jvm.excludes_zero))
         };
         Some(Arc::new(Self {
             name: Method::new(text::method_name(&class?, &name?), signature),

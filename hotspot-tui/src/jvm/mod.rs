@@ -49,6 +49,8 @@ pub struct Jvm<M = Remote> {
     pub structs: Structs,
     pub flags: Flags,
     pub layout: Layout,
+    /// Which form of UNSIGNED5 it writes.
+    excludes_zero: bool,
 }
 
 /// A JVM together with its process and its `libjvm.so`.
@@ -71,7 +73,8 @@ impl Jvm {
         }
         let flags = Flags::read(&memory, &structs);
         let layout = layout::read(&memory, &structs, &flags);
-        Ok(Some(Self { memory, structs, flags, layout }))
+        let excludes_zero = unsigned5::excludes_zero(&memory, &structs);
+        Ok(Some(Self { memory, structs, flags, layout, excludes_zero }))
     }
 }
 

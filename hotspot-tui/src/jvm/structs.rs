@@ -23,7 +23,8 @@ pub struct Structs {
 }
 
 fn first<V: Copy>(map: &FxHashMap<String, V>, names: &str) -> Option<V> {
-    names.split('|').find_map(|name| map.get(name).copied())
+    // Most queries are one name, and splitting costs more than a look-up.
+    map.get(names).or_else(|| names.split('|').find_map(|name| map.get(name))).copied()
 }
 
 impl Structs {

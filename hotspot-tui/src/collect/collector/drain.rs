@@ -30,8 +30,7 @@ impl Collector {
         if let Some(stacks) = self.stacks.as_mut()
             && std::mem::replace(&mut self.lost_records, lost) != lost
         {
-            // Any of those may have told of an unloaded class.
-            stacks.cache().class_changed(None, false, now());
+            stacks.cache().records_were_lost(now());
         }
         let (mut bytes, began, mut walked) = (Vec::new(), thread_cpu_ns(), [0, 0]);
         for _ in 0..MAX_STACKS_PER_DRAIN {
@@ -99,6 +98,9 @@ impl Collector {
                 ) {
                     cache.compiling(id, header.time);
                 }
+            }
+            Role::CodeFreed => {
+                cache.into_iter().for_each(|cache| cache.code_freed(arguments[0], header.time))
             }
             Role::ClassLoaded | Role::ClassUnloaded => {
                 let (name, is_load) =

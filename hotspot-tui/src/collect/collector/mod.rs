@@ -69,12 +69,12 @@ impl Collector {
         let target = Arc::new(target);
         let (mut session, mut counters) = (Session::new(kernel, &target.process)?, Counters::new());
         counters.refresh(&target.jvm);
-        let walker = Walker::new(target.jvm.clone());
+        let mut walker = Walker::new(target.jvm.clone());
         // A first look, so that the kernel knows the threads before it samples them.
         let mut roster = Roster::default();
         roster.look(&target, &mut session.kernel, &mut Figures::default());
         let equipment =
-            Equipment::attach(&target, &mut session, &counters, walker.as_ref(), options.frequency)?;
+            Equipment::attach(&target, &mut session, &counters, walker.as_mut(), options.frequency)?;
         let mut collector = Self {
             loaders: LoaderWatch::start(target.clone()),
             watched_thread: None,

@@ -1,14 +1,15 @@
 //! What the walker remembers about code and methods, and when it stops trusting that.
 
-use std::{collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::blobs::Blobs;
 use crate::{
     jvm::{
         Jvm,
-        code::{Blob, CodeCache},
-        memory::{Memory, Paged},
+        code::{Blob, CodeCache, Nmethod},
+        memory::Memory,
         methods::JavaMethod,
         x86::unwind::{self, Rule},
     },
@@ -18,29 +19,29 @@ use crate::{
 const MAX_METHODS: usize = 50_000;
 const MEMORY_NS: u64 = 5_000_000_000;
 const MAX_UNLOADED: usize = 100_000;
-const MAX_SITES: usize = 50_000;
+const MAX_PLACES: usize = 80_000;
 /// A method can start to run just before its compiler reports that it is done.
 const INSTALL_SLACK_NS: u64 = 2_000_000;
 
 /// The Java frames at one compiled address, innermost first.
 pub struct Site {
-    pub frames: Vec<Frame>,
+    pub frames: Rc<[Frame]>,
     /// Whether HotSpot recorded this very address, as it does for every call of Java code.
     pub is_exact: bool,
-    holders: Vec<u64>,
 }
 
-struct Known {
-    blob: Rc<Blob>,
-    checked_in_round: u64,
+struct Scope {
+    frames: Rc<[Frame]>,
+    holders: Box<[u64]>,
 }
 
 /// Code and metadata are freed and their memory is reused. A stack is walked some time after it was
 /// copied, so anything that has changed since then must not be used to name its frames.
 #[derive(Default)]
 pub struct Cache {
-    blobs: BTreeMap<u64, Known>,
-    sites: FxHashMap<(u32, u64), Rc<Site>>,
+    pub blobs: Blobs,
+    /// By compilation, and by offset among its scopes.
+    scopes: FxHashMap<(u32, u32), Scope>,
     rules: FxHashMap<(u32, u64, usize), Option<Rule>>,
     methods: FxHashMap<u64, Arc<JavaMethod>>,
     /// When the round began.
@@ -51,13 +52,13 @@ pub struct Cache {
     last_class_change: u64,
     last_blind_unload: u64,
     last_unload: u64,
-    /// How many loads, unloads and compilations it has heard of.
+    /// How many loads, unloads, compilations and frees of known code it has heard of.
     pub changes: u64,
     compilations: FxHashMap<u32, u64>,
 }
 
 impl Cache {
-    /// Code is checked once in each round, and the check holds only for stacks from before the round.
+    /// Code that needs a check gets one in each round, and it holds only for stacks from before the round.
     pub fn prepare_for(&mut self, time: u64, now: u64) {
         if time <= self.round {
             return;
@@ -66,9 +67,12 @@ impl Cache {
         let horizon = self.horizon();
         self.class_changes.retain(|_, &mut time| time >= horizon);
         self.compilations.retain(|_, &mut time| time >= horizon);
-        if self.methods.len() > MAX_METHODS || self.sites.len() + self.rules.len() > MAX_SITES {
+        self.blobs.forget_frees_before(horizon);
+        if self.methods.len() > MAX_METHODS
+            || self.blobs.size() + self.scopes.len() + self.rules.len() > MAX_PLACES
+        {
             self.forget_names();
-            self.blobs.clear();
+            self.blobs.forget_all();
             self.rules.clear();
         }
     }
@@ -80,7 +84,8 @@ impl Cache {
 
     pub fn forget_names(&mut self) {
         if !self.methods.is_empty() {
-            (self.methods, self.sites) = Default::default();
+            (self.methods, self.scopes) = Default::default();
+            self.blobs.forget_calls();
         }
     }
 
@@ -118,6 +123,16 @@ impl Cache {
         self.compilations.insert(id, time);
     }
 
+    pub fn code_freed(&mut self, blob: u64, time: u64) {
+        self.changes += u64::from(self.blobs.freed(blob, time));
+    }
+
+    /// Any of those may have told of an unloaded class, or of freed code.
+    pub fn records_were_lost(&mut self, time: u64) {
+        self.class_changed(None, false, time);
+        self.blobs.forget_all();
+    }
+
     fn is_unchanged(&self, klass: u64, since: u64) -> bool {
         since >= self.horizon()
             && (self.last_class_change <= since
@@ -143,77 +158,52 @@ impl Cache {
         pc: u64,
         time: u64,
     ) -> Option<Rc<Blob>> {
-        let blob = self.current_blob(jvm, code, pc).or_else(|| {
-            let blob = Rc::new(code.blob(jvm, pc)?);
-            let overlapping = self
-                .blobs
-                .range(..blob.extent.end)
-                .rev()
-                .take_while(|(_, known)| known.blob.extent.end > blob.extent.start);
-            for start in overlapping.map(|(&start, _)| start).collect::<Vec<_>>() {
-                self.blobs.remove(&start);
-            }
-            self.blobs.insert(blob.extent.start, Known { blob: blob.clone(), checked_in_round: self.round });
-            Some(blob)
-        })?;
+        let blob = self.blobs.at(jvm, code, pc, self.round)?;
         let compiled = blob.nmethod.as_ref().and_then(|nmethod| self.compilations.get(&nmethod.id));
         compiled.is_none_or(|&compiled| compiled <= time.saturating_add(INSTALL_SLACK_NS)).then_some(blob)
     }
 
-    fn current_blob<M: Memory>(&mut self, jvm: &Jvm<M>, code: &CodeCache, pc: u64) -> Option<Rc<Blob>> {
-        let (_, known) =
-            self.blobs.range_mut(..=pc).next_back().filter(|(_, known)| known.blob.extent.contains(&pc))?;
-        if known.checked_in_round != self.round {
-            if code.has_lost(jvm, &known.blob) {
-                return None;
-            }
-            known.checked_in_round = self.round;
+    pub fn site<M: Memory>(&mut self, jvm: &Jvm<M>, blob: &Blob, pc: u64, time: u64) -> Option<Site> {
+        let nmethod = blob.nmethod.as_ref()?;
+        let found =
+            nmethod.scope_at(pc.checked_sub(blob.code)? as u32).filter(|_| pc >= nmethod.prologue.end);
+        let key = (nmethod.id, found.map_or(0, |(scope, _)| scope));
+        if !self.scopes.contains_key(&key) {
+            let scope = self.read_scope(jvm, nmethod, key.1, time)?;
+            self.scopes.insert(key, scope);
         }
-        Some(known.blob.clone())
+        let scope = self.scopes.get(&key)?;
+        // A native method's wrapper records no addresses at all.
+        let is_exact = found.is_some_and(|(_, is_exact)| is_exact)
+            || scope.frames.iter().any(|frame| frame.kind == FrameKind::Native);
+        let is_current = scope.holders.iter().all(|&holder| self.is_unchanged(holder, time));
+        is_current.then(|| Site { frames: scope.frames.clone(), is_exact })
     }
 
-    pub fn site<M: Memory>(
+    /// Scope 0 stands for the compiled method itself, at no line.
+    fn read_scope<M: Memory>(
         &mut self,
         jvm: &Jvm<M>,
-        code: &CodeCache,
-        blob: &Blob,
-        pc: u64,
+        nmethod: &Nmethod,
+        scope: u32,
         time: u64,
-    ) -> Option<Rc<Site>> {
-        let nmethod = blob.nmethod.as_ref()?;
-        if let Some(site) = self.sites.get(&(nmethod.id, pc)) {
-            return site.holders.iter().all(|&holder| self.is_unchanged(holder, time)).then(|| site.clone());
-        }
-        let scope =
-            nmethod.scope_at(pc.checked_sub(blob.code)? as u32).filter(|_| pc >= nmethod.prologue.end);
-        let scopes = match scope {
-            Some((scope, _)) => code.scopes(&Paged::new(&jvm.memory), nmethod, scope)?,
-            None => vec![(nmethod.method, 0)],
-        };
-        let mut site = Site {
-            frames: Vec::new(),
-            is_exact: scope.is_some_and(|(_, is_exact)| is_exact),
-            holders: Vec::new(),
-        };
-        for (depth, &(address, bytecode)) in scopes.iter().enumerate() {
+    ) -> Option<Scope> {
+        let places = if scope == 0 { vec![(nmethod.method, 0)] } else { nmethod.methods_at(jvm, scope)? };
+        let frame = |(depth, &(address, bytecode)): (usize, &(u64, u32))| {
             let method = self.method(jvm, address, time)?;
             let kind = match nmethod.level {
                 _ if method.is_native => FrameKind::Native,
-                _ if depth + 1 < scopes.len() => FrameKind::Inlined,
+                _ if depth + 1 < places.len() => FrameKind::Inlined,
                 _ if nmethod.is_osr => FrameKind::Osr,
                 1..=3 => FrameKind::C1,
                 _ => FrameKind::C2,
             };
-            // A native method's wrapper records no addresses at all.
-            site.is_exact |= method.is_native;
-            site.frames.push(Frame {
-                method: method.name.clone(),
-                line: scope.map_or(0, |_| method.line(bytecode)),
-                kind,
-            });
-            site.holders.push(method.holder);
-        }
-        Some(self.sites.entry((nmethod.id, pc)).or_insert(Rc::new(site)).clone())
+            let line = if scope == 0 { 0 } else { method.line(bytecode) };
+            Some((Frame { method: method.name.clone(), line, kind }, method.holder))
+        };
+        let (frames, holders): (Vec<_>, Vec<_>) =
+            places.iter().enumerate().map(frame).collect::<Option<_>>()?;
+        Some(Scope { frames: frames.into(), holders: holders.into() })
     }
 
     /// `code_id` tells compiled methods at one address apart, and is 0 for code that never moves.

@@ -1,5 +1,6 @@
 //! The stack walker: from a copy of a thread's registers and stack to its Java frames.
 
+mod blobs;
 mod cache;
 
 use std::{ops::Range, sync::Arc};
@@ -9,6 +10,7 @@ use hotspot_common::{
     record::{Anchor, FP_WORD, PC_WORD, REGISTER_WORDS, SP_WORD},
 };
 
+use self::blobs::Call;
 pub use self::cache::Cache;
 use super::{
     Jvm,
@@ -67,6 +69,13 @@ enum Arrival {
     FromAnchor,
     /// From a Java frame, so the address must be a recorded call.
     FromJava,
+}
+
+impl Arrival {
+    /// Then the frame is whole.
+    fn is_at_call(self) -> bool {
+        matches!(self, Self::FromJava | Self::FromAnchor)
+    }
 }
 
 pub struct Walker<M = Remote> {
@@ -140,6 +149,12 @@ impl<M: Memory> Walk<'_, M> {
                 (self.anchored(anchor)?, Arrival::FromAnchor)
             } else if self.code.interpreter.contains(&at.pc) {
                 (self.interpreted(at, arrival)?, Arrival::FromJava)
+            } else if let Some(call) =
+                self.cache.blobs.call(at.pc, self.sample.time).filter(|_| arrival.is_at_call())
+            {
+                self.walked.frames.extend_from_slice(&call.frames);
+                let whole_frame = Rule::frame(call.frame_bytes);
+                (self.sender(at, whole_frame)?, Arrival::FromJava)
             } else {
                 let blob = self.cache.blob(self.jvm, self.code, at.pc, self.sample.time)?;
                 match blob.nmethod {
@@ -259,13 +274,18 @@ impl<M: Memory> Walk<'_, M> {
                 .word(at.sp.wrapping_add(nmethod.original_pc_offset.into()))
                 .filter(|pc| blob.extent.contains(pc))?;
         }
-        let site = self.cache.site(self.jvm, self.code, blob, at.pc, self.sample.time)?;
+        let site = self.cache.site(self.jvm, blob, at.pc, self.sample.time)?;
         if arrival == Arrival::FromJava && !site.is_exact {
             return None;
         }
         self.walked.frames.extend_from_slice(&site.frames);
         let whole_frame = Rule::frame(blob.frame_bytes);
-        if matches!(arrival, Arrival::FromJava | Arrival::FromAnchor) {
+        if arrival.is_at_call() {
+            if site.is_exact {
+                let call =
+                    Call { frames: site.frames, frame_bytes: blob.frame_bytes, since: self.sample.time };
+                self.cache.blobs.keep_call(blob, at.pc, call);
+            }
             return self.sender(at, whole_frame);
         }
         if at.pc < nmethod.prologue.end {
@@ -293,7 +313,7 @@ impl<M: Memory> Walk<'_, M> {
             || self.code.interpreter.contains(&pc)
             || self.cache.blob(self.jvm, self.code, pc, time).is_some_and(|blob| {
                 blob.nmethod.as_ref().is_some_and(|nmethod| nmethod.deopt_handlers.contains(&pc))
-                    || self.cache.site(self.jvm, self.code, &blob, pc, time).is_some_and(|site| site.is_exact)
+                    || self.cache.site(self.jvm, &blob, pc, time).is_some_and(|site| site.is_exact)
             })
     }
 
@@ -342,7 +362,7 @@ mod tests {
             let stack = memory.clone();
             let registers: [u64; REGISTER_WORDS] = stack.peek(stack.start + 8 * first_register as u64).unwrap();
             let code = CodeCache::made_up(seed);
-            let mut walker = Walker { jvm: Arc::new(Jvm { memory, structs, flags, layout }), code, wrapper_anchor: 32, cache: Cache::default() };
+            let mut walker = Walker { jvm: Arc::new(Jvm { memory, structs, flags, layout, excludes_zero: seed.is_multiple_of(2) }), code, wrapper_anchor: 32, cache: Cache::default() };
             for anchor in [Anchor::zeroed(), Anchor { sp: registers[0], pc: registers[1], fp: registers[2] }] {
                 let stack = Copied { start: stack.start, bytes: &stack.bytes[..] };
                 let walked = walker.walk(&Sample { registers: Some(&registers), anchor, stack, base: 8192, time: 0 });

@@ -1,0 +1,112 @@
+//! The pieces of code that the walker has met, for as long as they are still there.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    jvm::{
+        Jvm,
+        code::{Blob, CodeCache},
+        memory::Memory,
+    },
+    model::Frame,
+};
+
+/// A place where compiled code calls Java code, with all that a walk needs to step over it.
+pub struct Call {
+    pub frames: Rc<[Frame]>,
+    pub frame_bytes: u64,
+    /// The time of the stack for which it was worked out. It holds for any later one.
+    pub since: u64,
+}
+
+struct Known {
+    blob: Rc<Blob>,
+    /// `None` once a record is sure to tell of its end.
+    checked_in_round: Option<u64>,
+    calls: Vec<u64>,
+}
+
+#[derive(Default)]
+pub struct Blobs {
+    /// Whether a hook reports each blob that is freed. If not, they are checked once in each round.
+    pub hears_of_frees: bool,
+    by_start: BTreeMap<u64, Known>,
+    /// By return address.
+    calls: FxHashMap<u64, Call>,
+    /// The hook runs just before the work is done, so what is read there soon after may yet go.
+    lately_freed: FxHashMap<u64, u64>,
+}
+
+impl Blobs {
+    /// False if it was not known.
+    fn remove(&mut self, start: u64) -> bool {
+        let known = self.by_start.remove(&start);
+        known.iter().flat_map(|known| &known.calls).for_each(|pc| drop(self.calls.remove(pc)));
+        known.is_some()
+    }
+
+    /// False if it was not known.
+    pub fn freed(&mut self, start: u64, time: u64) -> bool {
+        self.lately_freed.insert(start, time);
+        self.remove(start)
+    }
+
+    pub fn forget_frees_before(&mut self, horizon: u64) {
+        self.lately_freed.retain(|_, &mut time| time >= horizon);
+    }
+
+    pub fn forget_calls(&mut self) {
+        self.calls.clear();
+        self.by_start.values_mut().for_each(|known| known.calls.clear());
+    }
+
+    pub fn forget_all(&mut self) {
+        self.calls.clear();
+        self.by_start.clear();
+    }
+
+    pub fn size(&self) -> usize {
+        self.by_start.len() + self.calls.len()
+    }
+
+    pub fn at<M: Memory>(&mut self, jvm: &Jvm<M>, code: &CodeCache, pc: u64, round: u64) -> Option<Rc<Blob>> {
+        let check = |start| (!self.hears_of_frees || self.lately_freed.contains_key(&start)).then_some(round);
+        if let Some((&start, known)) = self.by_start.range_mut(..=pc).next_back()
+            && known.blob.extent.contains(&pc)
+        {
+            if known.checked_in_round.is_none_or(|checked| checked == round) {
+                return Some(known.blob.clone());
+            }
+            if !code.has_lost(jvm, &known.blob) {
+                known.checked_in_round = check(start);
+                return Some(known.blob.clone());
+            }
+        }
+        let blob = Rc::new(code.blob(jvm, pc)?);
+        let extent = &blob.extent;
+        let known = Known { blob: blob.clone(), checked_in_round: check(extent.start), calls: Vec::new() };
+        while let Some((&start, before)) = self.by_start.range(..extent.end).next_back()
+            && before.blob.extent.end > extent.start
+        {
+            self.remove(start);
+        }
+        self.by_start.insert(extent.start, known);
+        Some(blob)
+    }
+
+    pub fn call(&self, pc: u64, time: u64) -> Option<&Call> {
+        self.calls.get(&pc).filter(|call| call.since <= time)
+    }
+
+    /// A call is used without a look at its blob, so it is kept only if the blob needs no check.
+    pub fn keep_call(&mut self, blob: &Blob, pc: u64, call: Call) {
+        let known = self.by_start.get_mut(&blob.extent.start);
+        if let Some(known) = known.filter(|known| known.checked_in_round.is_none())
+            && self.calls.insert(pc, call).is_none()
+        {
+            known.calls.push(pc);
+        }
+    }
+}
