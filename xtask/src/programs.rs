@@ -46,9 +46,15 @@ impl Owned {
         Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
     }
 
+    /// bpftrace can miss a signal, so it is sent until the process ends.
     pub fn interrupt(&mut self) -> Result<()> {
-        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.0.id() as i32), nix::sys::signal::SIGINT)?;
-        Ok(self.0.wait().map(drop)?)
+        for _ in 0..10 {
+            nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.0.id() as i32), nix::sys::signal::SIGINT)?;
+            if within(3.0, || self.0.try_wait().is_ok_and(|status| status.is_some())) {
+                return Ok(());
+            }
+        }
+        bail!("process {} does not end on SIGINT", self.0.id())
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     jvm::{discover, launch::Launched},
     output::files,
     signals::Stop,
-    ui::{self, Origin, Screen, State},
+    ui::{self, Origin, Pace, Screen, State},
 };
 
 const DEMO: &str = include_str!("../../assets/Demo.java");
@@ -36,7 +36,7 @@ async fn show(
         collection.commands.send(collect::Command::Survey { loaders: true, ask_jvm: true })?;
     }
     let mut state = State::new(snapshot, Origin::Live, &target.filter());
-    state.notice = notice;
+    (state.notice, state.pace) = (notice, Pace::within(recording.max_overhead));
     // Declared last, so the terminal is restored before a launched program is waited for.
     let mut screen = screen.map_or_else(|| Screen::open(stop), Ok)?;
     ui::run(&mut screen, state, Some(collection)).await

@@ -36,7 +36,7 @@ use self::{
     collector::Collector,
     kernel::{Kernel, Purpose},
 };
-pub use self::{equipment::exact_flag, session::now, sys::leave_probes_to_a_child};
+pub use self::{equipment::exact_flag, meter::thread_cpu_ns, session::now, sys::leave_probes_to_a_child};
 use crate::{
     jvm::{Target, process::Process},
     model::{Snapshot, Update, View},

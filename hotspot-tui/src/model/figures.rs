@@ -1,9 +1,11 @@
 //! What happened during a stretch of time. Figures for two stretches add up to those for both.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cost, Distribution, Frame, Latest, Merge, Method, Name, OTHER, RowKey, Stack, Tally, Weighed,
+    Cost, Distribution, Frame, FrameKind, Latest, Merge, Method, Name, OTHER, RowKey, Stack, Tally, Weighed,
     tally::additive,
 };
 
@@ -20,11 +22,24 @@ impl RowKey for Site {
     const LIMIT: usize = 32_768;
 
     fn other() -> Self {
-        Self {
+        static SHARED: LazyLock<Site> = LazyLock::new(|| Site {
             thread: Name::other(),
             subject: Name::other(),
             stack: Stack::default().with(Frame::label(OTHER)),
+        });
+        SHARED.clone()
+    }
+
+    /// Only the callers, the line and the thread are given up, so self time and each class's sites stay right.
+    fn coarser(&self) -> Self {
+        let Self { thread, mut stack, .. } = Self::other();
+        let depth = self.stack.frames().position(|frame| frame.kind != FrameKind::Label).unwrap_or(0);
+        let innermost: Vec<&Frame> = self.stack.frames().take(depth + 1).collect();
+        for frame in innermost.into_iter().rev().filter(|frame| frame.method.name != OTHER) {
+            let kind = if frame.kind == FrameKind::Label { FrameKind::Label } else { FrameKind::Java };
+            stack = stack.with(Frame { method: frame.method.clone(), line: 0, kind });
         }
+        Self { thread, subject: self.subject.clone(), stack }
     }
 }
 

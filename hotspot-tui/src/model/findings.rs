@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Cost, Merge, Name, OTHER, SECOND, Scene, View, per_second, share};
+use super::{Name, OTHER, SECOND, Scene, View, per_second, share};
 use crate::units::{bytes, duration, percent};
 
 /// Shares over a shorter time than this say little.
@@ -89,14 +89,9 @@ fn gc_share(scene: &Scene) -> Option<Finding> {
 }
 
 fn dominant_site(scene: &Scene) -> Option<Finding> {
-    let mut sites = rustc_hash::FxHashMap::<_, Cost>::default();
-    for (site, cost) in scene.figures.allocation_stacks.iter() {
-        if let Some(frame) = site.stack.innermost_java() {
-            sites.entry((&frame.method, &site.subject)).or_default().merge(cost);
-        }
-    }
-    let ((method, class), cost) = sites.into_iter().max_by_key(|&(site, cost)| (cost.amount, site))?;
-    let part = share(cost.amount, scene.figures.allocation_stacks.total().amount);
+    let sites = scene.allocation_sites();
+    let ((method, class), cost) = sites.heaviest().filter(|((method, _), _)| method.name != OTHER)?;
+    let part = share(cost.amount, sites.total().amount);
     let rate = part * per_second(scene.allocated_bytes(), elapsed(scene)?);
     let text = format!(
         "{} makes {} of all allocation: {}/s of {class}.",

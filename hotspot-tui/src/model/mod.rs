@@ -3,6 +3,7 @@
 mod distribution;
 mod figures;
 pub mod findings;
+mod leaders;
 mod loaders;
 mod snapshot;
 pub mod stack;

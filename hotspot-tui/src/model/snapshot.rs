@@ -8,7 +8,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allocations, Calls, Figures, Loaders, LockId, Merge, Name, SECOND, Stack, ThreadKey};
+use super::{
+    Allocations, Calls, Figures, Loaders, LockId, Merge, Name, SECOND, Stack, ThreadKey, leaders::Leaders,
+};
 
 /// Five minutes, and some to spare for the short ticks at the start and for reports.
 const HISTORY_NS: u64 = 310 * SECOND;
@@ -166,17 +168,21 @@ pub struct Snapshot {
     pub total: Figures,
     pub now: Moment,
     pub history: VecDeque<Arc<Tick>>,
+    /// Of `total`. A snapshot from a file has none.
+    #[serde(skip)]
+    leaders: Option<Leaders>,
     pub loaders: Option<Arc<Loaders>>,
 }
 
 impl Snapshot {
     pub fn new(jvm: JvmFacts, sources: Sources) -> Self {
-        Self { jvm, sources, ..Self::default() }
+        Self { jvm, sources, leaders: Some(Leaders::default()), ..Self::default() }
     }
 
     pub fn apply(&mut self, update: Update) {
         let Update { mut tick, sources, loaders, has_exited } = update;
         self.total.merge(&tick.figures);
+        self.leaders.iter_mut().for_each(|leaders| leaders.add(&tick.figures));
         self.now = tick.moment.clone();
         (self.sources, self.has_exited, self.loaders) = (sources, has_exited, loaders);
         tick.figures.condense();
@@ -199,7 +205,7 @@ impl Snapshot {
     }
 
     pub fn reset(&mut self) {
-        self.total = Figures::default();
+        (self.total, self.leaders) = (Figures::default(), Some(Leaders::default()));
         self.history.clear();
     }
 
@@ -225,7 +231,8 @@ impl Snapshot {
                 Cow::Owned(figures)
             }
         };
-        Scene { snapshot: self, figures, moment, end }
+        let leaders = self.leaders.as_ref().filter(|_| matches!(figures, Cow::Borrowed(_)));
+        Scene { snapshot: self, figures, moment, leaders, end }
     }
 }
 
@@ -234,6 +241,7 @@ pub struct Scene<'a> {
     pub snapshot: &'a Snapshot,
     pub figures: Cow<'a, Figures>,
     pub moment: &'a Moment,
+    pub(super) leaders: Option<&'a Leaders>,
     end: usize,
 }
 

@@ -83,7 +83,7 @@ pub enum FrameKind {
     Osr,
     Inlined,
     Native,
-    /// From exact mode, which does not say how a method ran.
+    /// How it ran is not known, as in exact mode.
     Java,
     Label,
 }

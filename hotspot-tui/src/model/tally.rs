@@ -71,6 +71,11 @@ pub trait RowKey: Clone + Eq + Hash {
     const LIMIT: usize = 4096;
 
     fn other() -> Self;
+
+    /// A key that many rows share, for a row that has to make way.
+    fn coarser(&self) -> Self {
+        Self::other()
+    }
 }
 
 impl RowKey for Name {
@@ -118,16 +123,26 @@ impl<K: RowKey, V: Weighed> Tally<K, V> {
         self.row(key).merge(&value);
     }
 
-    /// Folds all but the heaviest `keep` rows into "other".
+    /// Keeps the heaviest `keep` rows, and folds the rest into an eighth as many coarser ones and "other".
     pub fn trim(&mut self, keep: usize) {
-        if self.rows.len() > keep {
-            let mut rows: Vec<(K, V)> = std::mem::take(&mut self.rows).into_iter().collect();
-            rows.select_nth_unstable_by_key(keep, |(_, value)| std::cmp::Reverse(value.weight()));
-            let mut other = V::default();
-            rows.drain(keep..).for_each(|(_, value)| other.merge(&value));
-            self.rows.extend(rows);
-            self.rows.entry(K::other()).or_default().merge(&other);
+        let mut coarse = Self::default();
+        for (key, value) in self.take_all_but(keep) {
+            coarse.rows.entry(key.coarser()).or_default().merge(&value);
         }
+        let rest = coarse.take_all_but(keep / 8).into_iter().map(|(_, value)| (K::other(), value));
+        for (key, value) in rest.chain(coarse.rows) {
+            self.rows.entry(key).or_default().merge(&value);
+        }
+    }
+
+    fn take_all_but(&mut self, heaviest: usize) -> Vec<(K, V)> {
+        if self.rows.len() <= heaviest {
+            return Vec::new();
+        }
+        let mut rows: Vec<(K, V)> = std::mem::take(&mut self.rows).into_iter().collect();
+        rows.select_nth_unstable_by_key(heaviest, |(_, value)| std::cmp::Reverse(value.weight()));
+        self.rows.extend(rows.drain(..heaviest));
+        rows
     }
 
     pub fn get(&self, key: &K) -> Option<&V> {
@@ -236,6 +251,10 @@ mod tests {
 
         fn other() -> Self {
             0
+        }
+
+        fn coarser(&self) -> Self {
+            self % 8
         }
     }
 

@@ -117,6 +117,7 @@ pub fn location(buffer: &mut Buffer, area: Rect, state: &State) {
         (Window::All, Some(ago)) => format!("up to {ago} ago"),
         (Window::Seconds(seconds), Some(ago)) => format!("{seconds} s, {ago} ago"),
     });
+    limits.extend(state.slow_pace().map(|seconds| format!("every {seconds} s")));
     let right = Line::from(Span::styled(limits.join("  "), theme::accent()));
     let left = if tab.drilled.is_empty() {
         let page = |(index, place): (usize, &super::tabs::Place)| {

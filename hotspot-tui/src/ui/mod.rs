@@ -7,6 +7,7 @@ mod flame;
 mod input;
 mod keys;
 mod overview;
+mod pace;
 pub mod picker;
 mod screen;
 mod state;
@@ -23,7 +24,10 @@ use crossterm::event::{Event, KeyEvent, KeyEventKind};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use self::input::Effect;
-pub use self::state::{Origin, State};
+pub use self::{
+    pace::Pace,
+    state::{Origin, State},
+};
 use crate::{
     collect::Collection,
     output::{files, snapshot_file},
@@ -125,7 +129,7 @@ pub async fn run(screen: &mut Screen, mut state: State, mut collection: Option<C
             message = async { collection.as_mut()?.messages.recv().await }, if collection.is_some() => match message {
                 Some(message) => {
                     let why_not = message.update.loaders.as_ref().and_then(|loaders| loaders.unknown_because.clone());
-                    is_stale |= state.apply(message.update) || message.answers_survey;
+                    is_stale |= state.apply(message.update, message.answers_survey);
                     if message.answers_survey && (std::mem::take(&mut is_asking) || why_not.is_some()) {
                         state.notice = Some(why_not.unwrap_or_else(|| "The JVM has answered: dead loaders are marked.".to_owned()));
                     }

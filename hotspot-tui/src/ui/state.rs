@@ -1,7 +1,11 @@
 //! What the dashboard shows. Nothing here touches a terminal, so tests drive it directly.
 
-use super::tabs::{self, Body, Place, Tab};
+use super::{
+    Pace,
+    tabs::{self, Body, Place, Tab},
+};
 use crate::{
+    collect::thread_cpu_ns,
     filter::Filter,
     model::{Scene, Snapshot, Update, Window},
     view::{self, Lens, Panel, Row, changes},
@@ -41,6 +45,7 @@ pub struct State {
     pub prompt: Option<Prompt>,
     pub notice: Option<String>,
     pub content: Content,
+    pub pace: Pace,
     /// How many rows the table had room for when it was last drawn.
     pub page_rows: usize,
 }
@@ -76,6 +81,7 @@ impl State {
             prompt: None,
             notice: None,
             content,
+            pace: Pace::default(),
             page_rows: 10,
         };
         state.rebuild();
@@ -106,17 +112,29 @@ impl State {
         if let Body::Table(table) = &self.content.body { table.rows.get(self.place().index) } else { None }
     }
 
+    /// The seconds between updates of a page that is too dear to update each second.
+    pub fn slow_pace(&self) -> Option<u64> {
+        self.pace
+            .pause()
+            .filter(|_| self.is_live() && self.frozen.is_none() && self.live.sources.exact.is_empty())
+    }
+
     /// True if the screen has changed.
-    pub fn apply(&mut self, update: Update) -> bool {
+    pub fn apply(&mut self, update: Update, was_asked_for: bool) -> bool {
         let has_exited = update.has_exited;
+        let is_due = self.pace.is_due_after(&update.tick.figures)
+            || was_asked_for
+            || has_exited
+            || !update.sources.exact.is_empty()
+            || !self.live.sources.exact.is_empty();
         self.live.apply(update);
-        if self.frozen.is_none() {
+        if self.frozen.is_none() && is_due {
             self.rebuild();
         }
         if has_exited {
             self.notice = Some("The JVM has exited. This is its last state: w saves it, q quits.".to_owned());
         }
-        self.frozen.is_none() || has_exited
+        self.frozen.is_none() || has_exited || was_asked_for
     }
 
     fn body(&self, scene: &Scene) -> Body {
@@ -141,6 +159,7 @@ impl State {
     }
 
     pub fn rebuild(&mut self) {
+        let began = thread_cpu_ns();
         let (scene, place) = (self.shown().scene(self.window, self.cursor), self.place());
         let body = self.body(&scene);
         let (index, row) = match &body {
@@ -165,6 +184,7 @@ impl State {
         );
         self.content = Content { body, summary, source, why_empty, panels };
         self.place_mut().index = index;
+        self.pace.built(thread_cpu_ns().saturating_sub(began));
     }
 
     /// Only the panels depend on the selection, so the table is kept.

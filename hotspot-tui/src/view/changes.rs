@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    Cell, Row, Table,
-    overview::{busy_methods, time_per_second},
-};
+use super::{Cell, Row, Table, overview::time_per_second};
 use crate::{
     model::{Name, Scene, View, per_second, tree::pool_of},
     units::bytes,
@@ -64,7 +61,8 @@ fn measures(scene: &Scene, view: Option<View>) -> Vec<(Name, Unit, f64)> {
         Some(View::Alloc) => {
             scene.allocations().classes.iter().map(|(class, cost)| allocated(class, cost.amount)).collect()
         }
-        Some(View::Calls) => busy_methods(scene)
+        Some(View::Calls) => scene
+            .busy_methods()
             .iter()
             .map(|(method, cost)| {
                 (

@@ -2,7 +2,7 @@
 
 use super::{Cell, Page, Row, Table, gc};
 use crate::{
-    model::{Method, Scene, Tally, Tick, View, findings, per_second, share},
+    model::{Scene, Tick, View, findings, per_second, share},
     units::{bytes, duration, percent},
 };
 
@@ -53,13 +53,6 @@ pub fn time_per_second(nanoseconds: f64) -> String {
     format!("{}/s", duration(nanoseconds as u64))
 }
 
-/// Self time, with the VM's and the kernel's counted for the Java method that called them.
-pub fn busy_methods(scene: &Scene) -> Tally<Method> {
-    let leaf =
-        |stack: &crate::model::Stack| Some(stack.innermost_java().or(stack.frames().next())?.method.clone());
-    scene.calls().stacks.iter().filter_map(|(site, cost)| Some((leaf(&site.stack)?, *cost))).collect()
-}
-
 /// A figure, the name that goes with it, and the page that has more.
 fn top(scene: &Scene, view: View) -> Option<(Cell, Cell, Page)> {
     let figures = &scene.figures;
@@ -73,7 +66,7 @@ fn top(scene: &Scene, view: View) -> Option<(Cell, Cell, Page)> {
             )
         }
         View::Calls => {
-            let methods = busy_methods(scene);
+            let methods = scene.busy_methods();
             let (method, cost) = methods.heaviest()?;
             (
                 Cell::Percent(share(cost.amount, methods.total().amount)),

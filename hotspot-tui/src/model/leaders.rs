@@ -1,0 +1,114 @@
+//! Cost by innermost method. The first screen needs it each second, so a live snapshot keeps a running
+//! total and need not go through all its stacks.
+
+use std::borrow::Cow;
+
+use super::{Figures, Merge, Method, Name, Profile, RowKey, Scene, Tally, View};
+
+#[derive(Clone, Debug, Default)]
+pub struct Leaders {
+    sampled_methods: Tally<Method>,
+    exact_methods: Tally<Method>,
+    allocation_sites: Tally<(Method, Name)>,
+}
+
+fn methods(calls: &Profile) -> Tally<Method> {
+    let leaf = |stack: &super::Stack| Some(stack.innermost_java().or(stack.frames().next())?.method.clone());
+    calls.iter().filter_map(|(site, cost)| Some((leaf(&site.stack)?, *cost))).collect()
+}
+
+fn sites(allocations: &Profile) -> Tally<(Method, Name)> {
+    let key = |site: &super::Site| Some((site.stack.innermost_java()?.method.clone(), site.subject.clone()));
+    allocations.iter().map(|(site, cost)| (key(site).unwrap_or_else(RowKey::other), *cost)).collect()
+}
+
+impl Leaders {
+    pub fn add(&mut self, figures: &Figures) {
+        self.sampled_methods.merge(&methods(&figures.sampled_calls.stacks));
+        self.exact_methods.merge(&methods(&figures.exact_calls.stacks));
+        self.allocation_sites.merge(&sites(&figures.allocation_stacks));
+    }
+}
+
+impl Scene<'_> {
+    /// Self time, with the VM's and the kernel's counted for the Java method that called them.
+    pub fn busy_methods(&self) -> Cow<'_, Tally<Method>> {
+        match self.leaders {
+            Some(leaders) if self.is_exact(View::Calls) => Cow::Borrowed(&leaders.exact_methods),
+            Some(leaders) => Cow::Borrowed(&leaders.sampled_methods),
+            None => Cow::Owned(methods(&self.calls().stacks)),
+        }
+    }
+
+    /// By method and class.
+    pub fn allocation_sites(&self) -> Cow<'_, Tally<(Method, Name)>> {
+        self.leaders.map_or_else(
+            || Cow::Owned(sites(&self.figures.allocation_stacks)),
+            |leaders| Cow::Borrowed(&leaders.allocation_sites),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::{
+        Cost, Frame, FrameKind, Moment, SECOND, Site, Snapshot, Tick, Update, Window, stack::Interner,
+    };
+
+    /// Names in lower case are Java methods.
+    fn site(interner: &mut Interner, leaf_first: &[String], class: &str) -> Site {
+        let frame = |name: &String| Frame {
+            kind: if name.starts_with(char::is_lowercase) { FrameKind::C2 } else { FrameKind::Label },
+            ..Frame::label(name)
+        };
+        let stack = interner.intern(&leaf_first.iter().map(frame).collect::<Vec<_>>());
+        Site { thread: "main".into(), subject: class.into(), stack }
+    }
+
+    fn apply(snapshot: &mut Snapshot, stacks: Profile) {
+        let mut figures = Figures { allocation_stacks: stacks.clone(), ..Figures::default() };
+        figures.sampled_calls.stacks = stacks;
+        let moment = Moment { at_ns: snapshot.now.at_ns + SECOND, ..Moment::default() };
+        let tick = Tick { moment, figures };
+        snapshot.apply(Update { tick, sources: Default::default(), loaders: None, has_exited: false });
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_running_total_is_that_of_the_stacks(
+            ticks in prop::collection::vec((prop::collection::vec((prop::collection::vec("[a-cXY]", 1..5), "[PQ]", 1..100u64), 0..9), prop::bool::weighted(0.1)), 0..9)
+        ) {
+            let (mut interner, mut snapshot) = (Interner::default(), Snapshot::new(Default::default(), Default::default()));
+            for (stacks, resets) in ticks {
+                apply(&mut snapshot, stacks.iter().map(|(names, class, amount)| (site(&mut interner, names, class), Cost::once(*amount))).collect());
+                if resets {
+                    snapshot.reset();
+                }
+            }
+            let (running, summed) = (snapshot.scene(Window::All, None), snapshot.scene(Window::Seconds(60), None));
+            prop_assert!(running.leaders.is_some() && summed.leaders.is_none());
+            let [kept, counted] = [(running.busy_methods(), running.allocation_sites()), (summed.busy_methods(), summed.allocation_sites())];
+            prop_assert_eq!((kept.0.ranked(), kept.1.ranked()), (counted.0.ranked(), counted.1.ranked()));
+        }
+    }
+
+    #[test]
+    fn past_the_limit_on_stacks_each_method_and_class_keeps_its_cost() {
+        let (mut interner, mut stacks, all) =
+            (Interner::default(), Profile::default(), 3 * Site::LIMIT as u64);
+        for path in 0..all {
+            let names = ["VM".to_owned(), format!("leaf{}", path % 4), format!("caller{path}")];
+            stacks.add(site(&mut interner, &names, ["P", "Q"][path as usize % 2]), Cost::once(5));
+        }
+        assert!(stacks.iter().count() <= Site::LIMIT);
+        let each = Cost { count: all / 4, amount: 5 * all / 4 };
+        assert_eq!(methods(&stacks).iter().map(|(_, cost)| *cost).collect::<Vec<_>>(), [each; 4]);
+        assert_eq!(sites(&stacks).get(&(Method::label("leaf3"), "Q".into())), Some(&each));
+        assert!(stacks.iter().all(|(site, _)| site.stack.frames().next().unwrap().method.name == "VM"));
+    }
+}
