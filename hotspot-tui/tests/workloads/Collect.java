@@ -1,3 +1,4 @@
+import java.lang.management.ManagementFactory;
 import java.util.ArrayList;
 import java.util.List;
 
@@ -14,7 +15,9 @@ public final class Collect {
         }
         System.gc();
         Thread.getAllStackTraces();
-        Thread.sleep(700);
+        // ZGC remembers the rate of allocation for two seconds, and starts cycles until it has forgotten.
+        boolean isZ = ManagementFactory.getRuntimeMXBean().getInputArguments().contains("-XX:+UseZGC");
+        Thread.sleep(isZ ? 3000 : 700);
         Workload.fact("kept", kept.size());
         Workload.done();
     }
