@@ -2,6 +2,7 @@
 //! relief in a storm is to detach the hook, and attach it for a part of each second.
 
 use hotspot_common::config::Program;
+use rustc_hash::FxHashMap;
 
 use crate::model::SECOND;
 
@@ -61,12 +62,32 @@ pub struct Governor {
     sample_stride: u32,
     /// What all CPU samples would have cost in each of the last ticks.
     sampling: [f64; 3],
+    /// What each hook would have cost in each of the last ticks, had it been on all the time.
+    hooks: FxHashMap<Program, [f64; 3]>,
 }
 
 impl Governor {
     /// `limit` is a fraction of the JVM's CPU, or of one core if it uses less.
     pub fn new(limit: f64) -> Self {
-        Self { limit, is_limiting: false, is_rationing: false, sample_stride: 1, sampling: [0.0; 3] }
+        Self {
+            limit,
+            is_limiting: false,
+            is_rationing: false,
+            sample_stride: 1,
+            sampling: [0.0; 3],
+            hooks: FxHashMap::default(),
+        }
+    }
+
+    /// A part-time hook's short turn can fall in a lull, so it is judged by the worst of its last turns.
+    fn full_cost(&mut self, load: &Load) -> f64 {
+        let costs = self.hooks.entry(load.program).or_default();
+        if !load.coverage.is_part() {
+            costs.fill(0.0);
+        }
+        costs.rotate_right(1);
+        costs[0] = load.cost_ns as f64 * load.coverage.scale();
+        costs.iter().copied().fold(0.0, f64::max)
     }
 
     /// `sampling_ns` is what CPU samples cost, and `other_ns` all that is neither they nor in `loads`.
@@ -79,8 +100,8 @@ impl Governor {
         other_ns: u64,
     ) -> Orders {
         let allowed = self.limit * jvm_cpu_ns.max(duration_ns) as f64;
-        let full_cost = |load: &Load| load.cost_ns as f64 * load.coverage.scale();
-        let hooks = loads.iter().map(full_cost).sum::<f64>();
+        let mut by_cost: Vec<_> = loads.iter().map(|load| (load.program, self.full_cost(load))).collect();
+        let hooks = by_cost.iter().map(|(_, cost)| cost).sum::<f64>();
         // New code is slow to walk once, so only a cost that lasts counts.
         self.sampling.rotate_left(1);
         self.sampling[0] = sampling_ns as f64 * f64::from(self.sample_stride);
@@ -96,11 +117,10 @@ impl Governor {
         self.sample_stride =
             if self.is_limiting { (sampling / (allowed / 2.0)).ceil().clamp(1.0, 100.0) as u32 } else { 1 };
         // Cheapest first, so that what a quiet hook leaves goes to the busy ones.
-        let mut by_cost: Vec<&Load> = loads.iter().collect();
-        by_cost.sort_by(|a, b| full_cost(a).total_cmp(&full_cost(b)));
+        by_cost.sort_by(|a, b| a.1.total_cmp(&b.1));
         let (mut left, mut duties) = (allowed * HOT_SHARE, Vec::new());
-        for (done, load) in by_cost.into_iter().enumerate() {
-            let (fair, cost) = (left / (loads.len() - done) as f64, full_cost(load));
+        for (done, (program, cost)) in by_cost.into_iter().enumerate() {
+            let fair = left / (loads.len() - done) as f64;
             // Attaching and detaching has a cost of its own, which a mild hook would not win back.
             let duty = if !self.is_rationing || cost <= fair.max(allowed * HOT_SHARE) {
                 1.0
@@ -108,7 +128,7 @@ impl Governor {
                 (fair / cost).max(MIN_DUTY)
             };
             left -= (cost * duty).min(fair);
-            duties.push((load.program, duty));
+            duties.push((program, duty));
         }
         Orders {
             stack_budget: if self.is_limiting { LEAN_STACK_BUDGET } else { FULL_STACK_BUDGET },
@@ -138,6 +158,8 @@ mod tests {
         let [allocation, park] = decide(500_000_000, Coverage::Full);
         assert!(allocation == 1.0 && park * 500e6 < 0.01 * 1e9);
         assert_eq!(decide((park * 500e6) as u64, Coverage::Part(park))[0], 1.0);
-        assert_eq!(decide(0, Coverage::Part(park)), [1.0, 1.0]);
+        let after_quiet_turns = [(); 3].map(|()| decide(0, Coverage::Part(park))[1]);
+        assert!(after_quiet_turns[..2].iter().all(|duty| duty * 500e6 < 0.01 * 1e9), "a lull is no end");
+        assert_eq!(after_quiet_turns[2], 1.0);
     }
 }

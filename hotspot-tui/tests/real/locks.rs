@@ -124,7 +124,8 @@ fn a_storm_turns_figures_into_estimates_until_it_ends() {
     let watcher = workload.watch("report --format json --view locks --interval 1");
     std::thread::sleep(Duration::from_secs(5));
     workload.go();
-    std::thread::sleep(Duration::from_secs(5));
+    // Three quiet turns tell the end of the storm from a lull.
+    std::thread::sleep(Duration::from_secs(7));
     let reports: Vec<_> = watcher.stop().lines().map(last_json).collect();
     let hits = |index: usize| number(&reports[index]["overhead"]["probe_hits"]);
     let waits = |index: usize| total(rows(&reports[index]["locks"]), "contentions");
@@ -137,5 +138,5 @@ fn a_storm_turns_figures_into_estimates_until_it_ends() {
         "in the storm, far more waits are estimated than are seen"
     );
     // The calm worker parks 200 times a second, which a hook that is on all the time sees twice each.
-    assert!(hits(8) - hits(7) > 200.0, "{}", hits(8) - hits(7));
+    assert!(hits(10) - hits(9) > 200.0, "{}", hits(10) - hits(9));
 }
