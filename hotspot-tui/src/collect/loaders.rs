@@ -34,6 +34,7 @@ pub enum Request {
 pub struct LoaderWatch {
     requests: mpsc::Sender<Request>,
     latest: Arc<Mutex<Option<Arc<Loaders>>>>,
+    first_listing: mpsc::Receiver<()>,
 }
 
 struct Watcher {
@@ -44,12 +45,14 @@ struct Watcher {
     first: Option<(FxHashMap<u64, u64>, Loaders)>,
     /// What the JVM answered when it was last asked.
     answered: Option<Loaders>,
+    /// Dropped once the loaders have been listed for the first time.
+    first_listing: Option<mpsc::Sender<()>>,
 }
 
 impl LoaderWatch {
     pub fn start(target: Arc<Target>) -> Self {
         let ((requests, received), latest) = (mpsc::channel(), Arc::new(Mutex::new(None)));
-        let shared = latest.clone();
+        let (shared, (listing, first_listing)) = (latest.clone(), mpsc::channel());
         std::thread::spawn(move || {
             let mut watcher = Watcher {
                 reader: LoaderReader::new(&target),
@@ -57,6 +60,7 @@ impl LoaderWatch {
                 target,
                 first: None,
                 answered: None,
+                first_listing: Some(listing),
             };
             let (mut is_stale, mut rested_at) = (true, Instant::now());
             loop {
@@ -87,7 +91,12 @@ impl LoaderWatch {
                 done.map(|done| done.send(()));
             }
         });
-        Self { requests, latest }
+        Self { requests, latest, first_listing }
+    }
+
+    /// Growth is counted from the first listing, so it would miss whatever came before that.
+    pub fn wait_for_first_listing(&self) {
+        let _ = self.first_listing.recv();
     }
 
     pub fn request(&self, request: Request) {
@@ -100,12 +109,15 @@ impl LoaderWatch {
 }
 
 impl Watcher {
+    fn rows(&mut self) -> Option<Vec<Loader>> {
+        let listing = self.reader.list();
+        self.first_listing = None;
+        self.reader.read(listing?)
+    }
+
     fn read(&mut self) -> Option<Loaders> {
-        let mut loaders = Loaders {
-            rows: self.reader.read()?,
-            unknown_because: Some(ASK.to_owned()),
-            ..Loaders::default()
-        };
+        let mut loaders =
+            Loaders { rows: self.rows()?, unknown_because: Some(ASK.to_owned()), ..Loaders::default() };
         (loaders.interned_count, loaders.interned_bytes) = self.target.jvm.interned_strings(self.strings);
         let (classes, first) = self.first.get_or_insert_with(|| {
             let at_attach =
@@ -150,7 +162,8 @@ impl Watcher {
 
     /// A loader is dead if a full collection unloads it.
     fn collect(&mut self, mut rows: Vec<Loader>) -> Result<Loaders> {
-        let (process, jvm) = (&self.target.process, &self.target.jvm);
+        let target = self.target.clone();
+        let (process, jvm) = (&target.process, &target.jvm);
         anyhow::ensure!(
             jvm.flags.switch("ClassUnloading") != Some(false),
             "this JVM does not unload classes (-XX:-ClassUnloading)"
@@ -161,7 +174,7 @@ impl Watcher {
             "it ignores requests for a collection (-XX:+DisableExplicitGC)"
         );
         let survivors: rustc_hash::FxHashSet<u64> =
-            self.reader.read().unwrap_or_default().iter().map(|row| row.id).collect();
+            self.rows().unwrap_or_default().iter().map(|row| row.id).collect();
         // A loader with no classes may be known only by its object, which the collection has moved.
         rows.retain(|row| survivors.contains(&row.id) || !row.classes.is_empty());
         rows.iter_mut().for_each(|row| row.alive = Some(survivors.contains(&row.id)));

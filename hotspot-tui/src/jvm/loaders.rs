@@ -16,11 +16,26 @@ use crate::model::{BOOTSTRAP, LoadedClass, Loader, Name};
 const MAX_LOADERS: usize = 1 << 18;
 const MAX_CLASSES: usize = 1 << 20;
 
+/// A class's address, its name's, and its `ClassLoaderData`'s, as the first alone may be reused.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ClassKey {
+    klass: u64,
+    name: u64,
+    data: u64,
+}
+
+/// Which loaders and classes there are, which is quick to read. Their names and sizes are not.
+pub struct Listing {
+    rows: Vec<Loader>,
+    /// Each `ClassLoaderData`, its loader's row, and whether it is a hidden class's.
+    row_of_data: Vec<(u64, usize, bool)>,
+    classes: Vec<ClassKey>,
+}
+
 pub struct LoaderReader {
     jvm: Arc<Jvm>,
     shared: std::ops::Range<u64>,
-    /// By `Klass*`, name and loader, as the first alone may be reused.
-    measured: FxHashMap<[u64; 3], LoadedClass>,
+    measured: FxHashMap<ClassKey, LoadedClass>,
     /// Each loader's type and parent, for when a collection is moving its object.
     described: FxHashMap<u64, (Name, Option<u64>)>,
 }
@@ -59,13 +74,18 @@ impl LoaderReader {
         self.measured.clear();
     }
 
-    /// Each class with the `ClassLoaderData` that it belongs to.
-    fn classes(&self, all_data: &[u64]) -> Option<Vec<(u64, u64)>> {
-        let (jvm, memory) = (&self.jvm, &self.jvm.memory);
+    fn classes(&self, all_data: &[u64]) -> Option<Vec<ClassKey>> {
+        // Classes lie side by side, so one read of a page serves several.
+        let (jvm, memory) = (&self.jvm, &Paged::new(&self.jvm.memory));
+        let key = move |klass, data| ClassKey {
+            klass,
+            name: memory.field(klass, jvm.layout.metadata.klass_name).unwrap_or(0),
+            data,
+        };
         if let Some(next) = jvm.structs.offset("Klass::_next_link") {
             let of = |&data: &u64| {
                 chain(memory, jvm.get(data, "ClassLoaderData::_klasses"), next, MAX_CLASSES)
-                    .map(move |klass| (klass, data))
+                    .map(move |klass| key(klass, data))
             };
             return Some(all_data.iter().flat_map(of).take(MAX_CLASSES).collect());
         }
@@ -81,18 +101,14 @@ impl LoaderReader {
         );
         while let Some(klass) = waiting.pop().filter(|_| seen.len() < MAX_CLASSES) {
             if klass != 0 && seen.insert(klass) {
-                found.extend(
-                    jvm.get::<u64>(klass, "InstanceKlass::_class_loader_data").map(|data| (klass, data)),
-                );
+                let link = |field| memory.field::<u64>(klass, jvm.structs.offset(field)?);
+                found.extend(link("InstanceKlass::_class_loader_data").map(|data| key(klass, data)));
                 let is_array =
                     jvm.layout.layout_helper(memory, klass).is_some_and(|helper| helper.is_array());
                 let array =
                     if is_array { "ArrayKlass::_higher_dimension" } else { "InstanceKlass::_array_klasses" };
-                waiting.extend(
-                    ["Klass::_subklass", "Klass::_next_sibling", array]
-                        .iter()
-                        .filter_map(|link| jvm.get::<u64>(klass, link)),
-                );
+                waiting
+                    .extend(["Klass::_subklass", "Klass::_next_sibling", array].into_iter().filter_map(link));
             }
         }
         Some(found)
@@ -103,7 +119,7 @@ impl LoaderReader {
         let classes = self.loader_data().and_then(|data| self.classes(&data)).unwrap_or_default();
         classes
             .iter()
-            .filter_map(|&(klass, _)| self.jvm.class_name(&self.jvm.memory, klass))
+            .filter_map(|class| self.jvm.class_name(&self.jvm.memory, class.klass))
             .filter(|name| !name.ends_with(']'))
             .collect()
     }
@@ -119,14 +135,12 @@ impl LoaderReader {
         Some(all)
     }
 
-    fn measure(&mut self, classes: Vec<(u64, u64)>) -> FxHashMap<u64, Vec<LoadedClass>> {
+    fn measure(&mut self, classes: Vec<ClassKey>) -> FxHashMap<u64, Vec<LoadedClass>> {
         let memory = &Paged::new(&self.jvm.memory);
         let measure = Measure { jvm: &self.jvm, memory, shared: self.shared.clone() };
         let (mut previous, mut by_data) =
             (std::mem::take(&mut self.measured), FxHashMap::<u64, Vec<_>>::default());
-        for (klass, data) in classes {
-            let key =
-                [klass, self.jvm.memory.field(klass, self.jvm.layout.metadata.klass_name).unwrap_or(0), data];
+        for key @ ClassKey { klass, data, .. } in classes {
             let fresh = || {
                 Some(LoadedClass {
                     name: self.jvm.class_name(memory, klass)?.into(),
@@ -142,7 +156,7 @@ impl LoaderReader {
     }
 
     /// `None` if the JVM is gone, or does not publish its loaders.
-    pub fn read(&mut self) -> Option<Vec<Loader>> {
+    pub fn list(&mut self) -> Option<Listing> {
         let jvm = self.jvm.clone();
         let (memory, objects, structs) = (&jvm.memory, &jvm.layout.objects, &jvm.structs);
         let all_data = self.loader_data()?;
@@ -198,13 +212,16 @@ impl LoaderReader {
         }
         let mut rows: Vec<Loader> = rows.into_iter().map(|(row, _)| row).collect();
         self.settle_descriptions(&mut rows);
+        Some(Listing { rows, row_of_data, classes: self.classes(&all_data)? })
+    }
 
-        let mut classes = self.classes(&all_data).map(|classes| self.measure(classes))?;
+    pub fn read(&mut self, Listing { mut rows, row_of_data, classes }: Listing) -> Option<Vec<Loader>> {
+        let mut classes = self.measure(classes);
         for (data, row, is_hidden) in row_of_data {
             rows[row].add_classes(classes.remove(&data).unwrap_or_default(), is_hidden);
         }
         // A read that the JVM's exit cut short must not pass for a whole one.
-        jvm.global::<u64>("ClassLoaderDataGraph::_head").map(|_| rows)
+        self.jvm.global::<u64>("ClassLoaderDataGraph::_head").map(|_| rows)
     }
 
     fn settle_descriptions(&mut self, rows: &mut [Loader]) {

@@ -73,10 +73,12 @@ impl Collector {
         // A first look, so that the kernel knows the threads before it samples them.
         let mut roster = Roster::default();
         roster.look(&target, &mut session.kernel, &mut Figures::default());
+        let loaders = LoaderWatch::start(target.clone());
         let equipment =
             Equipment::attach(&target, &mut session, &counters, walker.as_mut(), options.frequency)?;
+        loaders.wait_for_first_listing();
         let mut collector = Self {
-            loaders: LoaderWatch::start(target.clone()),
+            loaders,
             watched_thread: None,
             is_shutting_down: false,
             meter: Meter::new(&session.kernel),
