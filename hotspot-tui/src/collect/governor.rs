@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::model::SECOND;
 
-/// What one trap costs the JVM, as `cargo xtask bench` measures it.
+/// What one trap costs the JVM: the high end of what `cargo xtask bench` measures on different hosts.
 pub const TRAP_NS: u64 = 1700;
 /// What a clock interrupt costs the thread that it lands on.
 pub const INTERRUPT_NS: u64 = 3000;
