@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::model::SECOND;
 
-/// What one trap costs the JVM: the high end of what `cargo xtask bench` measures on different hosts.
+/// What one trap costs the JVM: `cargo xtask bench` measures 1 to 2 µs, depending on the host.
 pub const TRAP_NS: u64 = 1700;
 /// What a clock interrupt costs the thread that it lands on.
 pub const INTERRUPT_NS: u64 = 3000;
