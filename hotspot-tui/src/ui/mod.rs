@@ -21,6 +21,7 @@ use std::io::IsTerminal;
 
 use anyhow::{Result, bail, ensure};
 use crossterm::event::{Event, KeyEvent, KeyEventKind};
+use ratatui::layout::Rect;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use self::input::Effect;
@@ -75,6 +76,10 @@ impl Screen {
             () = self.stop.requested() => Input::Stop,
             event = self.events.recv() => match event {
                 Some(Event::Key(key)) if key.kind != KeyEventKind::Release => Input::Key(key),
+                // Ratatui repaints only if the size differs, but shrinking and growing back loses text too.
+                Some(Event::Resize(columns, rows)) => {
+                    self.terminal.resize(Rect::new(0, 0, columns, rows)).map_or(Input::Stop, |()| Input::Resize)
+                }
                 Some(_) => Input::Resize,
                 None => Input::Stop,
             },

@@ -2,7 +2,7 @@ use std::{os::unix::fs::MetadataExt, time::Duration};
 
 use nix::sys::signal::Signal;
 
-use crate::{support::*, terminal::Terminal};
+use crate::{snapshots::FIXTURES, support::*, terminal::Terminal};
 
 impl Terminal {
     #[track_caller]
@@ -101,6 +101,23 @@ fn hostile_names_stay_text_without_colour_and_sigterm_restores_the_terminal() {
     );
     signal(terminal.pid(), Signal::SIGTERM);
     terminal.assert_ends_restored();
+}
+
+#[test]
+fn a_key_and_a_resize_that_come_together_both_count() {
+    let mut terminal = Terminal::run(&[BINARY, "open", FIXTURES[0]], "/".as_ref());
+    terminal.wait_for("Overview");
+    for round in 0..100 {
+        // Every other round ends at the size that it began with.
+        let ((key, text), rows) =
+            ([("2", "[Classes]"), ("4", "waited in")][round % 2], [30, 24][round / 2 % 2]);
+        terminal.resize(80, 10);
+        terminal.resize(80, rows);
+        terminal.expect(key, text);
+        eventually("the keys to be on the last row", || {
+            terminal.text().lines().nth(usize::from(rows) - 1).is_some_and(|row| row.contains("? help"))
+        });
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::io::{Read, Write};
 use crate::support::*;
 
 /// One for each format version. They are never rewritten.
-const FIXTURES: [&str; 1] = [concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/demo-v1.hstop")];
+pub const FIXTURES: [&str; 1] = [concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/demo-v1.hstop")];
 
 fn unpack(packed: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
