@@ -123,7 +123,7 @@ impl Library {
         let first = maps
             .iter()
             .find(|map| is_named(map, "libjvm.so") && map.offset == 0)
-            .context("no libjvm.so is mapped")?;
+            .with_context(|| format!("the JVM {} has exited or unloaded its libjvm.so", process.pid))?;
         let path = Path::new(mapped_path(first).unwrap_or_default());
         let (start, end) = first.address;
         // map_files still leads to a file that was replaced or deleted, but needs more privilege.

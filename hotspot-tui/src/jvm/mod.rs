@@ -66,9 +66,13 @@ impl Jvm {
         let memory = Remote::new(process.pid);
         let Some(structs) = Structs::read(&memory, |name| library.address(name))? else { return Ok(None) };
         // The call stub and the first classes exist once flags are final and the heap is laid out.
-        let has_call_stub =
-            structs.global::<u64>(&memory, "StubRoutines::_call_stub_return_address") != Some(0);
-        if !has_call_stub || structs.global::<i32>(&memory, "Threads::_number_of_threads") == Some(0) {
+        // A JVM that gives up while it starts can no longer be read, which is no sign of either.
+        let is_set = |name, bytes| {
+            let read = |address| memory.array::<u8>(address, bytes, bytes).unwrap_or_default();
+            structs.address(name).is_none_or(|address| read(address).iter().any(|&byte| byte != 0))
+        };
+        if !is_set("StubRoutines::_call_stub_return_address", 8) || !is_set("Threads::_number_of_threads", 4)
+        {
             return Ok(None);
         }
         let flags = Flags::read(&memory, &structs);
