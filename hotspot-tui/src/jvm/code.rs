@@ -206,9 +206,19 @@ impl Nmethod {
 
     /// The scope recorded at this code offset or next after it, and whether it was exactly there.
     pub fn scope_at(&self, offset: u32) -> Option<(u32, bool)> {
-        let &(recorded, scope) =
-            self.pc_descs.get(self.pc_descs.partition_point(|&(recorded, _)| recorded < offset))?;
-        Some((scope, recorded == offset))
+        self.next_desc(offset).map(|(recorded, scope)| (scope, recorded == offset))
+    }
+
+    fn next_desc(&self, offset: u32) -> Option<(u32, u32)> {
+        self.pc_descs.get(self.pc_descs.partition_point(|&(recorded, _)| recorded < offset)).copied()
+    }
+}
+
+impl Blob {
+    /// The first address from `pc` onwards that has a scope.
+    pub fn next_recorded(&self, pc: u64) -> Option<u64> {
+        let offset = u32::try_from(pc.checked_sub(self.code)?).ok()?;
+        self.code.checked_add(self.nmethod.as_ref()?.next_desc(offset)?.0.into())
     }
 }
 

@@ -9,6 +9,20 @@ fn burner_stacks(report: &Value) -> Vec<(Vec<&str>, f64)> {
         .collect()
 }
 
+#[track_caller]
+fn assert_depth(stacks: &[(Vec<&str>, f64)], depth: usize) {
+    let mut whole = stacks.iter().filter(|(frames, _)| frames[0] != "[incomplete]").peekable();
+    assert!(whole.peek().is_some());
+    for (frames, _) in whole {
+        assert_eq!(
+            (frames[0], frames.iter().filter(|&&frame| frame == "Burn.descend").count()),
+            ("java.lang.Thread.run", depth + 1),
+            "under {:?}",
+            frames.last()
+        );
+    }
+}
+
 #[test]
 fn a_three_to_one_split_shows_a_thousand_frames_down() {
     let others = [
@@ -30,12 +44,18 @@ fn a_three_to_one_split_shows_a_thousand_frames_down() {
         assert_near("heavy", time_in("Burn.heavy") / whole, 0.75, 0.07);
         assert_near("light", time_in("Burn.light") / whole, 0.25, 0.07);
         assert!(time_in("[incomplete]") <= 0.02 * whole);
-        for (frames, _) in stacks.iter().filter(|(frames, _)| frames[0] != "[incomplete]") {
-            assert_eq!(
-                (frames[0], frames.iter().filter(|&&frame| frame == "Burn.descend").count()),
-                ("java.lang.Thread.run", 1001)
-            );
-        }
+        assert_depth(&stacks, 1000);
+    }
+}
+
+/// `descend` inlines itself, so its code has the loop twice, and the depth decides which copy runs.
+#[test]
+fn a_sample_just_before_a_jump_is_not_named_after_the_code_behind_it() {
+    for (version, depth) in JDKS.into_iter().flat_map(|version| [(version, 1000), (version, 1001)]) {
+        let report =
+            Workload::start(version, &format!("-Xbatch -XX:TieredStopAtLevel=1 -Drounds=0 Burn {depth}"))
+                .report("--view calls --frequency 999 --max-overhead 100 --duration 0.7");
+        assert_depth(&burner_stacks(&report), depth);
     }
 }
 

@@ -1,5 +1,6 @@
 /** Two methods that split the work 3:1, as far down the stack as the argument says. */
 public final class Burn {
+    static final int ROUNDS = Integer.getInteger("rounds", 10_000);
     static long state = 1;
 
     static long stir(long value, long rounds) {
@@ -11,11 +12,11 @@ public final class Burn {
     }
 
     static void heavy() {
-        state = stir(state, 30_000);
+        state = stir(state, 3 * ROUNDS);
     }
 
     static void light() {
-        state = stir(state, 10_000);
+        state = stir(state, ROUNDS);
     }
 
     static void descend(int depth) {

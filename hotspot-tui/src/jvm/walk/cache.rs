@@ -9,9 +9,12 @@ use crate::{
     jvm::{
         Jvm,
         code::{Blob, CodeCache, Nmethod},
-        memory::Memory,
+        memory::{Memory, Overlay},
         methods::JavaMethod,
-        x86::unwind::{self, Rule},
+        x86::{
+            jumps,
+            unwind::{self, Rule},
+        },
     },
     model::{Frame, FrameKind},
 };
@@ -30,6 +33,15 @@ pub struct Site {
     pub is_exact: bool,
 }
 
+/// What the instructions say of a compiled address at which a thread was interrupted.
+#[derive(Clone, Copy)]
+pub struct Outlook {
+    /// Whose next recorded address names the frames. One that lies behind a jump is other code's.
+    pub landing: u64,
+    /// If the method is about to return.
+    pub epilogue: Option<Rule>,
+}
+
 struct Scope {
     frames: Rc<[Frame]>,
     holders: Box<[u64]>,
@@ -42,7 +54,8 @@ pub struct Cache {
     pub blobs: Blobs,
     /// By compilation, and by offset among its scopes.
     scopes: FxHashMap<(u32, u32), Scope>,
-    rules: FxHashMap<(u32, u64, usize), Option<Rule>>,
+    rules: FxHashMap<(u32, u64), Option<Rule>>,
+    outlooks: FxHashMap<(u32, u64), Outlook>,
     methods: FxHashMap<u64, Arc<JavaMethod>>,
     /// When the round began.
     round: u64,
@@ -69,11 +82,12 @@ impl Cache {
         self.compilations.retain(|_, &mut time| time >= horizon);
         self.blobs.forget_frees_before(horizon);
         if self.methods.len() > MAX_METHODS
-            || self.blobs.size() + self.scopes.len() + self.rules.len() > MAX_PLACES
+            || self.blobs.size() + self.scopes.len() + self.rules.len() + self.outlooks.len() > MAX_PLACES
         {
             self.forget_names();
             self.blobs.forget_all();
             self.rules.clear();
+            self.outlooks.clear();
         }
     }
 
@@ -207,10 +221,20 @@ impl Cache {
     }
 
     /// `code_id` tells compiled methods at one address apart, and is 0 for code that never moves.
-    pub fn rule(&mut self, memory: &impl Memory, code_id: u32, pc: u64, budget: usize) -> Option<Rule> {
+    pub fn rule(&mut self, memory: &impl Memory, code_id: u32, pc: u64) -> Option<Rule> {
         *self
             .rules
-            .entry((code_id, pc, budget))
-            .or_insert_with(|| unwind::follow_to_return(memory, pc, budget))
+            .entry((code_id, pc))
+            .or_insert_with(|| unwind::follow_to_return(memory, pc, unwind::WHOLE_FUNCTION))
+    }
+
+    pub fn outlook(&mut self, memory: &impl Memory, blob: &Blob, code_id: u32, pc: u64) -> Outlook {
+        *self.outlooks.entry((code_id, pc)).or_insert_with(|| {
+            let code = Overlay::of(memory, pc, jumps::REACH);
+            Outlook {
+                landing: jumps::landing(&code, pc, |from| blob.next_recorded(from)),
+                epilogue: unwind::follow_to_return(&code, pc, unwind::EPILOGUE),
+            }
+        })
     }
 }

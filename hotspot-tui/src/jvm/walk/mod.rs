@@ -195,8 +195,8 @@ impl<M: Memory> Walk<'_, M> {
         Some(Position { pc: self.word(slot)?, sp: slot.wrapping_add(8), fp })
     }
 
-    fn follow(&mut self, code_id: u32, at: Position, budget: usize) -> Option<Position> {
-        let rule = self.cache.rule(&self.jvm.memory, code_id, at.pc, budget)?;
+    fn follow(&mut self, code_id: u32, at: Position) -> Option<Position> {
+        let rule = self.cache.rule(&self.jvm.memory, code_id, at.pc)?;
         self.sender(at, rule)
     }
 
@@ -206,7 +206,7 @@ impl<M: Memory> Walk<'_, M> {
             if self.code.contains(at.pc) {
                 return Some(at);
             }
-            at = self.follow(0, at, unwind::WHOLE_FUNCTION)?;
+            at = self.follow(0, at)?;
         }
         None
     }
@@ -274,7 +274,10 @@ impl<M: Memory> Walk<'_, M> {
                 .word(at.sp.wrapping_add(nmethod.original_pc_offset.into()))
                 .filter(|pc| blob.extent.contains(pc))?;
         }
-        let site = self.cache.site(self.jvm, blob, at.pc, self.sample.time)?;
+        let outlook = (!arrival.is_at_call() && at.pc >= nmethod.prologue.end)
+            .then(|| self.cache.outlook(&self.jvm.memory, blob, nmethod.id, at.pc));
+        let place = outlook.map_or(at.pc, |outlook| outlook.landing);
+        let site = self.cache.site(self.jvm, blob, place, self.sample.time)?;
         if arrival == Arrival::FromJava && !site.is_exact {
             return None;
         }
@@ -288,10 +291,10 @@ impl<M: Memory> Walk<'_, M> {
             }
             return self.sender(at, whole_frame);
         }
-        if at.pc < nmethod.prologue.end {
+        let Some(outlook) = outlook else {
             return self
                 .sender(at, unwind::follow_prologue(&self.jvm.memory, nmethod.prologue.start, at.pc)?);
-        }
+        };
         // Older C1s do not say where their prologue ends, and none marks the one at an OSR entry.
         let entries = [nmethod.prologue.start, nmethod.osr_entry]
             .into_iter()
@@ -302,9 +305,11 @@ impl<M: Memory> Walk<'_, M> {
             return self.sender(at, rule);
         }
         // Barriers and intrinsics grow the frame for a few instructions, which only the code shows.
-        self.follow(nmethod.id, at, unwind::EPILOGUE)
+        outlook
+            .epilogue
+            .and_then(|rule| self.sender(at, rule))
             .or_else(|| self.sender(at, whole_frame).filter(|sender| self.is_call_of_java(sender.pc)))
-            .or_else(|| self.follow(nmethod.id, at, unwind::WHOLE_FUNCTION))
+            .or_else(|| self.follow(nmethod.id, at))
     }
 
     fn is_call_of_java(&mut self, pc: u64) -> bool {
@@ -326,7 +331,7 @@ impl<M: Memory> Walk<'_, M> {
             Arrival::FromJava => None,
             Arrival::FromAnchor if blob.frame_bytes != 0 => self.sender(at, Rule::frame(blob.frame_bytes)),
             Arrival::Interrupted if blob.name.contains("adapters") => self.adapter(at),
-            _ => self.follow(0, at, unwind::WHOLE_FUNCTION),
+            _ => self.follow(0, at),
         }
     }
 

@@ -1,5 +1,6 @@
 //! All that is particular to x86-64: frame layout, operand syntax and instruction decoding.
 
+pub mod jumps;
 pub mod operand;
 pub mod sites;
 pub mod unwind;
