@@ -111,6 +111,10 @@ pub struct Span {
     pub length: u64,
 }
 
+/// The length of a `Symbol` whose page was not in memory, which eBPF cannot fetch. Symbols in the class
+/// archive are seldom touched, so theirs are among the first pages that the kernel takes back.
+pub const UNREAD_LENGTH: u64 = u64::MAX;
+
 /// A monitor's owner while the lock is only recorded on some thread's lock stack.
 pub const ANONYMOUS_OWNER: u64 = 1;
 
@@ -161,19 +165,19 @@ impl Objects {
 
 impl Metadata {
     #[inline(always)]
-    pub fn symbol(&self, memory: &impl Peek, symbol: u64) -> Option<Span> {
-        let length = memory.field::<u16>(symbol, self.symbol_length)?;
-        Some(Span { address: symbol.wrapping_add(u64::from(self.symbol_body)), length: u64::from(length) })
+    pub fn symbol(&self, memory: &impl Peek, symbol: u64) -> Span {
+        let length = memory.field::<u16>(symbol, self.symbol_length).map_or(UNREAD_LENGTH, u64::from);
+        Span { address: symbol.wrapping_add(u64::from(self.symbol_body)), length }
     }
 
     #[inline(always)]
     pub fn klass_name(&self, memory: &impl Peek, klass: u64) -> Option<Span> {
-        self.symbol(memory, memory.pointer(klass, self.klass_name)?)
+        Some(self.symbol(memory, memory.pointer(klass, self.klass_name)?))
     }
 
     #[inline(always)]
     pub fn pool_symbol(&self, memory: &impl Peek, pool: u64, index: u16) -> Option<Span> {
-        self.symbol(memory, memory.pointer(pool, self.pool_size.wrapping_add(u32::from(index) * 8))?)
+        Some(self.symbol(memory, memory.pointer(pool, self.pool_size.wrapping_add(u32::from(index) * 8))?))
     }
 
     /// A `Method*`'s class, and the names of that class, the method and its signature.

@@ -43,12 +43,13 @@ plain! {
         pub cpu: u32,
     }
 
-    /// Spells out the text at an address. Only the first `TEXT_BYTES` are here.
+    /// Spells out the text at an address. Only the first `copied` bytes are here.
     pub struct Text {
         /// What keys and arguments refer to it by: its address, or that of the class that it names.
         pub name: u64,
         pub address: u64,
         pub length: u64,
+        pub copied: u64,
         pub bytes: [u8; TEXT_BYTES],
     }
 

@@ -62,8 +62,8 @@ pub fn send<T: bytemuck::Pod>(hit: &Hit, kind: u16, urgent: bool, fill: impl FnO
 #[inline(never)]
 fn tell_as(hit: &Hit, name: u64, address: u64, length: u64) -> bool {
     send(hit, kind::TEXT, false, |text: &mut Text| {
-        (text.name, text.address) = (name, address);
-        text.length = User::copy(&mut text.bytes, address, length).map_or(0, |_| length);
+        (text.name, text.address, text.length) = (name, address, length);
+        text.copied = User::copy(&mut text.bytes, address, length).unwrap_or(0).into();
     })
 }
 

@@ -10,7 +10,7 @@ use hotspot_common::{
 };
 
 use super::{
-    count::Row,
+    count::{Row, add},
     emit::{send, tell_once},
     hit::{Hit, User, opaque, timed},
     maps::{IDLE_BLOCKERS, LOCKS, PENDING, WAITS},
@@ -175,8 +175,13 @@ fn on_monitor(hit: &Hit, site: &Site, wanted: &mut WantedStack) -> Option<()> {
 fn park_wait(hit: &Hit) -> Option<OpenWait> {
     let layout = &hit.config.layout;
     let blocker = layout.park_blocker(&User, hit.java_thread()?)?;
-    let klass = layout.objects.klass(&User, blocker)?;
-    let class = layout.metadata.klass_name(&User, klass)?;
+    let klass = layout.objects.klass(&User, blocker);
+    let Some((klass, class)) =
+        klass.and_then(|klass| Some((klass, layout.metadata.klass_name(&User, klass)?)))
+    else {
+        add(&mut hit.state().failed_reads, 1);
+        return None;
+    };
     if IDLE_BLOCKERS.get_ptr(class.address).is_some() {
         return None;
     }

@@ -139,7 +139,7 @@ impl Session {
             let role = self.hooks.get(usize::from(header.site))?.role;
             let event = match header.kind {
                 kind::TEXT => {
-                    self.texts.learn(header.epoch, &split(body)?.0);
+                    self.texts.learn(header.epoch, &split(body)?.0, &self.config.layout.metadata);
                     continue;
                 }
                 kind::PROBE => Event::Probe(role, split(body)?.0),

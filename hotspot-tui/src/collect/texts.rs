@@ -1,7 +1,7 @@
 //! The names that the kernel has copied out of the JVM, by their address there.
 
 use hotspot_common::{
-    layout::Span,
+    layout::{Metadata, Span, UNREAD_LENGTH},
     record::{TEXT_BYTES, Text},
 };
 use rustc_hash::FxHashMap;
@@ -39,12 +39,23 @@ impl Texts {
         }
     }
 
-    pub fn learn(&mut self, epoch: u32, record: &Text) {
-        let copied = &record.bytes[..TEXT_BYTES.min(record.length as usize)];
-        let whole = (copied.len() as u64 != record.length)
-            .then(|| self.memory.span(Span { address: record.address, length: record.length }));
-        let whole = whole.flatten().filter(|whole| whole.starts_with(copied));
-        self.keep((record.name, epoch), text::until_nul(whole.as_deref().unwrap_or(copied)).into());
+    /// Reads what the kernel did not copy: the rest of a long text, or all of one that was not in memory.
+    pub fn learn(&mut self, epoch: u32, record: &Text, metadata: &Metadata) {
+        let copied = &record.bytes[..TEXT_BYTES.min(record.copied as usize)];
+        let (span, copied) = if record.length == UNREAD_LENGTH {
+            let symbol = record.address.wrapping_sub(metadata.symbol_body.into());
+            (metadata.symbol(&self.memory, symbol), &[][..])
+        } else {
+            (Span { address: record.address, length: record.length }, copied)
+        };
+        let is_cut = copied.len() as u64 != span.length && span.address != 0;
+        let whole =
+            is_cut.then(|| self.memory.span(span)).flatten().filter(|whole| whole.starts_with(copied));
+        let text = match whole {
+            None if is_cut && copied.is_empty() => UNKNOWN.into(),
+            _ => text::until_nul(whole.as_deref().unwrap_or(copied)).into(),
+        };
+        self.keep((record.name, epoch), text);
     }
 
     pub fn keep(&mut self, address: Address, text: Name) {

@@ -13,7 +13,6 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
     for (version, flags) in JDKS.map(|version| (version, "")).into_iter().chain(others) {
         let mut workload = Workload::start(version, &format!("{flags} Contend"));
         let report = workload.measure("--view locks");
-        eprintln!("{:?}\n{report}", workload.facts);
         for (class, &truth) in &workload.facts {
             let lock = row(&report["locks"], "class", class);
             assert_near(class, number(&lock["wait_ns"]), truth, 0.05 * truth);

@@ -1,7 +1,11 @@
 //! JVMs as they are found on real machines.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+};
 
+use procfs::process::{MMapPath, MemoryMap};
 use serde_json::Value;
 
 use crate::{commands::deny_system_call, support::*};
@@ -90,6 +94,60 @@ fn a_jvm_that_is_still_starting_beside_another_with_two_watchers_and_single_link
     for report in [workload.measure(""), last_json(&first.stop())] {
         assert_sees_contention(&workload, &report);
         assert!(!report.to_string().contains("Trouble"));
+    }
+}
+
+/// Unmaps a file's pages from a process, as the kernel does when memory is short.
+fn page_out(pid: u32, file: &Path) {
+    let handle = rustix::process::pidfd_open(
+        rustix::process::Pid::from_raw(pid as i32).unwrap(),
+        rustix::process::PidfdFlags::empty(),
+    )
+    .unwrap();
+    for map in maps_of(pid, file) {
+        let (start, end) = map.address;
+        let range = libc::iovec { iov_base: start as _, iov_len: (end - start) as usize };
+        // SAFETY: the call reads one `iovec`, whose addresses are the other process's.
+        let advised = unsafe {
+            libc::syscall(libc::SYS_process_madvise, handle.as_raw_fd(), &range, 1, libc::MADV_PAGEOUT, 0)
+        };
+        assert!(advised > 0, "THIS TEST CANNOT RUN: {}", std::io::Error::last_os_error());
+    }
+}
+
+fn maps_of(pid: u32, file: &Path) -> Vec<MemoryMap> {
+    let maps = procfs::process::Process::new(pid as i32).unwrap().smaps().unwrap();
+    maps.into_iter().filter(|map| map.pathname == MMapPath::Path(file.into())).collect()
+}
+
+#[test]
+fn names_that_the_kernel_has_paged_out_lose_no_wait() {
+    for version in [17, 21, 25] {
+        // Only pages that no other JVM maps can be taken, and from here they come back without a disk.
+        let archive = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+        std::fs::copy(jdk(version).join("lib/server/classes.jsa"), &archive).unwrap();
+        let (archive, flags) = (archive.path(), "-Xshare:on -XX:SharedArchiveFile");
+        let mut workload = Workload::start(version, &format!("{flags}={} Contend", archive.display()));
+        let pid = workload.pid;
+        let resident = || maps_of(pid, archive).iter().map(|map| map.extension.map["Rss"]).sum::<u64>();
+        let before = resident();
+        page_out(pid, archive);
+        assert!(resident() < before, "THIS TEST CANNOT RUN: the kernel kept the archive's pages");
+
+        let watcher = workload.watch(MEASURE);
+        std::thread::scope(|scope| {
+            let going = scope.spawn(|| workload.go());
+            while !going.is_finished() {
+                page_out(pid, archive);
+                std::thread::sleep(std::time::Duration::from_millis(20));
+            }
+        });
+        let report = last_json(&watcher.stop());
+        for class in workload.facts.keys() {
+            assert_eq!(row(&report["locks"], "class", class)["contentions"], 10, "{class}");
+        }
+        let mut allocated = rows(&report["alloc"]["classes"]).map(|class| class["name"].as_str().unwrap());
+        assert!(allocated.all(|name| !["", "[unknown]"].contains(&name)), "{}", report["alloc"]["classes"]);
     }
 }
 
