@@ -42,13 +42,17 @@ impl Structs {
         let column = |table: &str, name: &str| {
             exported(format!("gHotSpotVM{table}Entry{name}Offset")).map(|offset| offset as u32)
         };
-        // Each entry's address and name. A null name ends a table.
+        // Each entry's address and name. Only a null name ends a table: memory that cannot be read
+        // means that the JVM has gone, and what was read until then must not pass for all of it.
         let entries = |table: &str, name: &str| {
             let (start, name) = (exported(format!("gHotSpotVM{table}s"))?, column(table, name)?);
             let stride =
                 exported(format!("gHotSpotVM{table}EntryArrayStride")).filter(|&stride| stride != 0)?;
             let addresses = (0..MAX_ENTRIES).map(move |index| start.wrapping_add(index.wrapping_mul(stride)));
-            Some(addresses.map_while(move |entry| Some((entry, text(entry, name)?))))
+            addresses
+                .take_while(|&entry| memory.field::<u64>(entry, name) != Some(0))
+                .map(|entry| Some((entry, text(entry, name)?)))
+                .collect::<Option<Vec<_>>>()
         };
         let bounded =
             |entry, column| memory.field::<u64>(entry, column).filter(|&n| n < MAX_OFFSET).map(|n| n as u32);
@@ -69,7 +73,9 @@ impl Structs {
         }
         let size = column("Type", "Size")?;
         structs.sizes.extend(
-            entries("Type", "TypeName")?.filter_map(|(entry, name)| Some((name, bounded(entry, size)?))),
+            entries("Type", "TypeName")?
+                .into_iter()
+                .filter_map(|(entry, name)| Some((name, bounded(entry, size)?))),
         );
         let value = column("IntConstant", "Value")?;
         for (entry, name) in entries("IntConstant", "Name")? {
@@ -140,6 +146,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::jvm::memory::Copied;
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -154,8 +161,31 @@ mod tests {
     }
 
     #[test]
+    fn a_table_that_cannot_be_read_to_its_end_is_not_taken_for_whole() {
+        // Four tables share the same entries, and every column is an entry's one word.
+        let (zero, eight, table_pointer, table, name) = (4096, 4104, 4112, 4120, 4200);
+        let export = |symbol: &str| {
+            Some(match symbol {
+                "gHotSpotVMStructEntryIsStaticOffset" => eight,
+                _ if symbol.ends_with("Offset") => zero,
+                _ if symbol.ends_with("Stride") => eight,
+                _ => table_pointer,
+            })
+        };
+        let read = |after_the_first_entry: u64| {
+            let mut words = [0; 512];
+            words[..5].copy_from_slice(&[0, 8, table, name, after_the_first_entry]);
+            let memory = Copied { start: 4096, bytes: bytemuck::cast_slice::<u64, u8>(&words) };
+            Structs::read(&memory, export).unwrap()
+        };
+        assert!(read(0).is_some());
+        // Its low half is zero, so the first entry is still not static.
+        assert!(read(1 << 40).is_none());
+    }
+
+    #[test]
     fn a_library_without_the_tables_is_refused() {
-        let memory = crate::jvm::memory::Copied { start: 0, bytes: [] };
+        let memory = Copied { start: 0, bytes: [] };
         assert!(Structs::read(&memory, |_| None).err().unwrap().to_string().contains("not HotSpot"));
     }
 }

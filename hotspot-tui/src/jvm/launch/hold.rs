@@ -67,7 +67,10 @@ fn until_new_thread<T>(program: Pid, accept: impl Fn(Process) -> Option<T>) -> R
         let ours = WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD;
         let next = match waitid(Id::All, ours | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT) {
             Ok(WaitStatus::Exited(pid, _) | WaitStatus::Signaled(pid, ..)) if pid == program => None,
-            peeked => peeked.ok().and_then(|peeked| waitpid(peeked.pid(), Some(ours)).ok()),
+            // A main thread that is killed after the peek reports nothing until the others are collected.
+            peeked => {
+                peeked.ok().and_then(|peeked| waitpid(peeked.pid(), Some(ours | WaitPidFlag::WNOHANG)).ok())
+            }
         };
         let Some(status) = next else {
             bail!(
