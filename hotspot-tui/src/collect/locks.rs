@@ -18,7 +18,8 @@ use crate::{
         threads::{Obstacle, Owner},
     },
     model::{
-        Blocked, Cost, Figures, Lock, LockId, LockKind, Merge, Name, Site, Stack, Tally, ThreadKey, UNKNOWN,
+        Blocked, Cost, Figures, Lock, LockId, LockKind, Merge, Name, RowKey, Site, Stack, Tally, ThreadKey,
+        UNKNOWN,
     },
 };
 
@@ -53,8 +54,17 @@ pub struct LockReader {
     stormy: rustc_hash::FxHashSet<LockId>,
     found_owners: FxHashMap<(u32, u64), Name>,
     handovers: FxHashMap<LockId, VecDeque<(u64, Name)>>,
-    /// Details of short waits, which are scaled at the tick if their hook was not always on.
-    short: Tally<LockId, Lock>,
+    /// Details of short waits, which are scaled at the tick if their hook was not always on. They get
+    /// their row only then, with the kernel's totals, since a lock may yet turn out to have moved.
+    short: Tally<Key, Lock>,
+}
+
+impl RowKey for Key {
+    const LIMIT: usize = LockId::LIMIT;
+
+    fn other() -> Self {
+        Key::other(lock_tag::MONITOR)
+    }
 }
 
 pub struct Context<'a> {
@@ -82,7 +92,7 @@ impl LockReader {
         }
         let waiter = roster.name(header.tid);
         if kind == kind::WAIT_UNTIMED {
-            self.short.row(lock).waiters.add(waiter, Cost::once(0));
+            self.short.row(wait.lock).waiters.add(waiter, Cost::once(0));
             return Some(());
         }
         let waited = header.time.saturating_sub(wait.start);
@@ -106,7 +116,7 @@ impl LockReader {
 
         let cost = Cost { count: booked_until.is_none().into(), amount: header.time - since };
         let row = if waited < LONG_WAIT_NS {
-            self.short.row(lock.clone())
+            self.short.row(wait.lock)
         } else {
             context.figures.locks.row(lock.clone())
         };
@@ -157,10 +167,16 @@ impl LockReader {
         cut_short: Vec<(u32, OpenWait, u64)>,
         coverage: impl Fn(LockKind) -> Coverage,
     ) {
+        let mut short = Tally::<LockId, Lock>::default();
+        for (key, details) in std::mem::take(&mut self.short).iter() {
+            if let Some(lock) = self.names.id(context.session, key) {
+                short.row(lock).merge(details);
+            }
+        }
         for (tid, wait, waited) in cut_short {
             if let Some(lock) = self.names.id(context.session, &wait.lock).filter(|_| waited < LONG_WAIT_NS) {
                 // As many waits began before the hook came on, and those it never saw.
-                let (row, cost) = (self.short.row(lock), Cost::once(2 * waited));
+                let (row, cost) = (short.row(lock), Cost::once(2 * waited));
                 row.waited.merge(&cost);
                 row.waiters.add(context.roster.name(tid), cost);
             }
@@ -172,11 +188,11 @@ impl LockReader {
                 lock_tag::OBJECT_WAIT => context.figures.locks.row(lock).object_waits.merge(&cost),
                 lock_tag::NOTIFY => context.figures.locks.row(lock).notifies += totals.count,
                 lock_tag::NOTIFY_ALL => context.figures.locks.row(lock).notify_alls += totals.count,
-                _ => self.short.add(lock, Lock { waited: cost, untimed: totals.extra, ..Lock::default() }),
+                _ => short.add(lock, Lock { waited: cost, untimed: totals.extra, ..Lock::default() }),
             }
         }
         self.stormy.clear();
-        for (lock, row) in std::mem::take(&mut self.short).iter() {
+        for (lock, row) in short.iter() {
             if coverage(lock.kind).is_part() {
                 // A short window says little about waits that are few or long, so looks estimate those.
                 if row.waited.count < STORMY_WAITS {

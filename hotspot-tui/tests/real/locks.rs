@@ -56,6 +56,20 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
     }
 }
 
+/// Up to JDK 21 the later waiter gets the monitor first, so its wait ends before the move is known.
+#[test]
+fn a_wait_stays_whole_in_one_row_when_its_lock_moves() {
+    for version in JDKS {
+        let mut workload = Workload::start(version, "-XX:+UseSerialGC Overtake");
+        let report = workload.measure("--view locks");
+        let gates: Vec<_> = rows(&report["locks"]).filter(|lock| lock["class"] == "Overtake$Gate").collect();
+        assert_eq!(total(gates.iter().copied(), "contentions"), workload.facts["waits"]);
+        for gate in gates {
+            assert_eq!(total(rows(&gate["histogram"]), "count"), number(&gate["contentions"]), "{gate}");
+        }
+    }
+}
+
 #[test]
 fn a_deadlock_from_before_the_attach_is_found_and_its_waits_count() {
     for version in JDKS {
