@@ -3,18 +3,18 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{programs::Workloads, tools};
+use crate::{jdks, programs::Workloads, tools};
 
-const JDKS: [u32; 5] = [8, 11, 17, 21, 25];
-
-pub fn tests(shell: &Shell, filter: Option<&str>) -> Result<()> {
+/// Each test that loops over JDKs takes `versions`. Others name the one of the usual JDKs that they need.
+pub fn tests(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Result<()> {
     tools::apt(shell, &["libh2-java", "golang-go", "binutils", "util-linux"])?;
     let workloads = Workloads::compile(shell)?;
     let mut test =
         cmd!(shell, "cargo test --locked --workspace --no-fail-fast {filter...} -- --test-threads 2")
-            .env("HOTSPOT_TOP_WORKLOADS", workloads.path());
-    for version in JDKS {
-        test = test.env(format!("HOTSPOT_TOP_JDK_{version}"), tools::jdk(shell, version)?);
+            .env("HOTSPOT_TOP_WORKLOADS", workloads.path())
+            .env("HOTSPOT_TOP_JDKS", versions.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
+    for &version in versions.iter().chain(&jdks::USUAL) {
+        test = test.env(format!("HOTSPOT_TOP_JDK_{version}"), jdks::home(shell, version)?);
     }
     if !tools::is_root() {
         test = test.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E");

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{programs::Workloads, tools};
+use crate::{jdks, programs::Workloads, tools};
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -64,7 +64,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     for package in ["hotspot-common", "hotspot-tui"] {
         cmd!(shell, "tar -xzf {crates}/{package}-{VERSION}.crate -C {trial}").run()?;
     }
-    let (workloads, java) = (Workloads::compile(shell)?, tools::jdk(shell, 17)?.join("bin/java"));
+    let (workloads, java) = (Workloads::compile(shell)?, jdks::home(shell, 17)?.join("bin/java"));
     let _builds = shell.push_env("CARGO_TARGET_DIR", tools::target_dir());
     let _outside = shell.push_dir(&trial);
     let patch = format!("patch.crates-io.hotspot-common.path='{}/hotspot-common-{VERSION}'", trial.display());

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{
+    jdks,
     programs::{self, Workloads},
     tools,
 };
@@ -104,11 +105,11 @@ pub fn load_on_oldest(shell: &Shell) -> Result<()> {
 pub fn trace_on_all(shell: &Shell) -> Result<()> {
     let (binary, workloads, folder) =
         (programs::build(shell)?, Workloads::compile(shell)?, tempfile::tempdir()?);
-    let (root, classes, jlink) = (folder.path(), workloads.path(), tools::jdk(shell, 17)?.join("bin/jlink"));
+    let (root, classes, jlink) = (folder.path(), workloads.path(), jdks::home(shell, 17)?.join("bin/jlink"));
     cmd!(shell, "{jlink} --add-modules java.base --output {root}/jdk").run()?;
     cmd!(shell, "cp -r {classes} {root}/classes").run()?;
     for program in ["bin/java", "lib/server/libjvm.so"] {
-        copy_libraries(shell, &tools::jdk(shell, 17)?.join(program), root)?;
+        copy_libraries(shell, &jdks::home(shell, 17)?.join(program), root)?;
     }
     let script = "hotspot-top doctor
         hotspot-top report --format json --top 5 --max-overhead 100 --duration 45 -c '/jdk/bin/java -Xmx32m -cp /classes Demo'

@@ -4,6 +4,7 @@ mod bench;
 mod checks;
 mod dist;
 mod ebpf;
+mod jdks;
 mod kernels;
 mod programs;
 mod soak;
@@ -22,6 +23,13 @@ enum Task {
     Demo,
     /// Install what is missing, then run the lints and all tests; with a filter, only those tests
     Test { filter: Option<String> },
+    /// Run the tests that compare figures with the truth on every JDK from 8 to 27
+    TestJdks {
+        filter: Option<String>,
+        /// Only these JDKs; 8192 is 8u192
+        #[arg(long, value_delimiter = ',', default_values_t = jdks::ALL)]
+        jdks: Vec<u32>,
+    },
     /// Rebuild the eBPF object that hotspot-top embeds
     Ebpf,
     /// Boot Debian's 6.1 and 6.12 kernels in QEMU, load every program and trace a JVM there
@@ -40,7 +48,7 @@ fn demo(shell: &Shell) -> Result<()> {
         Some(javac) => javac.canonicalize()?,
         None => {
             eprintln!("The demo needs a JDK, and there is none on PATH.");
-            tools::jdk(shell, if tools::on_path("micromamba").is_some() { 21 } else { 17 })?.join("bin/javac")
+            jdks::home(shell, if tools::on_path("micromamba").is_some() { 21 } else { 17 })?.join("bin/javac")
         }
     };
     let home = format!("JAVA_HOME={}", javac.ancestors().nth(2).unwrap_or(&javac).display());
@@ -62,14 +70,15 @@ fn run(task: Task) -> Result<()> {
     shell.change_dir(tools::root());
     match task {
         Task::Demo => demo(&shell),
-        Task::Test { filter: Some(filter) } => checks::tests(&shell, Some(&filter)),
+        Task::Test { filter: Some(filter) } => checks::tests(&shell, Some(&filter), &jdks::USUAL),
         Task::Test { filter: None } => {
             cmd!(shell, "cargo fmt --all --check").run()?;
             cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
             ebpf::check(&shell)?;
-            checks::tests(&shell, None)?;
+            checks::tests(&shell, None, &jdks::USUAL)?;
             kernels::load_on_oldest(&shell)
         }
+        Task::TestJdks { filter, jdks } => checks::tests(&shell, filter.as_deref(), &jdks),
         Task::Ebpf => ebpf::update(&shell),
         Task::TestKernels => kernels::trace_on_all(&shell),
         Task::Soak(options) => soak::run(&shell, &options),

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
-use crate::tools;
+use crate::{jdks, tools};
 
 pub const WORKLOAD_SOURCES: &str = "hotspot-tui/tests/workloads";
 
@@ -87,7 +87,7 @@ impl Workloads {
             .prefix("hotspot-top-")
             .permissions(fs::Permissions::from_mode(0o755))
             .tempdir_in("/var/tmp")?;
-        let (javac, classes) = (tools::jdk(shell, 17)?.join("bin/javac"), folder.path());
+        let (javac, classes) = (jdks::home(shell, 17)?.join("bin/javac"), folder.path());
         let sources = shell.read_dir(WORKLOAD_SOURCES)?;
         cmd!(shell, "{javac} -source 8 -target 8 -Xlint:all,-options -Werror -d {classes} hotspot-tui/assets/Demo.java {sources...}").quiet().run()?;
         Ok(Self(folder))
@@ -99,7 +99,7 @@ impl Workloads {
 
     pub fn start(&self, shell: &Shell, version: u32, arguments: &str) -> Result<Workload> {
         ensure!(tools::is_root(), "this task traces JVMs, so run it as root");
-        let mut java = Command::new(tools::jdk(shell, version)?.join("bin/java"));
+        let mut java = Command::new(jdks::home(shell, version)?.join("bin/java"));
         java.arg("-cp")
             .arg(format!("{}:/usr/share/java/h2.jar", self.path().display()))
             .args(arguments.split_whitespace());
@@ -193,7 +193,7 @@ impl Tomcat {
             shell.write_file(base.path().join(file), text)?;
         }
         let process = Owned::quiet(
-            Command::new(tools::jdk(shell, 17)?.join("bin/java"))
+            Command::new(jdks::home(shell, 17)?.join("bin/java"))
                 .args([
                     "-cp",
                     &format!("{HOME}/bin/bootstrap.jar:{HOME}/bin/tomcat-juli.jar"),

@@ -59,7 +59,7 @@ pub fn apt(shell: &Shell, packages: &[&str]) -> Result<()> {
 }
 
 /// Unpacks one conda-forge package into the cache, unless `proof` is already in its folder.
-fn conda(shell: &Shell, folder: &str, package: &str, proof: &str) -> Result<PathBuf> {
+pub fn conda(shell: &Shell, folder: &str, package: &str, proof: &str) -> Result<PathBuf> {
     let prefix = cache()?.join(folder);
     if !prefix.join(proof).exists() {
         ensure!(
@@ -102,15 +102,4 @@ pub fn rust_library(shell: &Shell) -> Result<PathBuf> {
     let version = cmd!(shell, "rustc --version").read()?;
     let version = version.split(' ').nth(1).context("rustc printed no version")?;
     Ok(conda(shell, "rust-src", &format!("rust-src={version}"), LIBRARY)?.join(LIBRARY))
-}
-
-/// The home of a test JDK. Debian's 17 and conda-forge's 8 have USDT probes; the others have none.
-pub fn jdk(shell: &Shell, version: u32) -> Result<PathBuf> {
-    if version == 17 {
-        apt(shell, &["openjdk-17-jdk-headless"])?;
-        return Ok("/usr/lib/jvm/java-17-openjdk-amd64".into());
-    }
-    let home = if version == 8 { "." } else { "lib/jvm" };
-    Ok(conda(shell, &format!("jdk{version}"), &format!("openjdk={version}"), &format!("{home}/bin/javac"))?
-        .join(home))
 }

@@ -8,7 +8,7 @@ const CLASSES: [(&str, &str); 3] = [
 
 #[test]
 fn shares_totals_and_sites_match_the_threads_own_count() {
-    for version in JDKS {
+    for version in jdks() {
         let mut workload =
             Workload::start(version, "-XX:+UseG1GC -Xmx128m -XX:TLABSize=128k -XX:-ResizeTLAB Allocate");
         let alloc = &workload.measure("--view alloc")["alloc"];

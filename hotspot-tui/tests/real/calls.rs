@@ -33,7 +33,7 @@ fn a_three_to_one_split_shows_a_thousand_frames_down() {
         (25, "-XX:+UseZGC"),
         (25, "-XX:+UseCompactObjectHeaders"),
     ];
-    for (version, flags) in JDKS.map(|version| (version, "")).into_iter().chain(others) {
+    for (version, flags) in jdks().map(|version| (version, "")).chain(others) {
         let report = Workload::start(version, &format!("{flags} Burn 1000"))
             .report("--view calls --frequency 499 --max-overhead 100 --duration 2");
         let stacks = burner_stacks(&report);
@@ -51,7 +51,7 @@ fn a_three_to_one_split_shows_a_thousand_frames_down() {
 /// `descend` inlines itself, so its code has the loop twice, and the depth decides which copy runs.
 #[test]
 fn a_sample_just_before_a_jump_is_not_named_after_the_code_behind_it() {
-    for (version, depth) in JDKS.into_iter().flat_map(|version| [(version, 1000), (version, 1001)]) {
+    for (version, depth) in jdks().flat_map(|version| [(version, 1000), (version, 1001)]) {
         let report =
             Workload::start(version, &format!("-Xbatch -XX:TieredStopAtLevel=1 -Drounds=0 Burn {depth}"))
                 .report("--view calls --frequency 999 --max-overhead 100 --duration 0.7");
@@ -100,10 +100,8 @@ fn without_suffix(method: &str) -> &str {
 
 #[test]
 fn threads_and_their_stacks_are_what_jstack_prints() {
-    for (version, flags) in JDKS
-        .map(|version| (version, ""))
-        .into_iter()
-        .chain([(25, "-XX:+UseZGC -XX:+UseCompactObjectHeaders")])
+    for (version, flags) in
+        jdks().map(|version| (version, "")).chain([(25, "-XX:+UseZGC -XX:+UseCompactObjectHeaders")])
     {
         let workload = Workload::start(version, &format!("{flags} Stuck"));
         let (threads, dump) = (
@@ -148,7 +146,7 @@ fn threads_and_their_stacks_are_what_jstack_prints() {
 
 #[test]
 fn constant_unloading_and_deoptimisation_give_no_wrong_name() {
-    for version in JDKS {
+    for version in jdks() {
         let mut workload = Workload::start(version, "-Xmx64m Churn");
         let report = workload.report("--view calls,classes --frequency 999 --max-overhead 100 --duration 3");
         assert!(number(&report["classes"]["unloaded"]) > 20.0);

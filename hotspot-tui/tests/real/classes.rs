@@ -4,9 +4,8 @@ use crate::support::*;
 
 #[test]
 fn loaders_agree_with_jcmd() {
-    for (version, flags) in JDKS
+    for (version, flags) in jdks()
         .map(|version| (version, ""))
-        .into_iter()
         .chain([(25, "-XX:+UseZGC -XX:+UseCompactObjectHeaders -Xshare:off")])
     {
         let mut workload = Workload::start(version, &format!("{flags} Loading collect"));
@@ -49,9 +48,9 @@ fn loaders_agree_with_jcmd() {
                 .ends_with("AppClassLoader")
         );
         assert!(ours["alive"].is_null() && loaders["reason"].as_str().unwrap().contains("--ask-jvm"));
-        assert_eq!(loaders["interned_strings"]["bytes"].is_null(), version > 8);
+        assert_eq!(loaders["interned_strings"]["bytes"].is_null(), release(version) > 8);
         let interned = number(&loaders["interned_strings"]["count"]);
-        if version == 8 {
+        if release(version) == 8 {
             assert!(interned > 5000.0);
         } else {
             let table = workload.jcmd(version, "VM.stringtable");
@@ -69,7 +68,7 @@ fn loaders_agree_with_jcmd() {
 
 #[test]
 fn asking_the_jvm_tells_dead_loaders_from_living_ones() {
-    for version in JDKS {
+    for version in jdks() {
         let as_user = if version == 17 {
             format!("setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups ")
         } else {
@@ -127,7 +126,7 @@ fn the_code_cache_agrees_with_jcmd() {
 
 #[test]
 fn a_launched_jvms_classes_and_compilations_are_those_that_it_logs() {
-    for version in JDKS {
+    for version in jdks() {
         let folder = tempfile::tempdir().unwrap();
         let (report, line) = (
             folder.path().join("report"),

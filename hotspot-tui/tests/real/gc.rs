@@ -2,7 +2,7 @@ use crate::support::*;
 
 /// The pauses in a GC log, in nanoseconds.
 fn logged_pauses(log: &str, version: u32) -> Vec<f64> {
-    let pause = |line: &str| match version {
+    let pause = |line: &str| match release(version) {
         8 => Some(
             line.strip_suffix(" secs]")
                 .filter(|_| !line.contains("concurrent"))?
@@ -27,9 +27,8 @@ fn logged_pauses(log: &str, version: u32) -> Vec<f64> {
 
 #[test]
 fn pauses_agree_with_the_gc_log() {
-    let stopping = JDKS
-        .into_iter()
-        .flat_map(|version| ["Serial", "Parallel", "G1"].map(|collector| (version, collector)));
+    let stopping =
+        jdks().flat_map(|version| ["Serial", "Parallel", "G1"].map(|collector| (version, collector)));
     for (version, collector) in stopping.chain([
         (11, "Z"),
         (17, "Z"),
@@ -41,7 +40,7 @@ fn pauses_agree_with_the_gc_log() {
     ]) {
         let log = tempfile::NamedTempFile::new().unwrap();
         let (path, is_concurrent) = (log.path().display(), matches!(collector, "Z" | "Shenandoah"));
-        let logging = if version == 8 {
+        let logging = if release(version) == 8 {
             format!("-Xloggc:{path}")
         } else {
             format!("-Xlog:gc{}:file={path}::filecount=0", if collector == "Z" { "+phases" } else { "" })

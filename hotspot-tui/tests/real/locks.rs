@@ -10,7 +10,7 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
         (25, "-XX:+UseZGC"),
         (25, "-XX:+UseCompactObjectHeaders"),
     ];
-    for (version, flags) in JDKS.map(|version| (version, "")).into_iter().chain(others) {
+    for (version, flags) in jdks().map(|version| (version, "")).chain(others) {
         let mut workload = Workload::start(version, &format!("{flags} Contend"));
         let report = workload.measure("--view locks");
         for (class, &truth) in &workload.facts {
@@ -59,7 +59,7 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
 /// Up to JDK 21 the later waiter gets the monitor first, so its wait ends before the move is known.
 #[test]
 fn a_wait_stays_whole_in_one_row_when_its_lock_moves() {
-    for version in JDKS {
+    for version in jdks() {
         let mut workload = Workload::start(version, "-XX:+UseSerialGC Overtake");
         let report = workload.measure("--view locks");
         let gates: Vec<_> = rows(&report["locks"]).filter(|lock| lock["class"] == "Overtake$Gate").collect();
@@ -72,7 +72,7 @@ fn a_wait_stays_whole_in_one_row_when_its_lock_moves() {
 
 #[test]
 fn a_deadlock_from_before_the_attach_is_found_and_its_waits_count() {
-    for version in JDKS {
+    for version in jdks() {
         let report = Workload::start(version, "Stuck").report("--duration 2.2");
         let blocked = |thread| row(&report["blocked"], "thread", thread);
         for (thread, owner, is_deadlocked) in

@@ -17,7 +17,8 @@ use nix::{
 use serde_json::Value;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hotspot-top");
-pub const JDKS: [u32; 5] = [8, 11, 17, 21, 25];
+/// How `jdks` names 8u192.
+pub const EARLY_8: u32 = 8192;
 /// The test JDKs that were built with USDT probes.
 pub const PROBED_JDKS: [u32; 2] = [8, 17];
 pub const NOBODY: u32 = 65_534;
@@ -32,6 +33,18 @@ static PUBLIC: LazyLock<PathBuf> = LazyLock::new(|| {
 
 pub fn classes() -> &'static str {
     PUBLIC.to_str().unwrap()
+}
+
+/// The JDKs that this run covers.
+pub fn jdks() -> impl Iterator<Item = u32> {
+    let list = env::var("HOTSPOT_TOP_JDKS")
+        .expect("THESE TESTS CANNOT RUN without their JDKs: use `cargo xtask test`");
+    list.split(',').map(|version| version.parse().unwrap()).collect::<Vec<_>>().into_iter()
+}
+
+/// The feature release, for comparing.
+pub fn release(version: u32) -> u32 {
+    if version == EARLY_8 { 8 } else { version }
 }
 
 pub fn jdk(version: u32) -> PathBuf {

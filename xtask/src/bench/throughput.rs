@@ -10,6 +10,7 @@ use xshell::cmd;
 
 use super::Bench;
 use crate::{
+    jdks,
     programs::{Owned, Workload, pause},
     terminal::Terminal,
     tools,
@@ -91,7 +92,7 @@ impl Bench<'_> {
 
     pub fn peers(&self) -> Result<()> {
         let (shell, mut jvm) = (self.shell, self.workloads.start(self.shell, 17, "Database")?);
-        let (number, jcmd) = (jvm.pid(), &tools::jdk(shell, 17)?.join("bin/jcmd"));
+        let (number, jcmd) = (jvm.pid(), &jdks::home(shell, 17)?.join("bin/jcmd"));
         let pid = &number.to_string();
         let run = |command: xshell::Cmd| Ok(command.quiet().ignore_stdout().ignore_stderr().run()?);
         let dashboard = || {
@@ -131,7 +132,7 @@ impl Bench<'_> {
     }
 
     pub fn exact(&self) -> Result<()> {
-        let library = tools::jdk(self.shell, 17)?.join("lib/server/libjvm.so").display().to_string();
+        let library = jdks::home(self.shell, 17)?.join("lib/server/libjvm.so").display().to_string();
         let allocations = "usdt:LIB:hotspot:object__alloc { $class = str(arg1, arg2 + 1); @objects[$class] = count(); @bytes[$class] = sum(arg3); }";
         let calls = "usdt:LIB:hotspot:method__entry { $depth = @depth[tid] + 1; @depth[tid] = $depth; @began[tid, $depth] = nsecs; @calls[str(arg1, arg2 + 1), str(arg3, arg4 + 1)] = count(); }
             usdt:LIB:hotspot:method__return /@depth[tid]/ { $depth = @depth[tid]; @depth[tid] = $depth - 1; @time[str(arg1, arg2 + 1), str(arg3, arg4 + 1)] = sum(nsecs - @began[tid, $depth]); }";
