@@ -21,6 +21,12 @@ plain! {
         /// Where a `GCMemoryManager` points to its last `GCStatInfo`, or 0.
         pub last_gc_stat: u32,
         pub pool_count: u32,
+        /// The reader is woken to look at new objects once this many bytes have been handed out, and this
+        /// much time has passed.
+        pub wake_bytes: u64,
+        pub wake_gap_ns: u64,
+        /// Where the kernel's `task_struct` has the CPU time used.
+        pub task_runtime: u64,
         pub layout: Layout,
     }
 
@@ -47,6 +53,11 @@ plain! {
         pub operation: u64,
         pub operation_start: u64,
         pub operation_depth: u64,
+        pub bytes_since_wake: u64,
+        pub last_wake: u64,
+        /// Allocation records that were left out to keep room for others.
+        pub skipped_allocations: u64,
+        pub next_followed: u64,
         pub allocation_stacks: Thinning,
         pub lock_stacks: Thinning,
     }

@@ -3,7 +3,7 @@
 
 use bytemuck::Pod;
 
-use crate::record::Anchor;
+use crate::record::{Anchor, Tlab};
 
 /// The JVM's memory, where any read may fail.
 pub trait Peek {
@@ -12,6 +12,12 @@ pub trait Peek {
     #[inline(always)]
     fn field<T: Pod>(&self, base: u64, offset: u32) -> Option<T> {
         self.peek(base.wrapping_add(u64::from(offset)))
+    }
+
+    /// 0 if it cannot be read.
+    #[inline(always)]
+    fn word(&self, base: u64, offset: u32) -> u64 {
+        self.field(base, offset).unwrap_or(0)
     }
 
     /// A pointer field, if it is not null.
@@ -26,6 +32,8 @@ plain! {
         pub oop_base: u64,
         pub klass_base: u64,
         pub string_klass: u64,
+        /// The address of a 32-bit count that rises before new objects are moved or their memory is reused.
+        pub heap_epoch: u64,
         pub compressed_oops: u32,
         pub oop_shift: u32,
         pub compressed_klasses: u32,
@@ -65,6 +73,13 @@ plain! {
     }
 
     pub struct Threads {
+        /// The address of the pointer to the first thread, or to a `ThreadsList`.
+        pub list: u64,
+        /// Links the threads, if there is no `ThreadsList`.
+        pub next: u32,
+        pub list_length: u32,
+        pub list_threads: u32,
+        pub tlab_end: u32,
         pub anchor: u32,
         pub state: u32,
         pub state_in_java: u32,
@@ -91,6 +106,12 @@ plain! {
         pub monitor_object: u32,
         pub monitor_object_is_handle: u32,
         pub monitor_owner: u32,
+        /// With a table of monitors, a mark word does not point to its monitor, but they share a hash.
+        pub monitor_hash: u32,
+        pub mark_hash_shift: u32,
+        /// A thread's `HandleArea*`, and that area's top. Only for collectors that move objects concurrently.
+        pub handle_area: u32,
+        pub handles_top: u32,
         /// `AbstractOwnableSynchronizer.exclusiveOwnerThread`.
         pub exclusive_owner: u32,
     }
@@ -118,13 +139,41 @@ pub const UNREAD_LENGTH: u64 = u64::MAX;
 /// A monitor's owner while the lock is only recorded on some thread's lock stack.
 pub const ANONYMOUS_OWNER: u64 = 1;
 
-/// An object's address without the colour bits that non-generational ZGC keeps above it.
+const IDENTITY_BITS: u32 = 42;
+const MARK_STATE: u64 = 3;
+const MARK_HAS_MONITOR: u64 = 2;
+const MARK_FORWARDED: u64 = 3;
+const MARK_HASH: u64 = (1 << 31) - 1;
+
+/// An object's address without the colour bits that non-generational ZGC keeps above it, or a place's.
 #[inline(always)]
 pub const fn identity(object: u64) -> u64 {
-    object & ((1 << 42) - 1)
+    object & ((1 << IDENTITY_BITS) - 1)
+}
+
+/// The low bits of the heap's epoch at a place.
+pub const fn epoch_of(place: u64) -> u64 {
+    place >> IDENTITY_BITS
+}
+
+/// Where a copying collector has put the object whose old mark word this is.
+#[inline(always)]
+pub fn forwardee(mark: u64) -> Option<u64> {
+    (mark & MARK_STATE == MARK_FORWARDED).then_some(mark & !7)
 }
 
 impl Objects {
+    #[inline(always)]
+    pub fn epoch(&self, memory: &impl Peek) -> u64 {
+        memory.peek::<u32>(self.heap_epoch).unwrap_or(0).into()
+    }
+
+    /// An address together with the heap's epoch, since another object may have it after a collection.
+    #[inline(always)]
+    pub fn place(&self, memory: &impl Peek, object: u64) -> u64 {
+        identity(object) | self.epoch(memory) << IDENTITY_BITS
+    }
+
     #[inline(always)]
     fn uncolour(&self, pointer: u64) -> Option<u64> {
         // The lowest of the four "remapped" bits says how far up the address was shifted.
@@ -260,15 +309,24 @@ impl Layout {
 
     /// All that a thread has allocated, as `ThreadMXBean` counts it.
     #[inline(always)]
-    pub fn allocated(&self, memory: &impl Peek, thread: u64) -> Option<u64> {
-        if self.threads.allocated_bytes == 0 || self.threads.tlab_top == 0 {
-            return None;
-        }
-        let retired: u64 = memory.field(thread, self.threads.allocated_bytes)?;
-        let start: u64 = memory.field(thread, self.threads.tlab_start)?;
-        let in_use = memory.field::<u64>(thread, self.threads.tlab_top)?.wrapping_sub(start);
-        // The two ends can belong to different buffers if the thread refilled between the reads.
-        Some(retired.wrapping_add(if start != 0 && in_use < 1 << 30 { in_use } else { 0 }))
+    pub fn allocated(&self, memory: &impl Peek, thread: u64) -> u64 {
+        let threads = &self.threads;
+        let (start, top) = (memory.word(thread, threads.tlab_start), memory.word(thread, threads.tlab_top));
+        memory.word(thread, threads.allocated_bytes).wrapping_add(tlab_use(start, top))
+    }
+
+    #[inline(always)]
+    pub fn tlab(&self, memory: &impl Peek, thread: u64, epoch: u64) -> Tlab {
+        let threads = &self.threads;
+        let (start, top) = (memory.word(thread, threads.tlab_start), memory.word(thread, threads.tlab_top));
+        let allocated = memory.word(thread, threads.allocated_bytes).wrapping_add(tlab_use(start, top));
+        Tlab { start, top, end: memory.word(thread, threads.tlab_end), allocated, epoch }
+    }
+
+    /// How much of its stack a thread that has left Java code uses for Java frames.
+    #[inline(always)]
+    pub fn stack_bytes(&self, memory: &impl Peek, thread: u64) -> u64 {
+        memory.word(thread, self.threads.stack_base).wrapping_sub(memory.word(thread, self.threads.anchor))
     }
 
     #[inline(always)]
@@ -306,13 +364,42 @@ impl Layout {
         memory.field(owner, self.threads.java_id)
     }
 
+    /// The object of a monitor that `thread` is entering, or `None` if it is on the move.
+    ///
+    /// A concurrent collector brings the monitor's own reference up to date only late, when the old place
+    /// may hold anything. The thread's newest handle is the one that it came with, and is current.
     #[inline(always)]
-    pub fn monitor_object(&self, memory: &impl Peek, monitor: u64) -> Option<u64> {
-        self.objects.root(
-            memory,
-            monitor,
-            self.locks.monitor_object,
-            self.locks.monitor_object_is_handle != 0,
-        )
+    pub fn monitor_object(&self, memory: &impl Peek, monitor: u64, thread: u64) -> Option<u64> {
+        let locks = &self.locks;
+        if locks.handle_area != 0 {
+            let top = memory.word(memory.word(thread, locks.handle_area), locks.handles_top);
+            let newest = memory.word(top.wrapping_sub(8), 0);
+            if self.has_monitor(memory, newest, monitor) {
+                return Some(newest);
+            }
+        }
+        self.objects
+            .root(memory, monitor, locks.monitor_object, locks.monitor_object_is_handle != 0)
+            .filter(|&object| self.has_monitor(memory, object, monitor))
     }
+
+    #[inline(always)]
+    fn has_monitor(&self, memory: &impl Peek, object: u64, monitor: u64) -> bool {
+        let (locks, mark) = (&self.locks, memory.word(object, 0));
+        if locks.mark_hash_shift == 0 {
+            return mark == monitor | MARK_HAS_MONITOR;
+        }
+        let hash = mark >> (locks.mark_hash_shift & 63) & MARK_HASH;
+        forwardee(mark).is_none() && hash != 0 && hash == memory.word(monitor, locks.monitor_hash)
+    }
+}
+
+/// The two ends can belong to different buffers if the thread refilled between the reads. It is worked
+/// out without a branch, for the verifier's sake.
+#[inline(always)]
+fn tlab_use(start: u64, top: u64) -> u64 {
+    const MAX_TLAB_BITS: u32 = 32;
+    let used = top.wrapping_sub(start);
+    let is_sound = (used >> MAX_TLAB_BITS).wrapping_sub(1) & start.wrapping_neg();
+    used & core::hint::black_box(is_sound as i64 >> 63) as u64
 }

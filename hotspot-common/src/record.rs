@@ -8,6 +8,8 @@ use crate::{
 pub const TEXT_BYTES: usize = 512;
 pub const THREAD_NAME_BYTES: usize = 256;
 pub const MAX_POOLS: usize = 12;
+/// How many threads' counters are saved when the JVM exits.
+pub const LAST_COUNTS: usize = 256;
 /// The most that is copied of one stack. The leaf end is kept.
 pub const MAX_STACK_BYTES: usize = 256 * 1024;
 /// The words of x86-64's `struct pt_regs`.
@@ -30,6 +32,11 @@ pub mod kind {
     pub const CPU_STACK: u16 = 10;
     pub const ALLOCATION_STACK: u16 = 11;
     pub const LOCK_STACK: u16 = 12;
+    pub const ALLOCATION: u16 = 13;
+    pub const LAST_COUNTS: u16 = 14;
+    /// All the CPU time that a thread used, once the kernel has let go of it.
+    pub const THREAD_CPU: u16 = 15;
+    pub const LOCK_MOVED: u16 = 16;
 }
 
 plain! {
@@ -59,10 +66,42 @@ plain! {
         pub lost: u64,
     }
 
+    /// A thread's allocation buffer at one moment. It is full of objects from `start` to `top`.
+    #[derive(Default)]
+    pub struct Tlab {
+        pub start: u64,
+        pub top: u64,
+        pub end: u64,
+        /// All that the thread has allocated, as `ThreadMXBean` counts it.
+        pub allocated: u64,
+        /// While the heap's epoch stays the same, the objects stay where they are.
+        pub epoch: u64,
+    }
+
+    /// A thread has taken a new TLAB, or allocated outside its TLAB.
+    pub struct Allocation {
+        pub tlab: Tlab,
+        pub subject: Key,
+        /// 0 if the hook is not told.
+        pub object: u64,
+        /// What its stack would stand for.
+        pub weight: u64,
+    }
+
+    pub struct LastCount {
+        pub thread: u64,
+        pub allocated: u64,
+    }
+
+    pub struct Moved {
+        pub from: u64,
+        pub to: u64,
+    }
+
     pub struct Thread {
         pub address: u64,
         pub java_id: u64,
-        pub allocated: u64,
+        pub tlab: Tlab,
         pub stack_base: u64,
         pub stack_size: u64,
         pub name_bytes: u32,
@@ -122,3 +161,4 @@ plain! {
 }
 
 pub type Wait = OpenWait;
+pub type LastCounts = [LastCount; LAST_COUNTS];

@@ -8,8 +8,12 @@ pub const MAX_SITES: u32 = 2048;
 pub enum Role {
     /// Only reported, with its arguments.
     Plain,
+    /// Arguments: class, the object's bytes, the TLAB's bytes, thread, object. The last two may be 0.
     NewTlab,
+    /// The same, with no TLAB.
     OutsideTlab,
+    /// Where `NewTlab` gives no object. Arguments: the TLAB's start, its top, its size in words.
+    TlabFill,
     /// Arguments: the object, and its size in words or 0.
     Object,
     MethodEntry,

@@ -1,7 +1,5 @@
 //! Keys and values of the maps in which the kernel adds things up.
 
-/// An estimated number of objects is kept in these parts of an object.
-pub const OBJECT_PARTS: u64 = 256;
 pub const SIZE_BUCKETS: u32 = 48;
 /// A wait this long is booked by the front end, which shows it while it lasts.
 pub const LONG_WAIT_NS: u64 = 200_000_000;
@@ -17,9 +15,16 @@ pub mod lock_tag {
     pub const NOTIFY_ALL: u32 = 5;
 }
 
+/// How many locks are followed through collections at a time.
+pub const FOLLOWED_LOCKS: usize = 64;
+
+/// Why an allocation reached the hook. The `id` of its key is the object's size.
 pub mod allocation_tag {
-    pub const SAMPLED: u32 = 1;
-    pub const EXACT: u32 = 2;
+    /// The object did not fit into the last TLAB, which is the likelier the larger it is.
+    pub const REFILL: u32 = 1;
+    /// The thread had no TLAB, so any object would have: it stands only for itself.
+    pub const FIRST: u32 = 2;
+    pub const OUTSIDE: u32 = 3;
 }
 
 plain! {
@@ -38,14 +43,16 @@ plain! {
         pub count: u64,
         /// Bytes or nanoseconds.
         pub amount: u64,
-        /// Parts of objects for sampled allocations; waits that could not be timed for locks. Exact
-        /// allocations keep their class's layout here, which is no total.
+        /// For locks, the waits that could not be timed. Exact allocations keep their class's layout
+        /// here, which is no total.
         pub extra: u64,
     }
 
     /// A wait that has begun and not ended.
     pub struct OpenWait {
         pub start: u64,
+        /// Its `id` is the object's place. If a monitor's object was on the move and could not be read,
+        /// that is the `ObjectMonitor*` instead, and `name` is 0.
         pub lock: Key,
         /// The `ObjectMonitor*`, or for a park the blocker's `Klass*`.
         pub subject: u64,
@@ -53,6 +60,8 @@ plain! {
         pub owner: u64,
         /// The lock's id when the wait ended. It differs if a collection moved the object meanwhile.
         pub id_at_end: u64,
+        /// How deep the thread's stack was, which tells one caller from another.
+        pub stack_bytes: u64,
     }
 
     /// One level of a thread's exact calls. Level 0 holds the current node, time and depth instead.

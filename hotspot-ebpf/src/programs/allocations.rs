@@ -1,47 +1,135 @@
-//! Allocations: one for each new TLAB by default, every object in exact mode.
+//! Allocations. By default the front end is told where new objects lie, and reads them itself. Exact
+//! mode counts every object here.
 
-use aya_ebpf::{EbpfContext, macros::uprobe, programs::ProbeContext};
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE},
+    macros::uprobe,
+    programs::ProbeContext,
+};
 use hotspot_common::{
     config::Program,
-    layout::LayoutHelper,
-    record::kind,
-    site::Role,
-    totals::{Key, OBJECT_PARTS, SIZE_BUCKETS, allocation_tag, bit_length},
+    layout::{LayoutHelper, Peek},
+    record::{Allocation, Tlab, kind},
+    site::{Role, Site},
+    totals::{Key, SIZE_BUCKETS, allocation_tag, bit_length},
 };
 
 use super::{
     count::{Row, add},
-    emit::{tell_once, tell_once_as},
-    hit::{Hit, User, timed},
-    maps::{ALLOCATIONS, SIZES},
+    emit::{send, tell_once, tell_once_as},
+    hit::{Hit, User, opaque, timed},
+    maps::{ALLOCATIONS, RECORDS, REFILL_EPOCHS, SIZES},
     stack,
 };
 
+/// New objects can be read only until the next collection, so much allocation wakes the reader.
 #[inline(always)]
-fn count_size(tag: u32, size: u64, parts: u64) -> Option<()> {
-    let bucket = (tag - 1) * SIZE_BUCKETS + bit_length(size).min(SIZE_BUCKETS - 1);
-    // SAFETY: an array map's value lives as long as the program.
-    add(unsafe { &mut (*SIZES.get_ptr_mut(bucket)?).extra }, parts);
+fn is_time_to_wake(hit: &Hit, bytes: u64) -> bool {
+    let (state, config) = (hit.state(), hit.config);
+    add(&mut state.bytes_since_wake, bytes);
+    let is_time =
+        state.bytes_since_wake > config.wake_bytes && hit.time > state.last_wake + config.wake_gap_ns;
+    if is_time {
+        state.bytes_since_wake = 0;
+        state.last_wake = hit.time;
+    }
+    is_time
+}
+
+/// Unless `fresh` has a TLAB, which the thread may not point to yet, the thread's own is reported.
+#[inline(never)]
+fn report(hit: &Hit, thread: u64, fresh: &Allocation) {
+    // These records are a sample, and must not crowd out those that are counted.
+    if RECORDS.query(BPF_RB_AVAIL_DATA.into()) > RECORDS.query(BPF_RB_RING_SIZE.into()) / 2 {
+        return add(&mut hit.state().skipped_allocations, 1);
+    }
+    let layout = &hit.config.layout;
+    send(
+        hit,
+        kind::ALLOCATION,
+        is_time_to_wake(hit, fresh.weight.max(fresh.tlab.end - fresh.tlab.start)),
+        |record: &mut Allocation| {
+            *record = *fresh;
+            if fresh.tlab.start == 0 {
+                record.tlab = layout.tlab(&User, thread, fresh.tlab.epoch);
+            } else {
+                record.tlab.allocated += User.word(thread, layout.threads.allocated_bytes);
+            }
+        },
+    );
+}
+
+/// A collection takes every thread's TLAB away.
+#[inline(always)]
+fn had_a_tlab(hit: &Hit, epoch: u32) -> bool {
+    // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
+    let had_one = unsafe { REFILL_EPOCHS.get(hit.tid) } == Some(&epoch);
+    if !had_one {
+        let _ = REFILL_EPOCHS.insert(hit.tid, epoch, 0);
+    }
+    had_one
+}
+
+#[inline(always)]
+fn fresh_tlab(start: u64, used: u64, bytes: u64, epoch: u64) -> Tlab {
+    Tlab { start, top: start.wrapping_add(used), end: start.wrapping_add(bytes), allocated: used, epoch }
+}
+
+#[inline(never)]
+fn describe(hit: &Hit, site: &Site, into: &mut Allocation) -> Option<()> {
+    let layout = &hit.config.layout;
+    let epoch = layout.objects.epoch(&User);
+    let [first, size, tlab_size] = [0, 1, 2].map(|index| hit.argument(site, index));
+    if site.is(Role::TlabFill) {
+        into.tlab = fresh_tlab(first, size.wrapping_sub(first), tlab_size * 8, epoch);
+        return Some(());
+    }
+    let name = layout.metadata.klass_name(&User, first)?;
+    tell_once(hit, name);
+    into.subject =
+        Key { id: size, name: name.address, epoch: hit.state().epoch, tag: allocation_tag::OUTSIDE };
+    into.object = hit.argument(site, 4);
+    into.weight = size;
+    into.tlab.epoch = epoch;
+    if site.is(Role::NewTlab) {
+        into.tlab = fresh_tlab(into.object, size, tlab_size, epoch);
+        if had_a_tlab(hit, epoch as u32) {
+            into.subject.tag = allocation_tag::REFILL;
+            into.weight = tlab_size;
+        } else {
+            into.subject.tag = allocation_tag::FIRST;
+        }
+    }
     Some(())
 }
 
-/// Arguments: class, the object's bytes, the bytes that it stands for, thread.
 #[uprobe]
 pub fn allocation(context: ProbeContext) -> u32 {
     timed(&context, Program::Allocation, |hit, site| {
-        let size = hit.argument(site, 1).max(1);
-        let bytes = if site.is(Role::NewTlab) { hit.argument(site, 2) } else { size };
-        let parts = bytes * OBJECT_PARTS / size;
-        let name = hit.config.layout.metadata.klass_name(&User, hit.argument(site, 0))?;
-        let key = Key { id: 0, name: name.address, epoch: hit.state().epoch, tag: allocation_tag::SAMPLED };
-        tell_once(hit, name);
-        Row::of(hit, &ALLOCATIONS, &key)?.add(1, bytes, parts);
-        count_size(key.tag, size, parts)?;
-        if let Some(weight) = stack::admit(hit, &mut hit.state().allocation_stacks, bytes) {
-            stack::copy_at_probe(hit, kind::ALLOCATION_STACK, hit.argument(site, 3), weight, key, 0);
+        let Some(thread) =
+            Some(hit.argument(site, 3)).filter(|&thread| thread != 0).or_else(|| hit.java_thread())
+        else {
+            return Some(());
+        };
+        let mut found: Allocation = bytemuck::Zeroable::zeroed();
+        describe(hit, site, &mut found)?;
+        found = opaque(&found);
+        report(hit, thread, &found);
+        if found.weight != 0
+            && let Some(weight) = stack::admit(hit, &mut hit.state().allocation_stacks, found.weight)
+        {
+            stack::copy_at_probe(hit, kind::ALLOCATION_STACK, thread, weight, found.subject, 0);
         }
         Some(())
     })
+}
+
+#[inline(always)]
+fn count_size(size: u64) -> Option<()> {
+    // SAFETY: an array map's value lives as long as the program.
+    add(unsafe { &mut (*SIZES.get_ptr_mut(bit_length(size).min(SIZE_BUCKETS - 1))?).count }, 1);
+    Some(())
 }
 
 /// The first time that this CPU meets a class, it sends the name and keeps the layout in the row.
@@ -50,7 +138,7 @@ fn row_of_class(hit: &Hit, klass: u64) -> Option<(Row, LayoutHelper)> {
     let (layout, state) = (&hit.config.layout, hit.state());
     // An array class is made without an event, and may take the place of one that was just unloaded.
     let name = klass | u64::from(state.unloaded_in_epoch);
-    let key = Key { id: 0, name, epoch: state.epoch, tag: allocation_tag::EXACT };
+    let key = Key { id: 0, name, epoch: state.epoch, tag: 0 };
     let row = Row::of(hit, &ALLOCATIONS, &key)?;
     let mut helper = LayoutHelper(row.totals().extra as i32);
     if helper.0 == 0 {
@@ -83,7 +171,7 @@ pub fn exact_allocation(context: ProbeContext) -> u32 {
         };
         add(&mut row.totals().count, 1);
         add(&mut row.totals().amount, size);
-        count_size(allocation_tag::EXACT, size, OBJECT_PARTS)
+        count_size(size)
     });
     if let Some(hit) = hit {
         hit.book(Program::ExactAllocation);

@@ -14,6 +14,7 @@ use super::{
     emit::{send, tell},
     hit::{Hit, User, timed},
     maps::{OPERATIONS, PENDING},
+    moves,
     probes::{arguments, pass_on},
 };
 
@@ -97,6 +98,9 @@ pub fn gc(context: ProbeContext) -> u32 {
             tell(hit, hit.config.gc_cause, CAUSE_BYTES);
         }
         pass_on(hit, site, &arguments);
+        if site.is(Role::OperationEnd) {
+            moves::report_moves(hit);
+        }
         Some(())
     })
 }

@@ -36,6 +36,17 @@ impl Peek for User {
             (failed == 0).then(|| value.assume_init())
         }
     }
+
+    /// Without a branch, each of which doubles the verifier's work.
+    #[inline(always)]
+    fn word(&self, base: u64, offset: u32) -> u64 {
+        let (mut word, address) = (MaybeUninit::<u64>::uninit(), base.wrapping_add(offset.into()));
+        // SAFETY: the helper fills all of `word`, with zeros if it fails.
+        unsafe {
+            bpf_probe_read_user(word.as_mut_ptr().cast(), 8, address as _);
+            word.assume_init()
+        }
+    }
 }
 
 impl User {

@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 use hotspot_common::{
     config::Program,
-    layout::{ANONYMOUS_OWNER, Peek, Span, identity},
+    layout::{ANONYMOUS_OWNER, Peek, Span},
     record::kind,
     site::{Role, Site},
     totals::{Key, LONG_WAIT_NS, OpenWait, lock_tag, thread_slot},
@@ -14,7 +14,7 @@ use super::{
     emit::{send, tell_once},
     hit::{Hit, User, opaque, timed},
     maps::{IDLE_BLOCKERS, LOCKS, PENDING, WAITS},
-    stack,
+    moves, stack,
 };
 
 const OWNER_REQUEST_GAP_NS: u64 = 10_000_000;
@@ -28,18 +28,26 @@ fn class_name(hit: &Hit, object: u64) -> Option<Span> {
 #[inline(always)]
 fn lock_key(hit: &Hit, object: u64, class: Span, tag: u32) -> Key {
     tell_once(hit, class);
-    Key { id: identity(object), name: class.address, epoch: hit.state().epoch, tag }
+    moves::follow(hit, object);
+    Key {
+        id: hit.config.layout.objects.place(&User, object),
+        name: class.address,
+        epoch: hit.state().epoch,
+        tag,
+    }
 }
 
-/// A collection may be moving the object just now. Its wait still counts, under "other".
+/// 0 if a collection is moving the object just now.
+#[inline(never)]
+fn monitor_object(hit: &Hit, monitor: u64) -> u64 {
+    opaque(&hit.config.layout.monitor_object(&User, monitor, hit.java_thread().unwrap_or(0)).unwrap_or(0))
+}
+
 #[inline(always)]
 fn monitor_key(hit: &Hit, monitor: u64, tag: u32) -> Key {
-    let named = hit
-        .config
-        .layout
-        .monitor_object(&User, monitor)
-        .and_then(|object| Some((object, class_name(hit, object)?)));
-    named.map_or(Key::other(tag), |(object, class)| lock_key(hit, object, class, tag))
+    let object = monitor_object(hit, monitor);
+    class_name(hit, object)
+        .map_or(Key { id: monitor, ..Key::other(tag) }, |class| lock_key(hit, object, class, tag))
 }
 
 #[inline(always)]
@@ -62,10 +70,11 @@ fn take_open_wait(hit: &Hit) -> Option<OpenWait> {
     let _ = WAITS.remove(hit.tid);
     let layout = &hit.config.layout;
     let object = match wait.lock.tag {
-        lock_tag::MONITOR => layout.monitor_object(&User, wait.subject),
-        _ => hit.java_thread().and_then(|thread| layout.park_blocker(&User, thread)),
+        lock_tag::MONITOR => monitor_object(hit, wait.subject),
+        _ => hit.java_thread().and_then(|thread| layout.park_blocker(&User, thread)).unwrap_or(0),
     };
-    Some(opaque(&OpenWait { id_at_end: object.map_or(0, identity), ..wait }))
+    let id_at_end = if object == 0 { 0 } else { layout.objects.place(&User, object) };
+    Some(opaque(&OpenWait { id_at_end, ..wait }))
 }
 
 /// Linux 6.1 allows a chain of calls 512 bytes of stack. So the stack is copied only after the
@@ -161,6 +170,7 @@ fn on_monitor(hit: &Hit, site: &Site, wanted: &mut WantedStack) -> Option<()> {
         subject: monitor,
         owner,
         id_at_end: 0,
+        stack_bytes: hit.config.layout.stack_bytes(&User, hit.java_thread().unwrap_or(0)),
     };
     let state = hit.state();
     if owner == ANONYMOUS_OWNER && hit.time > state.last_owner_request + OWNER_REQUEST_GAP_NS {
@@ -174,7 +184,8 @@ fn on_monitor(hit: &Hit, site: &Site, wanted: &mut WantedStack) -> Option<()> {
 #[inline(always)]
 fn park_wait(hit: &Hit) -> Option<OpenWait> {
     let layout = &hit.config.layout;
-    let blocker = layout.park_blocker(&User, hit.java_thread()?)?;
+    let thread = hit.java_thread()?;
+    let blocker = layout.park_blocker(&User, thread)?;
     let klass = layout.objects.klass(&User, blocker);
     let Some((klass, class)) =
         klass.and_then(|klass| Some((klass, layout.metadata.klass_name(&User, klass)?)))
@@ -192,6 +203,7 @@ fn park_wait(hit: &Hit) -> Option<OpenWait> {
         subject: klass,
         owner,
         id_at_end: 0,
+        stack_bytes: layout.stack_bytes(&User, thread),
     }))
 }
 

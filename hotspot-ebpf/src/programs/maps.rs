@@ -8,7 +8,7 @@ use aya_ebpf::{
 use hotspot_common::{
     config::{Config, Program, State},
     site::{MAX_SITES, Site},
-    totals::{CallLevel, Key, OpenWait, SIZE_BUCKETS, Totals},
+    totals::{CallLevel, FOLLOWED_LOCKS, Key, OpenWait, SIZE_BUCKETS, Totals},
 };
 
 const MAX_THREADS: u32 = 32_768;
@@ -37,6 +37,17 @@ pub static TOLD: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(16_384,
 /// Thread id to `JavaThread*`. Preallocated, as kernels before 6.1 ask of a sampler's maps.
 #[map]
 pub static THREADS: HashMap<u32, u64> = HashMap::with_max_entries(MAX_THREADS, 0);
+/// The heap's epoch when each thread last took a TLAB.
+#[map]
+pub static REFILL_EPOCHS: LruHashMap<u32, u32> = LruHashMap::with_max_entries(4096, 0);
+/// The id of each thread that has ended, by the address of its `task_struct`.
+#[map]
+pub static ENDED_TASKS: LruHashMap<u64, u32> = LruHashMap::with_max_entries(4096, 0);
+/// The addresses of the locks that were last waited for, as a ring and as a set.
+#[map]
+pub static FOLLOWED: Array<[u64; FOLLOWED_LOCKS]> = Array::with_max_entries(1, 0);
+#[map]
+pub static IS_FOLLOWED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16 * FOLLOWED_LOCKS as u32, 0);
 /// The arguments of a call that is under way, by thread slot.
 #[map]
 pub static PENDING: HashMap<u64, [u64; 3]> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
@@ -48,11 +59,11 @@ pub static IDLE_BLOCKERS: HashMap<u64, u8> = HashMap::with_max_entries(256, 0);
 #[map]
 pub static CALL_LEVELS: HashMap<u64, CallLevel> = HashMap::with_max_entries(1, 0);
 
+/// Exact mode's classes and sizes.
 #[map]
 pub static ALLOCATIONS: TotalsMap = PerCpuHashMap::with_max_entries(1, 0);
-/// Sampled sizes, then exact ones.
 #[map]
-pub static SIZES: PerCpuArray<Totals> = PerCpuArray::with_max_entries(2 * SIZE_BUCKETS, 0);
+pub static SIZES: PerCpuArray<Totals> = PerCpuArray::with_max_entries(SIZE_BUCKETS, 0);
 #[map]
 pub static CALLS: TotalsMap = PerCpuHashMap::with_max_entries(1, 0);
 #[map]

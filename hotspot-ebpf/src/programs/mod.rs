@@ -9,6 +9,7 @@ mod hit;
 mod jit;
 mod locks;
 mod maps;
+mod moves;
 mod probes;
 mod samples;
 mod stack;

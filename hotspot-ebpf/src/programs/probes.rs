@@ -11,6 +11,7 @@ use hotspot_common::{
 use super::{
     emit::{send, tell, tell_once},
     hit::{Hit, User, timed},
+    threads,
 };
 
 /// No probe has text in a later argument.
@@ -43,7 +44,7 @@ pub fn pass_on(hit: &Hit, site: &Site, arguments: &Arguments) {
         }
     }
     let lost = hit.state().lost_records;
-    send(hit, kind::PROBE, site.is(Role::Shutdown), |record| *record = Probe { arguments: *arguments, lost });
+    send(hit, kind::PROBE, false, |record| *record = Probe { arguments: *arguments, lost });
 }
 
 #[uprobe]
@@ -55,6 +56,9 @@ pub fn probe(context: ProbeContext) -> u32 {
         } else if site.is(Role::ClassLoaded) && state.unloaded_in_epoch != 0 {
             state.unloaded_in_epoch = 0;
             state.epoch += 1;
+        }
+        if site.is(Role::ThreadStop) {
+            threads::await_end(hit);
         }
         let mut arguments = arguments(hit, site);
         if site.takes_klass != 0 {

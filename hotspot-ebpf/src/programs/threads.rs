@@ -1,17 +1,24 @@
 //! Threads that start and stop. Many are gone before the front end could read their names.
 
-use aya_ebpf::{macros::uprobe, programs::ProbeContext};
+use core::hint::black_box;
+
+use aya_ebpf::{
+    EbpfContext,
+    helpers::generated::bpf_get_current_task,
+    macros::{raw_tracepoint, uprobe},
+    programs::{ProbeContext, RawTracePointContext},
+};
 use hotspot_common::{
     config::Program,
     layout::{Layout, Peek},
-    record::{Thread, kind},
+    record::{LastCounts, Thread, kind},
     site::Role,
 };
 
 use super::{
     emit::send,
-    hit::{User, timed},
-    maps::THREADS,
+    hit::{Hit, User, now, read_kernel, timed},
+    maps::{ENDED_TASKS, REFILL_EPOCHS, THREADS},
 };
 
 #[inline(always)]
@@ -25,14 +32,37 @@ fn describe(layout: &Layout, thread: u64, record: &mut Thread) -> Option<()> {
     Some(())
 }
 
+/// The JVM may be gone before the front end has woken, so the threads' counters are saved for it.
+#[inline(never)]
+fn report_last_counts(hit: &Hit) {
+    let (layout, threads) = (&hit.config.layout, &hit.config.layout.threads);
+    let list = User.word(threads.list, 0);
+    send(hit, kind::LAST_COUNTS, true, |counts: &mut LastCounts| {
+        let is_linked = threads.next != 0;
+        let mut link = if is_linked { threads.list } else { User.word(list, threads.list_threads) };
+        // A linked list ends by itself: what follows a null pointer reads as 0.
+        let length = if is_linked { u32::MAX } else { User.word(list, threads.list_length) as u32 };
+        for (index, count) in counts.iter_mut().enumerate() {
+            let is_listed = black_box((index as i64 - i64::from(length)) >> 63) as u64;
+            count.thread = User.word(link, 0) & is_listed;
+            count.allocated = layout.allocated(&User, count.thread);
+            link = if is_linked { count.thread + u64::from(threads.next) } else { link + 8 };
+        }
+    });
+}
+
 /// Argument: the `JavaThread*`, which is the current thread.
 #[uprobe]
 pub fn thread(context: ProbeContext) -> u32 {
     timed(&context, Program::Thread, |hit, site| {
+        if site.is(Role::Shutdown) {
+            report_last_counts(hit);
+            return Some(());
+        }
         let (layout, thread) = (&hit.config.layout, hit.argument(site, 0));
         send(hit, kind::THREAD, false, |record: &mut Thread| {
             record.address = thread;
-            record.allocated = layout.allocated(&User, thread).unwrap_or(0);
+            record.tlab = layout.tlab(&User, thread, layout.objects.epoch(&User));
             record.stack_base = User.field(thread, layout.threads.stack_base).unwrap_or(0);
             record.stack_size = User.field(thread, layout.threads.stack_size).unwrap_or(0);
             (record.java_id, record.daemon, record.name_bytes) = (0, 0, 0);
@@ -42,6 +72,35 @@ pub fn thread(context: ProbeContext) -> u32 {
             return THREADS.insert(hit.tid, thread, 0).ok();
         }
         let _ = THREADS.remove(hit.tid);
+        let _ = REFILL_EPOCHS.remove(hit.tid);
+        await_end(hit);
         Some(())
     })
+}
+
+/// The kernel brings a thread's CPU time up to date only at a tick or a switch, and a short thread
+/// has had neither when it stops. So that time is read when its task is freed.
+#[inline(always)]
+pub fn await_end(hit: &Hit) {
+    // SAFETY: the helper has no preconditions.
+    let _ = ENDED_TASKS.insert(unsafe { bpf_get_current_task() }, hit.tid, 0);
+}
+
+/// Runs for every task on the host. Argument: the `task_struct*`.
+#[raw_tracepoint(tracepoint = "sched_process_free")]
+pub fn task_freed(context: RawTracePointContext) -> u32 {
+    // SAFETY: the context is the tracepoint's arguments, and the map's value is copied at once.
+    let (task, tid) = unsafe {
+        let task = *context.as_ptr().cast::<u64>();
+        (task, ENDED_TASKS.get(task).copied())
+    };
+    if let (Some(tid), Some(mut hit)) = (tid, Hit::on_any_thread(context.as_ptr())) {
+        let _ = ENDED_TASKS.remove(task);
+        hit.tid = tid;
+        hit.time = now();
+        send(&hit, kind::THREAD_CPU, false, |used: &mut u64| {
+            read_kernel(used, task + hit.config.task_runtime)
+        });
+    }
+    0
 }

@@ -8,10 +8,14 @@ use super::{
 };
 use crate::{
     collect::{self, exact_flag, privileges},
-    model::Mode,
+    jvm::launch::Launched,
+    model::{Mode, SECOND, Window},
     output::{json::view_name, text},
     units::printable,
 };
+
+/// A hook is judged only once the JVM has counted what it should have seen.
+const CHECKING_SECONDS: u64 = 4;
 
 #[derive(Default)]
 struct Checklist {
@@ -63,14 +67,24 @@ impl Checklist {
         Ok(())
     }
 
-    fn jvm(&mut self, target: &Target) -> Result<()> {
+    async fn jvm(&mut self, target: &Target) -> Result<()> {
         let recording = Recording { frequency: 99, max_overhead: 0.02, ask_jvm: false };
-        let (_collection, snapshot, _launched) = target.find(None, None)?.watch(target, &recording)?;
-        print(format!("JVM {}\n", text::describe_jvm(&snapshot.jvm)))?;
-        for (&view, source) in &snapshot.sources.views {
+        let (mut collection, mut snapshot, launched) = target.find(None, None)?.watch(target, &recording)?;
+        let jvm = text::describe_jvm(&snapshot.jvm);
+        print(format!("JVM {jvm}, watched for {CHECKING_SECONDS} s beside its own counts\n"))?;
+        launched.iter().for_each(Launched::release);
+        while snapshot.total.duration_ns < CHECKING_SECONDS * SECOND
+            && let Some(message) = collection.messages.recv().await
+        {
+            snapshot.apply(message.update);
+        }
+        let scene = snapshot.scene(Window::All, None);
+        for &view in snapshot.sources.views.keys() {
+            let source = scene.source(view);
             let what = format!("{} ({})", view_name(view), text::mode_name(source.mode));
             let is_whole = source.mode != Mode::Unavailable
                 && !source.totals_only
+                && !source.has_failed_check
                 && !source.reason.starts_with("estimates");
             self.note(
                 is_whole,
@@ -92,12 +106,12 @@ impl Checklist {
     }
 }
 
-pub fn run(target: &Target) -> Result<()> {
+pub async fn run(target: &Target) -> Result<()> {
     let mut checklist = Checklist::default();
     checklist.machine()?;
     ensure!(!checklist.has_failed, "it cannot run here until what is MISSING above is fixed");
     if target.pid.is_some() || target.command.is_some() {
-        checklist.jvm(target)
+        checklist.jvm(target).await
     } else {
         print("Add -p PID to see where each view's figures would come from.\n")
     }

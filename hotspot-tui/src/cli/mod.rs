@@ -65,7 +65,7 @@ async fn dispatch(arguments: Arguments) -> Result<()> {
             files::export(&file, view.view(), format, output.as_deref())
         }
         Some(Command::List) => list::run(),
-        Some(Command::Doctor(target)) => doctor::run(&target),
+        Some(Command::Doctor(target)) => doctor::run(&target).await,
         Some(Command::Man { folder }) => Ok(clap_mangen::generate_to(Arguments::command(), folder)?),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

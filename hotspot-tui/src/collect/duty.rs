@@ -5,10 +5,7 @@ use std::{
     time::Duration,
 };
 
-use hotspot_common::{
-    config::Program,
-    totals::{OpenWait, lock_tag},
-};
+use hotspot_common::{config::Program, totals::OpenWait};
 
 use super::{
     governor::Coverage,
@@ -58,6 +55,10 @@ impl DutyHook {
         }
     }
 
+    pub fn is_part_time(&self) -> bool {
+        self.duty < 1.0
+    }
+
     /// How much of the tick that ends at `time` the hook saw, and the waits that it did not see end.
     pub fn settle(&self, time: u64, duration_ns: u64) -> (Coverage, Vec<(u32, OpenWait, u64)>) {
         let mut ledger = open(&self.ledger);
@@ -85,11 +86,6 @@ fn switch(
     duties: &mpsc::Receiver<f64>,
     ledger: &Mutex<Ledger>,
 ) -> Option<()> {
-    let tag = match hook.program {
-        Program::Monitor => lock_tag::MONITOR,
-        Program::Park => lock_tag::PARK,
-        _ => 0,
-    };
     let mut link = Some(link);
     loop {
         let mut duty = 1.0;
@@ -99,7 +95,7 @@ fn switch(
         while duty < 1.0 {
             hook.switch(false).ok()?;
             let off_at = now();
-            let cut_short = waits.all().into_iter().filter(|(_, wait)| wait.lock.tag == tag);
+            let cut_short = waits.of(hook.program).into_iter();
             {
                 let mut ledger = open(ledger);
                 ledger
@@ -109,11 +105,7 @@ fn switch(
                 ledger.was_interrupted = true;
             }
             drop(link.take());
-            waits
-                .all()
-                .into_iter()
-                .filter(|(_, wait)| wait.lock.tag == tag)
-                .for_each(|(tid, _)| _ = waits.remove(tid));
+            waits.remove_all_of(hook.program);
             std::thread::sleep(
                 CYCLE.mul_f64(1.0 - duty).saturating_sub(Duration::from_nanos(now() - off_at)),
             );

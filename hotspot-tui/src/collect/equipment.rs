@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use hotspot_common::config::Program;
 
 use super::{
+    btf,
+    check::is_withheld,
     duty::DutyHook,
     governor::FULL_STACK_BUDGET,
     hooks::{self, Group},
@@ -45,10 +47,12 @@ pub struct Equipment {
     exact: BTreeMap<View, (Prepared, Option<Link>)>,
     defaults: BTreeMap<View, Source>,
     obstacles: BTreeMap<View, String>,
+    /// What each view has without its hook.
+    fallbacks: BTreeMap<View, Source>,
 }
 
 fn source(mode: Mode, reason: impl Into<String>) -> Source {
-    Source { mode, reason: reason.into(), totals_only: false }
+    Source { mode, reason: reason.into(), totals_only: false, has_failed_check: false }
 }
 
 impl Equipment {
@@ -61,11 +65,17 @@ impl Equipment {
     ) -> Result<Self> {
         let (library, layout) = (&target.library, &target.jvm.layout);
         let code = walker.as_deref().map_or(0..0, Walker::code_bounds);
+        let task_runtime = btf::task_runtime_offset();
         session.configure(|config| {
             config.layout = *layout;
             (config.code_low, config.code_high) = (code.start, code.end);
             (config.stack_budget, config.sample_stride) =
                 (walker.as_ref().map_or(0, |_| FULL_STACK_BUDGET), 1);
+            config.task_runtime = task_runtime.unwrap_or(0);
+            if is_withheld("frames") {
+                config.layout.threads.stack_size = 0;
+                config.layout.threads.stack_base = 0;
+            }
             config.gc_cause = counters.address("sun.gc.cause").unwrap_or(0);
             config.last_gc_stat = target.last_gc_stat_offset().unwrap_or(0);
             config.pool_count = target.pool_names().map_or(0, |names| names.len() as u32);
@@ -84,7 +94,7 @@ impl Equipment {
             fields.contains(&0).then(|| anyhow!("this JVM's VMStructs lack a field that the hook needs"))
         };
         let names_classes = [layout.metadata.klass_name, layout.metadata.symbol_body];
-        let mut attach = |group: Option<Group>, fields: &[u32]| {
+        let mut attach = |name, group: Option<Group>, fields: &[u32]| {
             let group = group.ok_or_else(|| {
                 anyhow!(if library.has_symbols {
                     "this libjvm.so has none of the functions that are hooked"
@@ -95,6 +105,9 @@ impl Equipment {
             lacks(fields).map_or(Ok(()), Err)?;
             let origin = if group.uses_probes() { "USDT probes" } else { "probes on libjvm.so's functions" };
             let prepared = session.prepare(library, group)?;
+            if is_withheld(name) {
+                prepared.switch(false)?;
+            }
             let link = prepared.attach()?;
             match prepared.program {
                 Program::Allocation | Program::Monitor | Program::Park => {
@@ -105,17 +118,31 @@ impl Equipment {
             anyhow::Ok(origin)
         };
         // Threads first, so that no other record comes from a thread without a name.
-        let threads = attach(hooks::threads(library), &[]);
-        let classes = attach(hooks::classes(library), &names_classes);
-        let jit = attach(hooks::jit(target), &names_classes);
+        let threads = attach("threads", hooks::threads(library), &[]);
+        let classes = attach("classes", hooks::classes(library), &names_classes);
+        let jit = attach("jit", hooks::jit(target), &names_classes);
         if let Some(walker) = &mut walker {
-            walker.cache.blobs.hears_of_frees = attach(hooks::freed_code(library), &[]).is_ok();
+            walker.cache.blobs.hears_of_frees = attach("freed-code", hooks::freed_code(library), &[]).is_ok();
         }
-        let gc = attach(hooks::gc(library), &[]);
-        let allocations = attach(hooks::allocations(library), &names_classes);
-        let monitors =
-            attach(hooks::monitors(target), &[layout.locks.monitor_object, layout.locks.monitor_owner]);
-        let parks = attach(hooks::parks(target), &[layout.threads.object, layout.threads.park_blocker]);
+        let gc = attach("gc", hooks::gc(library), &[]);
+        let allocations = attach(
+            "alloc",
+            hooks::allocations(library),
+            &[
+                layout.metadata.klass_name,
+                layout.metadata.symbol_body,
+                layout.threads.allocated_bytes,
+                layout.threads.tlab_top,
+                layout.threads.tlab_end,
+            ],
+        );
+        let monitors = attach(
+            "monitors",
+            hooks::monitors(target),
+            &[layout.locks.monitor_object, layout.locks.monitor_owner],
+        );
+        let parks =
+            attach("parks", hooks::parks(target), &[layout.threads.object, layout.threads.park_blocker]);
         let samples =
             walker.ok_or_else(|| anyhow!("this JVM's VMStructs lack a field that stack walking needs"));
         let samples = samples.and_then(|_| {
@@ -124,57 +151,86 @@ impl Equipment {
             })
         });
 
-        let or_counters = |hooked: Result<&str>, counter: &str, mode| match hooked {
-            Ok(origin) => source(Mode::Exact, origin),
-            Err(why) if counters.address(counter).is_some() => {
-                Source { totals_only: true, ..source(mode, format!("totals from perf counters; {why:#}")) }
-            }
-            Err(why) => source(Mode::Unavailable, format!("{why:#}")),
-        };
         let has_threads = target.jvm.thread_addresses().is_some();
-        let from_tables = |works: bool| {
-            if works {
-                source(Mode::Exact, "read from the JVM's memory")
-            } else {
-                source(Mode::Unavailable, "this JVM's VMStructs lack a field that the view needs")
-            }
+        let fallback = |is_there: bool, mode, totals_only, what: &str| match is_there {
+            true => Source { totals_only, ..source(mode, what) },
+            false => source(Mode::Unavailable, ""),
         };
-        let alloc = match allocations {
-            Ok(_) => {
-                source(Mode::Sampled, "a sample at each new TLAB; totals from the threads' own counters")
-            }
-            Err(why) if has_threads && layout.threads.allocated_bytes != 0 => Source {
-                totals_only: true,
-                ..source(Mode::Sampled, format!("totals by thread only; {why:#}"))
-            },
-            Err(why) => source(Mode::Unavailable, format!("{why:#}")),
+        let of_counters = |counter, mode| {
+            fallback(counters.address(counter).is_some(), mode, true, "totals from perf counters")
         };
-        let locks = match monitors.and(parks) {
-            Ok(_) => source(Mode::Exact, "every contended wait is timed"),
-            Err(why) => source(
-                if has_threads { Mode::Sampled } else { Mode::Unavailable },
-                format!("estimates from a look at the threads each second; {why:#}"),
-            ),
-        };
-        threads.inspect_err(|why| log::info!("short-lived threads will be missed: {why:#}")).ok();
-        equipment.defaults = BTreeMap::from([
-            (View::Alloc, alloc),
+        equipment.fallbacks = BTreeMap::from([
             (
-                View::Calls,
-                samples.map_or_else(
-                    |why| source(Mode::Unavailable, format!("{why:#}")),
-                    |()| source(Mode::Sampled, format!("CPU samples at {frequency} Hz")),
+                View::Alloc,
+                fallback(
+                    has_threads && layout.threads.allocated_bytes != 0,
+                    Mode::Sampled,
+                    true,
+                    "totals by thread only",
                 ),
             ),
-            (View::Locks, locks),
-            (View::Gc, or_counters(gc, "sun.gc.collector.0.invocations", Mode::Sampled)),
-            (View::Jit, or_counters(jit, "sun.ci.totalCompiles", Mode::Sampled)),
-            (View::Classes, or_counters(classes, "java.cls.loadedClasses", Mode::Exact)),
+            (
+                View::Locks,
+                fallback(
+                    has_threads,
+                    Mode::Sampled,
+                    false,
+                    "estimates from a look at the threads each second",
+                ),
+            ),
+            (View::Gc, of_counters("sun.gc.collector.0.invocations", Mode::Sampled)),
+            (View::Jit, of_counters("sun.ci.totalCompiles", Mode::Sampled)),
+            (View::Classes, of_counters("java.cls.loadedClasses", Mode::Exact)),
+        ]);
+        let from_tables = |works: bool| match works {
+            true => Ok(source(Mode::Exact, "read from the JVM's memory")),
+            false => Err(anyhow!("this JVM's VMStructs lack a field that the view needs")),
+        };
+        let exact = |origin| source(Mode::Exact, origin);
+        let hooked = [
+            (
+                View::Alloc,
+                allocations.map(|_| {
+                    source(
+                        Mode::Sampled,
+                        "classes from new objects in the heap; totals from the threads' counters",
+                    )
+                }),
+            ),
+            (View::Calls, samples.map(|()| source(Mode::Sampled, format!("CPU samples at {frequency} Hz")))),
+            (View::Locks, monitors.and(parks).map(|_| exact("every contended wait is timed"))),
+            (View::Gc, gc.map(exact)),
+            (View::Jit, jit.map(exact)),
+            (View::Classes, classes.map(exact)),
             (View::Threads, from_tables(has_threads)),
             (View::Loaders, from_tables(crate::jvm::loaders::LoaderReader::is_possible(&target.jvm))),
-        ]);
+        ];
+        for (view, hooked) in hooked {
+            let source = hooked.unwrap_or_else(|why| equipment.fallback(view, &format!("{why:#}")));
+            equipment.defaults.insert(view, source);
+        }
+        threads.inspect_err(|why| log::info!("short-lived threads will be missed: {why:#}")).ok();
+        let ends = task_runtime
+            .context("the kernel has no BTF")
+            .and_then(|_| session.kernel.probes.watch_ended_threads());
+        ends.inspect_err(|why| log::info!("short-lived threads will have no CPU time: {why:#}")).ok();
         equipment.prepare_exact(target, session);
         Ok(equipment)
+    }
+
+    fn fallback(&self, view: View, why: &str) -> Source {
+        match self.fallbacks.get(&view).filter(|fallback| fallback.mode != Mode::Unavailable) {
+            Some(fallback) => Source { reason: format!("{}; {why}", fallback.reason), ..fallback.clone() },
+            None => source(Mode::Unavailable, why),
+        }
+    }
+
+    /// For a view whose hook has failed its check. A `hot` program is detached.
+    pub fn fall_back(&mut self, view: View, hot: Option<Program>, why: &str) {
+        log::warn!("{view:?} falls back: {why}");
+        self.hot.retain(|hook| Some(hook.program) != hot);
+        let why = format!("{why}, so it does not fit this JDK");
+        self.defaults.insert(view, Source { has_failed_check: true, ..self.fallback(view, &why) });
     }
 
     fn prepare_exact(&mut self, target: &Target, session: &mut Session) {
@@ -229,6 +285,9 @@ impl Equipment {
                     }
                     _ => "every contended wait, and wait, notify and notifyAll at over 1 µs each",
                 };
+                if view == View::Locks && default.has_failed_check {
+                    continue;
+                }
                 *default = source(if view == View::Locks { default.mode } else { Mode::Exact }, cost);
             } else if let Some(why) = self.obstacles.get(&view).filter(|_| wanted.contains(&view)) {
                 default.reason = format!("no exact mode: {why}. Instead: {}", default.reason);

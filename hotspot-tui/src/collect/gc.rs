@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::session::Session;
 use crate::{
-    jvm::{Target, perf::Counters},
+    jvm::{Target, heap::LivePool, perf::Counters},
     model::{Change, Cost, Gc, Moment, Name, OTHER, Pause, Pool, PoolWork, UNKNOWN, sum},
 };
 
@@ -32,6 +32,8 @@ struct Begun {
 pub struct GcReader {
     pub attached_at: u64,
     pub pool_names: Vec<Name>,
+    /// The end of the latest pause that can move objects and leave no forwarding pointers.
+    pub untraced_move_at: u64,
     uses_probes: bool,
     safepoint_start: Option<u64>,
     operation: Option<Operation>,
@@ -98,7 +100,7 @@ impl GcReader {
     }
 
     fn manager(target: &Target, address: u64) -> Name {
-        target.jvm.manager_name(address).unwrap_or_else(|| format!("manager {address:x}")).into()
+        target.manager_name(address).unwrap_or_else(|| format!("manager {address:x}")).into()
     }
 
     pub fn on_probe(
@@ -142,6 +144,13 @@ impl GcReader {
                     // The manager's own span leaves out some of what the GC log counts.
                     [only] if is_for_gc(&name) => only.duration_ns = whole,
                     _ => {}
+                }
+                let is_concurrent = target.jvm.collector().is_concurrent();
+                if pauses
+                    .iter()
+                    .any(|pause| is_concurrent || &*pause.kind != "Young" && !pause.kind.starts_with("G1"))
+                {
+                    self.untraced_move_at = time;
                 }
                 pauses.into_iter().for_each(|pause| record(gc, pause));
             }
@@ -287,23 +296,27 @@ impl GcReader {
         }
     }
 
-    /// The heap as the perf counters have it now, and the rest as the last collection left it.
-    pub fn describe(&mut self, target: &Target, counters: &Counters, moment: &mut Moment) {
-        let live = target.jvm.heap_pools(counters);
-        moment.heap_used = if live.is_empty() {
-            Some(self.heap_used()).filter(|&used| used != 0)
-        } else {
-            Some(sum(live.iter().map(|pool| pool.used)))
-        };
+    pub fn is_in_pause(&self) -> bool {
+        self.operation.is_some()
+    }
+
+    /// Each pool as it is now. One that cannot be read is as the last collection left it.
+    pub fn describe(&mut self, target: &Target, counters: &Counters, code: &[LivePool], moment: &mut Moment) {
+        let heap = target.heap_pools(counters);
+        moment.heap_used = heap.as_ref().map(|pools| sum(pools.iter().map(|pool| pool.used)));
         moment.heap_after_gc = self.heap_after_gc.take();
-        let metaspace =
-            counters.number("sun.gc.metaspace.used").zip(counters.number("sun.gc.metaspace.capacity"));
-        let live = live
+        let as_left = |name: &str| self.pools.iter().find(|pool| &*pool.name == name);
+        let pool = |live: LivePool| {
+            let committed = live.committed.or(as_left(live.name).map(|pool| pool.committed));
+            Pool { name: live.name.into(), used: live.used, committed: committed.unwrap_or(0).max(live.used) }
+        };
+        moment.pools = heap
             .into_iter()
-            .map(|pool| (pool.name, (pool.used, pool.committed)))
-            .chain(metaspace.map(|figures| ("Metaspace", figures)));
-        moment.pools =
-            live.map(|(name, (used, committed))| Pool { name: name.into(), used, committed }).collect();
+            .flatten()
+            .chain(target.metaspace_pools())
+            .chain(code.iter().copied())
+            .map(pool)
+            .collect();
         let others: Vec<_> = self
             .pools
             .iter()

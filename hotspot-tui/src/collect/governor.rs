@@ -40,6 +40,10 @@ impl Coverage {
     }
 }
 
+pub fn scaled(amount: u64, scale: f64) -> u64 {
+    if scale == 1.0 { amount } else { (amount as f64 * scale).round() as u64 }
+}
+
 /// What a hook cost in a tick, our own work on its records included.
 pub struct Load {
     pub program: Program,

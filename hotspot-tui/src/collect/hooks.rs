@@ -119,27 +119,30 @@ fn monitor_probe(library: &Library, name: &str, role: Role) -> Vec<Hook> {
 }
 
 pub fn allocations(library: &Library) -> Option<Group> {
-    // Class, object, the buffer's size if there is one, the object's size, thread.
-    let either = |names: [&str; 2], role, operands: &[usize]| {
-        let operands: Vec<_> = operands.iter().map(|&index| argument(index)).collect();
-        names
-            .iter()
-            .flat_map(|name| {
-                entry(library, &format!("_ZN11AllocTracer{}{name}E", name.len()), role, &operands)
-            })
-            .collect()
+    let find = |name: &str| {
+        let prefixes = [name.to_owned(), format!("{name}_event")]
+            .map(|name| format!("_ZN11AllocTracer{}{name}E", name.len()));
+        prefixes.into_iter().find(|prefix| library.function(prefix).is_some())
     };
-    let new_tlab = either(
-        ["send_allocation_in_new_tlab", "send_allocation_in_new_tlab_event"],
-        Role::NewTlab,
-        &[0, 3, 2, 4],
-    );
-    let outside = either(
-        ["send_allocation_outside_tlab", "send_allocation_outside_tlab_event"],
-        Role::OutsideTlab,
-        &[0, 2, 2, 3],
-    );
-    group(Program::Allocation, [new_tlab, outside])
+    let (new_tlab, outside) = (find("send_allocation_in_new_tlab")?, find("send_allocation_outside_tlab")?);
+    let hooks = |function: &str, role, places: &[usize]| {
+        entry(library, function, role, &places.iter().map(|&index| argument(index)).collect::<Vec<_>>())
+    };
+    // Before 8u262, and on 9, they are given neither the object nor the thread.
+    if library.symbols(&new_tlab).any(|(name, _)| name.ends_with("KlassHandlemm")) {
+        let fill = hooks("_ZN22ThreadLocalAllocBuffer4fillE", Role::TlabFill, &[1, 2, 3]);
+        return group(
+            Program::Allocation,
+            [hooks(&new_tlab, Role::NewTlab, &[0, 2, 1]), hooks(&outside, Role::OutsideTlab, &[0, 1]), fill],
+        );
+    }
+    group(
+        Program::Allocation,
+        [
+            hooks(&new_tlab, Role::NewTlab, &[0, 3, 2, 4, 1]),
+            hooks(&outside, Role::OutsideTlab, &[0, 2, 2, 3, 1]),
+        ],
+    )
 }
 
 /// The probe passes no object and often a wrong size, so the functions around it are hooked instead.
@@ -170,7 +173,11 @@ pub fn calls(library: &Library, program: Program) -> Option<Group> {
 
 pub fn monitors(target: &Target) -> Option<Group> {
     let library = &target.library;
-    let callers = ["_ZN13ObjectMonitor5enterE", "_ZN23LightweightSynchronizer17inflate_and_enter"];
+    let callers = [
+        "_ZN13ObjectMonitor5enterE",
+        "_ZN23LightweightSynchronizer17inflate_and_enter",
+        "_ZN18ObjectSynchronizer17inflate_and_enter",
+    ];
     let slow_path = |function| group(Program::Monitor, [wait(library, function, &callers)]);
     slow_path("_ZN13ObjectMonitor6EnterIE")
         .or_else(|| slow_path("_ZN13ObjectMonitor26enter_with_contention_mark"))
@@ -267,23 +274,22 @@ pub fn classes(library: &Library) -> Option<Group> {
     };
     let loaded = by_klass("_ZN19ClassLoadingService19notify_class_loadedE", Role::ClassLoaded);
     let unloaded = by_klass("_ZN19ClassLoadingService21notify_class_unloadedE", Role::ClassUnloaded);
-    group(Program::Probe, [loaded, unloaded, entry(library, "_Z11before_exit", Role::Shutdown, &[])]).or_else(
-        || {
-            group(
-                Program::Probe,
-                [
-                    usdt(library, "class__loaded", Role::ClassLoaded),
-                    usdt(library, "class__unloaded", Role::ClassUnloaded),
-                ],
-            )
-        },
-    )
+    group(Program::Probe, [loaded, unloaded]).or_else(|| {
+        group(
+            Program::Probe,
+            [
+                usdt(library, "class__loaded", Role::ClassLoaded),
+                usdt(library, "class__unloaded", Role::ClassUnloaded),
+            ],
+        )
+    })
 }
 
 pub fn threads(library: &Library) -> Option<Group> {
     let start = entry(library, "_ZN10JavaThread3runEv", Role::ThreadStart, &[argument(0)]);
-    group(Program::Thread, [start, entry(library, "_ZN10JavaThread4exitE", Role::ThreadStop, &[argument(0)])])
-        .or_else(|| {
+    let stop = entry(library, "_ZN10JavaThread4exitE", Role::ThreadStop, &[argument(0)]);
+    group(Program::Thread, [start, stop, entry(library, "_Z11before_exit", Role::Shutdown, &[])]).or_else(
+        || {
             group(
                 Program::Probe,
                 [
@@ -291,5 +297,6 @@ pub fn threads(library: &Library) -> Option<Group> {
                     usdt(library, "thread__stop", Role::ThreadStop),
                 ],
             )
-        })
+        },
+    )
 }

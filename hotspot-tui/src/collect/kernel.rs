@@ -12,8 +12,8 @@ use aya::{
 };
 use bytemuck::{Pod, Zeroable};
 use hotspot_common::{
-    config::{Config, State},
-    totals::{Key, OpenWait, Totals, thread_slot},
+    config::{Config, Program, State},
+    totals::{Key, OpenWait, Totals, lock_tag, thread_slot},
 };
 use rustc_hash::FxHashMap;
 
@@ -91,7 +91,11 @@ impl Counters {
     /// Removing a row could lose an update, so it is done only when room is short, and only to rows
     /// that have stood still. Returns their keys.
     pub fn make_room(&mut self) -> Vec<Key> {
-        if self.seen.len() < self.capacity / 2 {
+        self.keep_under(self.capacity / 2)
+    }
+
+    pub fn keep_under(&mut self, rows: usize) -> Vec<Key> {
+        if self.seen.len() < rows.min(self.capacity / 2) {
             return Vec::new();
         }
         let stale = self.seen.extract_if(|key, &mut (_, idle)| idle >= 2 && *key != Key::other(key.tag));
@@ -135,7 +139,7 @@ pub struct Kernel {
 pub struct Waits(Arc<std::sync::Mutex<HashMap<MapData, u32, Plain<OpenWait>>>>);
 
 impl Waits {
-    pub fn all(&self) -> Vec<(u32, OpenWait)> {
+    fn all(&self) -> Vec<(u32, OpenWait)> {
         let mut all = Vec::new();
         if let Ok(map) = self.0.lock() {
             sys::each_row(map.map().fd().as_fd(), 1, |&tid, waits: &[OpenWait]| all.push((tid, waits[0])));
@@ -151,6 +155,20 @@ impl Waits {
     pub fn add(&self, tid: u32, wait: OpenWait) -> bool {
         const ONLY_IF_ABSENT: u64 = 1;
         self.0.lock().is_ok_and(|mut map| map.insert(tid, Plain(wait), ONLY_IF_ABSENT).is_ok())
+    }
+
+    /// Those that one program times.
+    pub fn of(&self, program: Program) -> Vec<(u32, OpenWait)> {
+        let tag = match program {
+            Program::Monitor => lock_tag::MONITOR,
+            Program::Park => lock_tag::PARK,
+            _ => return Vec::new(),
+        };
+        self.all().into_iter().filter(|(_, wait)| wait.lock.tag == tag).collect()
+    }
+
+    pub fn remove_all_of(&self, program: Program) {
+        self.of(program).into_iter().for_each(|(tid, _)| _ = self.remove(tid));
     }
 
     pub fn remove(&self, tid: u32) -> bool {
@@ -212,7 +230,7 @@ impl Kernel {
         Ok(Self {
             records: take("RECORDS")?.try_into()?,
             stacks: take("STACKS")?.try_into()?,
-            allocations: Counters::new(take("ALLOCATIONS")?, counters, 1..=2)?,
+            allocations: Counters::new(take("ALLOCATIONS")?, counters, 0..1)?,
             calls: Counters::new(take("CALLS")?, nodes, 0..1)?,
             latencies: Counters::new(take("LATENCIES")?, latencies, 0..1)?,
             locks: Counters::new(take("LOCKS")?, counters, 1..=5)?,
@@ -243,7 +261,7 @@ impl Kernel {
         array.get(&index, 0).map(|values| add_up(values.iter().map(|value| value.0))).unwrap_or_default()
     }
 
-    pub fn cost(&self, program: hotspot_common::config::Program) -> Totals {
+    pub fn cost(&self, program: Program) -> Totals {
         Self::sum(&self.costs, program as u32)
     }
 

@@ -1,24 +1,25 @@
 //! Which lock a key, a monitor or a blocker stands for, and who holds it.
 
 use hotspot_common::{
-    layout::{Peek, identity},
+    layout::{Peek, forwardee},
     totals::{Key, OpenWait, lock_tag},
 };
 use rustc_hash::FxHashMap;
 
 use super::{
-    allocations::class_of,
+    lock_places::{LockPlaces, Sighting},
     roster::{Member, Roster},
-    session::Session,
+    session::{Session, now},
 };
 use crate::{
     jvm::{
         Jvm,
+        heap::Collector,
         memory::Memory,
         text,
         threads::{Obstacle, Owner},
     },
-    model::{LockId, LockKind, Name},
+    model::{LockId, LockKind, Name, UNKNOWN},
 };
 
 const OWNABLE: &str = "java.util.concurrent.locks.AbstractOwnableSynchronizer";
@@ -26,7 +27,7 @@ const STAMPED: &str = "java.util.concurrent.locks.StampedLock";
 /// Built like a lock, but waiting on it is waiting for news.
 const LATCH: &str = "java.util.concurrent.CountDownLatch$Sync";
 const MAX_CLASSES: usize = 4096;
-const MAX_MOVED_LOCKS: usize = 10_000;
+const MAX_UNNAMED: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Blocker {
@@ -39,10 +40,20 @@ enum Blocker {
 #[derive(Default)]
 pub struct LockNames {
     blockers: FxHashMap<Name, Blocker>,
-    /// The address under which a lock was first seen, by its class's name and its address now.
-    first_addresses: FxHashMap<(u64, u64), u64>,
-    /// Addresses that locks have left. Waits that began there are still to end, so each is kept a whole tick.
-    left: [Vec<(u64, u64)>; 2],
+    pub places: LockPlaces,
+    /// By monitor, the locks that the kernel could not name.
+    unnamed: FxHashMap<u64, LockId>,
+}
+
+fn kind_of(key: &Key) -> LockKind {
+    if key.tag == lock_tag::PARK { LockKind::Park } else { LockKind::Monitor }
+}
+
+/// ZGC leaves an object's old copy as it was, so there this cannot be told.
+fn is_at(jvm: &Jvm, class: &str, address: u64) -> bool {
+    jvm.collector() != Collector::Z
+        && jvm.memory.peek(address).is_some_and(|mark| forwardee(mark).is_none())
+        && jvm.class_of(address).is_some_and(|found| found == class)
 }
 
 impl LockNames {
@@ -66,43 +77,79 @@ impl LockNames {
         blocker
     }
 
-    /// Another object may come to live where a lock has been.
-    pub fn forget_old_addresses(&mut self) {
-        self.left.swap(0, 1);
-        self.left[0].drain(..).for_each(|place| _ = self.first_addresses.remove(&place));
-        if self.first_addresses.len() > MAX_MOVED_LOCKS {
-            self.first_addresses.clear();
-        }
-    }
-
-    fn first_address(&self, key: &Key) -> u64 {
-        self.first_addresses.get(&(key.name, key.id)).copied().unwrap_or(key.id)
-    }
-
-    /// Follows a lock that moved during a wait, and reads a blocker's ancestry so that keys with
-    /// its name can be judged.
-    pub fn learn(&mut self, jvm: &Jvm, session: &mut Session, wait: &OpenWait) {
-        let (from, to) = ((wait.lock.name, wait.lock.id), (wait.lock.name, wait.id_at_end));
-        if wait.lock.id != 0 && wait.id_at_end != 0 && from != to {
-            let first = [from, to].iter().find_map(|place| self.first_addresses.get(place)).copied();
-            self.first_addresses.insert(to, first.unwrap_or(wait.lock.id));
-            self.left.iter_mut().for_each(|left| left.retain(|&place| place != to && place != from));
-            self.left[0].push(from);
-        }
-        if wait.lock.tag == lock_tag::PARK {
-            let class = class_of(&mut session.texts, &wait.lock);
-            if self.classify(&class, || jvm.lineage(wait.subject)) == Blocker::Idle {
-                let _ = session.kernel.idle_blockers.insert(wait.lock.name, 1, 0);
-            }
-        }
-    }
-
+    /// Notes where a wait's lock is, and reads a blocker's ancestry so that keys with its name can be judged.
     /// `None` for a park that is not for a lock.
+    pub fn learn(
+        &mut self,
+        jvm: &Jvm,
+        session: &mut Session,
+        wait: &OpenWait,
+        tid: u32,
+        time: u64,
+    ) -> Option<LockId> {
+        let kind = kind_of(&wait.lock);
+        // Where idle monitors are taken away at each pause, they soon serve other objects.
+        let keeps_monitors =
+            kind == LockKind::Monitor && jvm.flags.number("AsyncDeflationInterval").is_some();
+        let sighting = Sighting {
+            time,
+            tid,
+            stack_bytes: wait.stack_bytes,
+            monitor: if keeps_monitors { wait.subject } else { 0 },
+        };
+        if wait.lock.name == 0 {
+            let lock = self.unnamed(jvm, wait, sighting);
+            self.unnamed.insert(wait.subject, lock.clone());
+            return Some(lock);
+        }
+        let class = session.texts.class_of(&wait.lock);
+        if kind == LockKind::Park && self.classify(&class, || jvm.lineage(wait.subject)) == Blocker::Idle {
+            let _ = session.kernel.idle_blockers.insert(wait.lock.name, 1, 0);
+            return None;
+        }
+        let places = [wait.lock.id, wait.id_at_end];
+        Some(self.places.resolve(
+            &class,
+            kind,
+            &places[..1 + usize::from(places[1] != 0)],
+            sighting,
+            |address| is_at(jvm, &class, address),
+        ))
+    }
+
+    /// For a monitor whose object was on the move when the wait began.
+    fn unnamed(&mut self, jvm: &Jvm, wait: &OpenWait, sighting: Sighting) -> LockId {
+        let by_object = |places: &mut LockPlaces| {
+            let object = jvm.layout.monitor_object(&jvm.memory, wait.subject, 0)?;
+            let (class, place) =
+                (jvm.class_of(object)?.into(), jvm.layout.objects.place(&jvm.memory, object));
+            let sighting = Sighting { time: now(), ..sighting };
+            Some(places.resolve(&class, LockKind::Monitor, &[place], sighting, |address| {
+                is_at(jvm, &class, address)
+            }))
+        };
+        Some(sighting.monitor)
+            .filter(|&monitor| monitor != 0)
+            .and_then(|monitor| self.places.of_monitor(monitor))
+            .or_else(|| by_object(&mut self.places))
+            .unwrap_or(LockId { class: UNKNOWN.into(), kind: LockKind::Monitor, address: 0 })
+    }
+
+    /// The row of one of the kernel's keys. `None` for a park that is not for a lock.
     pub fn id(&mut self, session: &mut Session, key: &Key) -> Option<LockId> {
-        let class = class_of(&mut session.texts, key);
-        let kind = if key.tag == lock_tag::PARK { LockKind::Park } else { LockKind::Monitor };
-        (kind == LockKind::Monitor || key.name == 0 || self.classify(&class, || None) != Blocker::Idle)
-            .then_some(LockId { class, kind, address: self.first_address(key) })
+        let (class, kind) = (session.texts.class_of(key), kind_of(key));
+        if key.name == 0 {
+            return Some(self.unnamed.get(&key.id).cloned().unwrap_or(LockId { class, kind, address: 0 }));
+        }
+        (kind == LockKind::Monitor || self.classify(&class, || None) != Blocker::Idle)
+            .then(|| self.places.resolve(&class, kind, &[key.id], Sighting::default(), |_| true))
+    }
+
+    pub fn end_tick(&mut self) {
+        self.places.end_tick();
+        if self.unnamed.len() > MAX_UNNAMED {
+            self.unnamed.clear();
+        }
     }
 
     /// The wait that the kernel would have recorded, had it seen this one begin.
@@ -111,13 +158,14 @@ impl LockNames {
         jvm: &Jvm,
         session: &mut Session,
         obstacle: Obstacle,
+        thread: u64,
         start: u64,
         epoch: u32,
     ) -> Option<OpenWait> {
         let (layout, memory) = (&jvm.layout, &jvm.memory);
         let (tag, object, monitor) = match obstacle {
             Obstacle::Monitor(monitor) | Obstacle::Reentry(monitor) => {
-                (lock_tag::MONITOR, layout.monitor_object(memory, monitor)?, Some(monitor))
+                (lock_tag::MONITOR, layout.monitor_object(memory, monitor, thread)?, Some(monitor))
             }
             Obstacle::Blocker(blocker) => (lock_tag::PARK, blocker, None),
         };
@@ -130,16 +178,15 @@ impl LockNames {
             || layout.synchronizer_owner(memory, object),
             |monitor| memory.field(monitor, layout.locks.monitor_owner),
         );
-        let lock = Key { id: identity(object), name: class.address, epoch, tag };
-        let wait = OpenWait {
+        let lock = Key { id: layout.objects.place(memory, object), name: class.address, epoch, tag };
+        Some(OpenWait {
             start,
             lock,
             subject: monitor.unwrap_or(klass),
             owner: owner.unwrap_or(0),
             id_at_end: 0,
-        };
-        self.learn(jvm, session, &wait);
-        Some(wait)
+            stack_bytes: layout.stack_bytes(memory, thread),
+        })
     }
 
     /// The owner in `wait`, which may be a virtual thread or one that has since ended.
@@ -158,9 +205,12 @@ impl LockNames {
         roster: &'a Roster,
         lock: &LockId,
         wait: &OpenWait,
+        waiter: u32,
     ) -> Option<&'a Member> {
         match self.owner(jvm, lock, wait)? {
-            Owner::Anonymous => roster.owner(Owner::Address(jvm.anonymous_owner(wait.subject)?)),
+            Owner::Anonymous => roster.owner(Owner::Address(
+                jvm.anonymous_owner(wait.subject, roster.address_if_alive(waiter).unwrap_or(0))?,
+            )),
             owner => roster.owner(owner),
         }
     }

@@ -9,7 +9,10 @@ use hotspot_common::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    allocations::scaled, governor::Coverage, lock_names::LockNames, roster::Roster, session::Session,
+    governor::{Coverage, scaled},
+    lock_names::LockNames,
+    roster::Roster,
+    session::{Session, now},
     stacks::Stacks,
 };
 use crate::{
@@ -42,9 +45,20 @@ struct Ongoing {
     stack: Option<Stack>,
 }
 
+/// How the hook's waits compare with those that a look at the threads shows.
+#[derive(Default)]
+pub struct Witnessed {
+    pub timed: u64,
+    /// Waits that a look found, and that the hook knew nothing of.
+    pub untimed: u64,
+}
+
 #[derive(Default)]
 pub struct LockReader {
-    names: LockNames,
+    pub names: LockNames,
+    /// For each kind of lock.
+    witnessed: [Witnessed; 2],
+    adopted_at: u64,
     ongoing: FxHashMap<u32, Ongoing>,
     /// What was booked of waits that have now ended, by thread and start, for their stacks.
     booked: FxHashMap<(u32, u64), u64>,
@@ -83,10 +97,10 @@ impl LockReader {
         wait: &OpenWait,
     ) -> Option<()> {
         let (jvm, roster, key) = (&context.target.jvm, context.roster, (header.tid, wait.start));
-        self.names.learn(jvm, context.session, wait);
-        let lock = self.names.id(context.session, &wait.lock)?;
+        let lock = self.names.learn(jvm, context.session, wait, header.tid, header.time)?;
+        self.witnessed[lock.kind as usize].timed += 1;
         if kind == kind::OWNER_WANTED {
-            let owner = self.names.current_owner(jvm, roster, &lock, wait)?.key.name.clone();
+            let owner = self.names.current_owner(jvm, roster, &lock, wait, header.tid)?.key.name.clone();
             self.found_owners.insert(key, owner);
             return Some(());
         }
@@ -142,6 +156,10 @@ impl LockReader {
         }
         handovers.push_back((header.time, waiter));
         Some(())
+    }
+
+    pub fn take_witnessed(&mut self, kind: LockKind) -> Witnessed {
+        std::mem::take(&mut self.witnessed[kind as usize])
     }
 
     /// The lock that a stack waited for, and the part of its weight that is not booked yet.
@@ -207,8 +225,8 @@ impl LockReader {
             row.untimed = scaled(row.untimed, scale);
             context.figures.locks.add(lock.clone(), row);
         }
-        self.names.forget_old_addresses();
-        let horizon = super::session::now().saturating_sub(2 * crate::model::SECOND);
+        self.names.end_tick();
+        let horizon = now().saturating_sub(2 * crate::model::SECOND);
         self.handovers.retain(|_, handovers| handovers.back().is_some_and(|&(time, _)| time > horizon));
         self.found_owners.retain(|&(tid, start), _| start > horizon || self.ongoing.contains_key(&tid));
         self.booked.retain(|&(_, start), &mut booked| start + booked + 2 * crate::model::SECOND > horizon);
@@ -218,17 +236,19 @@ impl LockReader {
     /// Gives the kernel the waits that began before the attach, so that it times the rest of them.
     pub fn adopt_waits(&mut self, context: &mut Context, time: u64, coverage: impl Fn(LockKind) -> Coverage) {
         let (jvm, epoch) = (&context.target.jvm, context.session.kernel.state().epoch);
+        self.adopted_at = time;
         for (&tid, member) in &context.roster.members {
             let Some(obstacle) = member.obstacle.filter(|obstacle| !matches!(obstacle, Obstacle::Reentry(_)))
             else {
                 continue;
             };
-            let Some(wait) = self.names.wait_for(jvm, context.session, obstacle, time, epoch) else {
+            let Some(wait) = self.names.wait_for(jvm, context.session, obstacle, member.address, time, epoch)
+            else {
                 continue;
             };
             let is_timed = self
                 .names
-                .id(context.session, &wait.lock)
+                .learn(jvm, context.session, &wait, tid, time)
                 .is_some_and(|lock| coverage(lock.kind) == Coverage::Full);
             let still_waits = || {
                 jvm.thread(member.address).and_then(|thread| thread.status(thread.object()?)?.1)
@@ -253,24 +273,40 @@ impl LockReader {
         let tick_start = time.saturating_sub(context.figures.duration_ns);
         let (mut before, mut blocked, mut walks) = (std::mem::take(&mut self.ongoing), Vec::new(), 0);
         // Threads that wait for one thing share its look-ups.
-        let mut known = FxHashMap::default();
+        let (mut known, mut owners) = (FxHashMap::default(), FxHashMap::default());
         for (&tid, member) in &roster.members {
             let Some(obstacle) = member.obstacle else { continue };
-            let described = known.entry(obstacle).or_insert_with(|| {
-                let wait = self.names.wait_for(jvm, context.session, obstacle, time, epoch)?;
-                let lock = self.names.id(context.session, &wait.lock)?;
-                let owner =
-                    self.names.current_owner(jvm, roster, &lock, &wait).map(|owner| owner.key.clone());
-                Some((lock, owner))
+            let (seen, seen_at) = (known.entry(obstacle), now());
+            let seen = *seen.or_insert_with(|| {
+                self.names.wait_for(jvm, context.session, obstacle, member.address, time, epoch)
             });
-            let Some((mut lock, owner)) = described.clone() else { continue };
-            let owner = owner.filter(|owner| *owner != member.key);
-            let timed = context.session.kernel.waits.get(tid);
-            // The object may have moved since the wait began, and its row is the one that it had then.
-            lock = timed
-                .and_then(|wait| self.names.id(context.session, &wait.lock))
-                .filter(|began| began.class == lock.class)
-                .unwrap_or(lock);
+            let mut timed = context.session.kernel.waits.get(tid);
+            // Nothing ends a wait that we began for the kernel, if the hook does not fit this JVM.
+            let is_outdated =
+                |wait: &OpenWait| wait.start == self.adopted_at && member.recent_cpu_ns >= STILL_CPU_NS;
+            timed.take_if(|wait| is_outdated(wait) && context.session.kernel.waits.remove(tid));
+            // The hook read the lock while it was surely in place. It may have moved since.
+            let wait = match (timed.filter(|timed| timed.lock.name != 0), seen) {
+                (Some(timed), Some(seen))
+                    if (timed.lock.name, timed.subject) == (seen.lock.name, seen.subject) =>
+                {
+                    let is_same_lock = timed.lock.tag == lock_tag::MONITOR || timed.start < time;
+                    OpenWait {
+                        owner: seen.owner,
+                        id_at_end: if is_same_lock { seen.lock.id } else { 0 },
+                        ..timed
+                    }
+                }
+                (Some(timed), _) => OpenWait { owner: 0, ..timed },
+                (None, Some(seen)) => seen,
+                (None, None) => continue,
+            };
+            let seen_at = if timed.is_some() && wait.id_at_end == 0 { wait.start } else { seen_at };
+            let Some(lock) = self.names.learn(jvm, context.session, &wait, tid, seen_at) else { continue };
+            let owner = owners.entry((lock.clone(), wait.owner)).or_insert_with(|| {
+                self.names.current_owner(jvm, roster, &lock, &wait, tid).map(|owner| owner.key.clone())
+            });
+            let owner = owner.clone().filter(|owner| *owner != member.key);
             let start = timed.map(|wait| wait.start);
             let is_same = |ongoing: &Ongoing| {
                 ongoing.start == start
@@ -278,6 +314,12 @@ impl LockReader {
                         || ongoing.obstacle == obstacle && member.recent_cpu_ns < STILL_CPU_NS)
             };
             let earlier = before.get(&tid).is_some_and(is_same).then(|| before.remove(&tid)).flatten();
+            let witnessed = &mut self.witnessed[lock.kind as usize];
+            match start {
+                _ if earlier.is_some() || matches!(obstacle, Obstacle::Reentry(_)) => {}
+                Some(start) => witnessed.timed += u64::from(start != self.adopted_at),
+                None => witnessed.untimed += 1,
+            }
             let is_confirmed = earlier.as_ref().is_some_and(|earlier| earlier.owner == owner);
             let book_from = match (start, coverage(lock.kind)) {
                 (Some(start), _) => (time.saturating_sub(start) >= LONG_WAIT_NS).then_some(start),

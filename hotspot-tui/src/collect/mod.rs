@@ -1,7 +1,9 @@
 //! Picks hooks, loads eBPF, and drains its maps and rings into the model's plain values.
 
 mod allocations;
+mod btf;
 mod calls;
+mod check;
 mod classes;
 mod collector;
 mod duty;
@@ -13,6 +15,7 @@ mod jit;
 mod kernel;
 mod loaders;
 mod lock_names;
+mod lock_places;
 mod locks;
 mod meter;
 pub mod privileges;
@@ -127,7 +130,7 @@ async fn run(
         let (mut answers_survey, mut ticks_now) = (false, false);
         tokio::select! {
             () = doorbell.rung() => {}
-            () = sleep_until(next_tick.min(Instant::now() + DRAIN)) => {}
+            () = sleep_until(next_tick.min(Instant::now() + collector.patience().map_or(DRAIN, |patience| patience.min(DRAIN)))) => {}
             _ = exit.readable() => ticks_now = true,
             _ = async { surveys.front_mut()?.await.ok() }, if !surveys.is_empty() => answers_survey = surveys.pop_front().is_some(),
             command = commands.recv() => match command {
@@ -149,6 +152,7 @@ async fn run(
             },
         }
         if !(ticks_now || answers_survey || Instant::now() >= next_tick) {
+            collector.look_at_heap_if_due();
             collector.drain();
             if !collector.is_shutting_down {
                 continue;

@@ -13,7 +13,7 @@ use aya::{
     Ebpf,
     maps::{Array, MapData},
     programs::{
-        PerfEvent, UProbe,
+        PerfEvent, RawTracePoint, UProbe,
         perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent},
         uprobe::{UProbeAttachLocation, UProbeAttachPoint, UProbeLink, UProbeScope},
     },
@@ -111,6 +111,13 @@ impl Programs {
         sampler.load()?;
         Ok(sampler)
     }
+
+    fn task_watcher(&mut self) -> Result<&mut RawTracePoint> {
+        let watcher: &mut RawTracePoint =
+            self.ebpf.program_mut("task_freed").context("no such eBPF program")?.try_into()?;
+        watcher.load()?;
+        Ok(watcher)
+    }
 }
 
 impl Probes {
@@ -187,6 +194,7 @@ impl Probes {
         for (program, name) in UPROBE_PROGRAMS {
             programs.for_single_links(program).with_context(|| format!("the program {name}"))?;
         }
+        programs.task_watcher().context("the program task_freed")?;
         programs.sampler().map(drop).context("the program sample")
     }
 
@@ -216,6 +224,10 @@ impl Probes {
             Ok(uprobe.take_link(link)?)
         };
         Ok(Link::Single(sites.iter().map(attach).collect::<Result<_>>()?))
+    }
+
+    pub fn watch_ended_threads(&self) -> Result<()> {
+        Ok(self.programs().task_watcher()?.attach("sched_process_free").map(drop)?)
     }
 
     /// One clock for each CPU, not for each thread: a thread's own clock would have to be set again

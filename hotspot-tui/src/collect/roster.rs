@@ -14,7 +14,7 @@ use crate::{
         Target, process, text,
         threads::{Obstacle, Owner, Status},
     },
-    model::{self, Figures, Name, Stack, ThreadKey, ThreadState, UNKNOWN, Usage},
+    model::{self, Merge, Name, Stack, ThreadKey, ThreadState, UNKNOWN, Usage},
 };
 
 /// Each open file saves a look-up in /proc, but there can be far more threads than descriptors.
@@ -42,6 +42,8 @@ pub struct Member {
     pub started_at: Option<u64>,
     cpu_ns: u64,
     allocated: u64,
+    /// What is booked at the next look.
+    unbooked: Usage,
     schedstat: Option<File>,
     idle_looks: u32,
     seen_in_look: u64,
@@ -59,8 +61,21 @@ pub struct Roster {
     by_java_id: FxHashMap<u64, u32>,
     look: u64,
     open_files: usize,
-    /// Usage that is booked at the next look.
-    pending: Vec<(ThreadKey, Usage)>,
+    /// The usage of threads whose id has since gone to another.
+    replaced: Vec<Used>,
+}
+
+pub struct Used {
+    pub tid: u32,
+    pub thread: ThreadKey,
+    pub usage: Usage,
+}
+
+/// What a look found.
+pub struct Looked {
+    /// Since the last look.
+    pub used: Vec<Used>,
+    pub gone: Vec<u32>,
 }
 
 impl Member {
@@ -80,6 +95,7 @@ impl Member {
             started_at: None,
             cpu_ns: 0,
             allocated: 0,
+            unbooked: Usage::default(),
             schedstat: None,
             idle_looks: 0,
             seen_in_look: look,
@@ -95,10 +111,22 @@ impl Member {
     }
 
     /// A torn read can run backwards, and is then caught up with later.
-    fn newly_allocated(&mut self, total: u64) -> u64 {
+    fn has_allocated(&mut self, total: u64) {
         let more = total.saturating_sub(self.allocated);
         self.allocated += more;
+        self.unbooked.allocated.merge(&more);
+    }
+
+    /// Returns what is new.
+    fn has_run_for(&mut self, cpu_ns: u64) -> u64 {
+        let more = cpu_ns.saturating_sub(std::mem::replace(&mut self.cpu_ns, cpu_ns));
+        self.unbooked.cpu_ns.merge(&more);
         more
+    }
+
+    fn take_usage(&mut self, tid: u32) -> Option<Used> {
+        let usage = std::mem::take(&mut self.unbooked);
+        (usage.cpu_ns != 0 || usage.allocated != 0).then(|| Used { tid, thread: self.key.clone(), usage })
     }
 
     pub fn row(&self) -> model::Thread {
@@ -159,6 +187,7 @@ impl Roster {
         }
         if member.state == ThreadState::Terminated {
             self.open_files -= usize::from(member.schedstat.is_some());
+            self.replaced.extend(member.take_usage(tid));
             *member = fresh();
         }
         member.started_at = Some(time);
@@ -177,11 +206,42 @@ impl Roster {
             (Some(record.java_id).filter(|&id| id != 0), Some(record.daemon != 0));
         (member.address, member.stack_range) =
             (record.address, record.stack_base.saturating_sub(record.stack_size)..record.stack_base);
-        let usage =
-            (member.key.clone(), Usage { cpu_ns: 0, allocated: member.newly_allocated(record.allocated) });
-        self.pending.push(usage);
+        member.has_allocated(record.tlab.allocated);
         self.by_address.insert(record.address, tid);
         self.by_java_id.insert(record.java_id, tid);
+    }
+
+    /// `total` is a thread's counter, as a record or a look at its TLAB had it.
+    pub fn on_allocated(&mut self, tid: u32, total: u64) {
+        // A thread's counter has no baseline until the thread has been met as a Java thread.
+        if let Some(member) = self
+            .members
+            .get_mut(&tid)
+            .filter(|member| member.address != 0 && member.state != ThreadState::Terminated)
+        {
+            member.has_allocated(total);
+        }
+    }
+
+    pub fn on_last_counts(&mut self, counts: &record::LastCounts) {
+        for count in counts {
+            if let Some(&tid) = self.by_address.get(&count.thread) {
+                self.on_allocated(tid, count.allocated);
+            }
+        }
+    }
+
+    pub fn on_final_cpu(&mut self, tid: u32, cpu_ns: u64) {
+        if let Some(member) =
+            self.members.get_mut(&tid).filter(|member| member.state == ThreadState::Terminated)
+        {
+            member.has_run_for(cpu_ns);
+        }
+    }
+
+    pub fn address_if_alive(&self, tid: u32) -> Option<u64> {
+        let member = self.members.get(&tid).filter(|member| member.state != ThreadState::Terminated)?;
+        Some(member.address).filter(|&address| address != 0)
     }
 
     /// For the USDT probes, whose arguments are name, its length, Java id, OS id and daemon.
@@ -200,32 +260,22 @@ impl Roster {
         }
     }
 
-    /// Looks at every thread, and adds what they used to `figures`. Returns the threads that are gone.
-    pub fn look(&mut self, target: &Target, kernel: &mut Kernel, figures: &mut Figures) -> Vec<u32> {
+    /// Looks at every thread.
+    pub fn look(&mut self, target: &Target, kernel: &mut Kernel) -> Looked {
         let addresses = target.jvm.thread_addresses().filter(|_| !target.process.has_exited());
-        let mut gone = Vec::new();
-        if let Some(addresses) = addresses {
+        let is_first = self.look == 0;
+        if let Some(addresses) = &addresses {
             self.look += 1;
-            let is_first = self.look == 1;
             self.look_at_tasks(target, is_first);
-            for address in addresses {
-                self.look_at_java_thread(target, kernel, address, is_first);
+            for &address in addresses {
+                self.look_at_java_thread(target, kernel, address);
             }
-            let present =
-                self.members.values().filter(|member| member.seen_in_look == self.look && !is_first);
-            self.pending
-                .extend(present.map(|member| {
-                    (member.key.clone(), Usage { cpu_ns: member.recent_cpu_ns, allocated: 0 })
-                }));
-            gone = self.retire(kernel);
         }
-        for (key, usage) in
-            self.pending.drain(..).filter(|(_, usage)| usage.cpu_ns != 0 || usage.allocated != 0)
-        {
-            figures.allocated = figures.allocated.saturating_add(usage.allocated);
-            figures.threads.add(key, usage);
-        }
-        gone
+        let mut used = std::mem::take(&mut self.replaced);
+        used.extend(
+            self.members.iter_mut().filter_map(|(&tid, member)| member.take_usage(tid)).filter(|_| !is_first),
+        );
+        Looked { used, gone: if addresses.is_some() { self.retire(kernel) } else { Vec::new() } }
     }
 
     fn look_at_tasks(&mut self, target: &Target, is_first: bool) {
@@ -255,7 +305,7 @@ impl Roster {
                 continue;
             }
             let cpu_ns = read_cpu(target, member, &mut self.open_files).unwrap_or(member.cpu_ns);
-            let used = cpu_ns.saturating_sub(std::mem::replace(&mut member.cpu_ns, cpu_ns));
+            let used = member.has_run_for(cpu_ns);
             member.idle_looks = if used == 0 { member.idle_looks.saturating_add(1) } else { 0 };
             if used != 0 {
                 (member.recent_cpu_ns, member.stack, member.has_moved) =
@@ -276,13 +326,7 @@ impl Roster {
         }
     }
 
-    fn look_at_java_thread(
-        &mut self,
-        target: &Target,
-        kernel: &mut Kernel,
-        address: u64,
-        is_first: bool,
-    ) -> Option<()> {
+    fn look_at_java_thread(&mut self, target: &Target, kernel: &mut Kernel, address: u64) -> Option<()> {
         let known = self.by_address.get(&address).and_then(|tid| self.members.get(tid));
         // A thread that has not run cannot have changed, unless another thread has notified it.
         let is_unchanged = |member: &Member| {
@@ -332,9 +376,8 @@ impl Roster {
                 };
             }
         }
-        let allocated = member.newly_allocated(thread.allocated().unwrap_or(0));
-        if !is_first {
-            self.pending.push((member.key.clone(), Usage { cpu_ns: 0, allocated }));
+        if target.jvm.layout.threads.allocated_bytes != 0 {
+            member.has_allocated(thread.allocated());
         }
         Some(())
     }

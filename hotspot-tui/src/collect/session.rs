@@ -48,6 +48,12 @@ pub enum Event {
     Wait(u16, record::Wait),
     Collection(Box<record::Collection>),
     CallNode(record::CallNode),
+    Allocation(record::Allocation),
+    /// The JVM is about to exit.
+    LastCounts(Box<record::LastCounts>),
+    /// All the CPU time of a thread that has ended.
+    ThreadCpu(u64),
+    LockMoved(record::Moved),
 }
 
 /// A group of hooks that the kernel knows, and that can be attached any number of times.
@@ -146,6 +152,10 @@ impl Session {
                 kind::THREAD => Event::Thread(role, Box::new(split(body)?.0)),
                 kind::COLLECTION => Event::Collection(Box::new(split(body)?.0)),
                 kind::CALL_NODE => Event::CallNode(split(body)?.0),
+                kind::ALLOCATION => Event::Allocation(split(body)?.0),
+                kind::LAST_COUNTS => Event::LastCounts(Box::new(split(body)?.0)),
+                kind::THREAD_CPU => Event::ThreadCpu(split(body)?.0),
+                kind::LOCK_MOVED => Event::LockMoved(split(body)?.0),
                 wait => Event::Wait(wait, split(body)?.0),
             };
             return Some((header, event));

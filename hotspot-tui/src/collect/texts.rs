@@ -3,6 +3,7 @@
 use hotspot_common::{
     layout::{Metadata, Span, UNREAD_LENGTH},
     record::{TEXT_BYTES, Text},
+    totals::Key,
 };
 use rustc_hash::FxHashMap;
 
@@ -11,7 +12,7 @@ use crate::{
         memory::{Memory, Remote},
         text,
     },
-    model::{Method, Name, UNKNOWN},
+    model::{Method, Name, OTHER, UNKNOWN},
 };
 
 /// A generation of texts ends when it holds this many bytes. Texts that the next does not use are dropped.
@@ -88,6 +89,10 @@ impl Texts {
                 if &**internal == UNKNOWN { internal.clone() } else { text::class_name(internal).into() }
             })
             .clone()
+    }
+
+    pub fn class_of(&mut self, key: &Key) -> Name {
+        if key.name == 0 { OTHER.into() } else { self.class(key.name, key.epoch) }
     }
 
     pub fn method(&mut self, [class, name, signature]: [u64; 3], epoch: u32) -> Method {

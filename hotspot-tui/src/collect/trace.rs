@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     jvm::{Target, library::Library, process::Process},
-    model::{Figures, Name, SECOND},
+    model::{Name, SECOND, UNKNOWN},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -129,7 +129,7 @@ impl Tracer {
         let target = Target::with_library(process, library)?;
         let library = &target.library;
         self.session.configure(|config| (config.layout, config.announce_waits) = (target.jvm.layout, 1))?;
-        self.roster.look(&target, &mut self.session.kernel, &mut Figures::default());
+        self.roster.look(&target, &mut self.session.kernel);
         match self.kind {
             TraceKind::Probes => {}
             TraceKind::Monitors => {
@@ -208,7 +208,7 @@ impl Tracer {
     fn look_at_threads(&mut self, pause_ns: u64) {
         if let Some(target) = self.target.as_ref().filter(|_| now() > self.looked_at + pause_ns) {
             self.looked_at = now();
-            self.roster.look(target, &mut self.session.kernel, &mut Figures::default());
+            self.roster.look(target, &mut self.session.kernel);
         }
     }
 
@@ -247,7 +247,12 @@ impl Tracer {
             Event::Wait(wait_kind, wait) if wait_kind != kind::OWNER_WANTED => Some(Happening::Monitor {
                 thread: self.roster.name(header.tid),
                 id: wait.subject,
-                class: super::allocations::class_of(texts, &wait.lock),
+                class: match self.target.as_ref().filter(|_| wait.lock.name == 0) {
+                    Some(target) => {
+                        target.jvm.class_of_monitor(wait.subject).map_or(UNKNOWN.into(), Into::into)
+                    }
+                    None => texts.class_of(&wait.lock),
+                },
                 waited_ns: (wait_kind == kind::WAIT_ENDED).then(|| header.time.saturating_sub(wait.start)),
                 has_unmounted: wait_kind == kind::WAIT_UNTIMED,
             }),

@@ -1,7 +1,7 @@
 //! The attach socket, which `--ask-jvm` uses. This is the only code that signals or commands a JVM.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{Read, Write},
     os::unix::{
         fs::{FileTypeExt, MetadataExt},
@@ -38,6 +38,9 @@ pub fn command(process: &Process, jvm: &Jvm, line: &str) -> Result<String> {
     let tmp =
         open_under(&process.path("root"), Path::new("/tmp"), OFlags::PATH | OFlags::DIRECTORY, Mode::empty())
             .context("cannot open the JVM's /tmp")?;
+    // Read now, as the thread that takes the JVM's credentials may not read its memory.
+    let [has_dispatcher, has_listener] =
+        ["Signal Dispatcher", "Attach Listener"].map(|name| jvm.has_thread_named(name));
     // Credentials belong to a thread. This one takes the JVM's, which the JVM insists on, and so
     // can do nothing in that /tmp that the JVM's user could not.
     let as_jvm_user = || {
@@ -50,8 +53,12 @@ pub fn command(process: &Process, jvm: &Jvm, line: &str) -> Result<String> {
                 let handles_quit = status.sigcgt & !status.sigign & SIGQUIT_BIT != 0
                     && !jvm.flags.is_on("ReduceSignalUsage");
                 ensure!(
-                    handles_quit && has_signal_thread(process),
+                    handles_quit && has_dispatcher,
                     "the JVM does not handle SIGQUIT (-Xrs, or still starting), so it was not sent"
+                );
+                ensure!(
+                    !has_listener,
+                    "the JVM's attach socket was removed from /tmp, and a signal could make it print its threads"
                 );
                 start_listener(process, &tmp, status.euid)?
             }
@@ -59,16 +66,6 @@ pub fn command(process: &Process, jvm: &Jvm, line: &str) -> Result<String> {
         exchange(socket, line)
     };
     std::thread::scope(|scope| scope.spawn(as_jvm_user).join()).map_err(|_| anyhow!("the attach failed"))?
-}
-
-fn has_thread(process: &Process, name: &str) -> bool {
-    let mut tasks = fs::read_dir(process.path("task")).into_iter().flatten().flatten();
-    tasks.any(|task| fs::read(task.path().join("comm")).is_ok_and(|comm| comm.starts_with(name.as_bytes())))
-}
-
-/// Old JDKs leave all threads with the launcher's name; then the JVM's age has to do.
-fn has_signal_thread(process: &Process) -> bool {
-    has_thread(process, "Signal Dispatch") || process.uptime() > Some(Duration::from_secs(5))
 }
 
 fn connect(process: &Process, tmp: &File, uid: u32) -> Result<UnixStream> {
@@ -92,10 +89,6 @@ fn connect(process: &Process, tmp: &File, uid: u32) -> Result<UnixStream> {
 
 /// SIGQUIT makes a JVM print its threads, unless it finds the trigger file and has no listener yet.
 fn start_listener(process: &Process, tmp: &File, uid: u32) -> Result<UnixStream> {
-    ensure!(
-        !has_thread(process, "Attach Listener"),
-        "the JVM's attach socket was removed from /tmp, and a signal could make it print its threads"
-    );
     let trigger = format!(".attach_pid{}", process.inner_pid);
     let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
     let is_left_over = |found: rustix::fs::Stat| {

@@ -256,6 +256,10 @@ impl<M: Memory> Header<'_, M> {
         };
         let metadata = match self.get("CodeBlob::_mutable_data") {
             Some(data) => self.past(data, "CodeBlob::_relocation_size")?,
+            // Where it is 16 bits wide, it counts from the blob's data.
+            None if self.jvm.structs.is_of_type("nmethod::_metadata_offset", "u2") => self
+                .place("CodeBlob::_data_offset")?
+                .wrapping_add(self.get::<u16>("nmethod::_metadata_offset")?.into()),
             None => self.place("nmethod::_metadata_offset")?,
         };
         let entry = self.get("nmethod::_verified_entry_point").or_else(|| {
@@ -280,7 +284,7 @@ impl<M: Memory> Header<'_, M> {
             deopt_handlers: [
                 handler(
                     "CompiledMethod::_deopt_handler_begin",
-                    "nmethod::_deopt_handler_offset|nmethod::_deoptimize_offset",
+                    "nmethod::_deopt_handler_entry_offset|nmethod::_deopt_handler_offset|nmethod::_deoptimize_offset",
                 ),
                 handler(
                     "CompiledMethod::_deopt_mh_handler_begin",

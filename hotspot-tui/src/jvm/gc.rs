@@ -1,19 +1,8 @@
-//! The collector: its name, its memory pools and its managers.
+//! What the collector reports to the management interface: its memory pools and its managers.
 
 use hotspot_common::{layout::Peek, record::MAX_POOLS};
 
-use super::{Jvm, Target, memory::Memory, perf::Counters};
-
-/// A collector's flag, its name, and the names that it gives to eden, the survivors and the old generation.
-const COLLECTORS: &[(&str, &str, [&str; 3])] = &[
-    ("UseG1GC", "G1", ["G1 Eden Space", "G1 Survivor Space", "G1 Old Gen"]),
-    ("UseParallelGC", "Parallel", ["PS Eden Space", "PS Survivor Space", "PS Old Gen"]),
-    ("UseZGC", "ZGC", ["ZGC Young Generation", "", "ZGC Old Generation"]),
-    ("UseShenandoahGC", "Shenandoah", ["", "", "Shenandoah"]),
-    ("UseConcMarkSweepGC", "CMS", ["Par Eden Space", "Par Survivor Space", "CMS Old Gen"]),
-    ("UseEpsilonGC", "Epsilon", ["", "", "Epsilon Heap"]),
-];
-const SERIAL: (&str, &str, [&str; 3]) = ("", "Serial", ["Eden Space", "Survivor Space", "Tenured Gen"]);
+use super::{Target, memory::Memory};
 
 // MemoryPool begins with its vtable, its name and its type; MemoryManager with its vtable, ten
 // pools, their number and (since JDK 10) its name.
@@ -23,49 +12,29 @@ const MANAGER_NAME: u32 = 96;
 const STAT_ARRAYS: u32 = 24;
 const STAT_POOL_COUNT: u32 = 40;
 
-pub struct LivePool {
-    pub name: &'static str,
-    pub used: u64,
-    pub committed: u64,
-}
-
-impl Jvm {
-    fn collector_row(&self) -> &'static (&'static str, &'static str, [&'static str; 3]) {
-        COLLECTORS.iter().find(|(flag, ..)| self.flags.is_on(flag)).unwrap_or(&SERIAL)
-    }
-
-    pub fn collector(&self) -> &'static str {
-        self.collector_row().1
-    }
-
-    /// The heap's pools as the perf counters have them now.
-    pub fn heap_pools(&self, counters: &Counters) -> Vec<LivePool> {
-        let mut names = self.collector_row().2;
-        if self.flags.is_on("UseZGC") && self.layout.objects.coloured == 0 {
-            names = ["", "", "ZHeap"];
-        }
-        let spaces: [&[&str]; 3] = [&["0.space.0"], &["0.space.1", "0.space.2"], &["1.space.0"]];
-        let pool = |(name, spaces): (&'static str, &[&str])| {
-            let sum = |figure| {
-                counters.sum(
-                    &spaces
-                        .iter()
-                        .map(|space| format!("sun.gc.generation.{space}.{figure}"))
-                        .collect::<Vec<_>>(),
-                )
-            };
-            Some(LivePool { name, used: sum("used")?, committed: sum("capacity")? })
-        };
-        names.into_iter().zip(spaces).filter(|(name, _)| !name.is_empty()).filter_map(pool).collect()
-    }
-
-    pub fn manager_name(&self, manager: u64) -> Option<String> {
-        let name = self.memory.c_string(self.memory.pointer(manager, MANAGER_NAME)?)?;
-        (!name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == ' ')).then_some(name)
-    }
-}
+/// Before JDK 10 and 8u262 each manager has a class of its own, and no field for its name.
+const MANAGER_CLASSES: [(&str, &str); 8] = [
+    ("CopyMemoryManager", "Copy"),
+    ("MSCMemoryManager", "MarkSweepCompact"),
+    ("ParNewMemoryManager", "ParNew"),
+    ("CMSMemoryManager", "ConcurrentMarkSweep"),
+    ("PSScavengeMemoryManager", "PS Scavenge"),
+    ("PSMarkSweepMemoryManager", "PS MarkSweep"),
+    ("G1YoungGenMemoryManager", "G1 Young Generation"),
+    ("G1OldGenMemoryManager", "G1 Old Generation"),
+];
 
 impl Target {
+    pub fn manager_name(&self, manager: u64) -> Option<String> {
+        let memory = &self.jvm.memory;
+        let vtable = self.vtable_symbol(memory.peek(manager)?).unwrap_or_default();
+        if let Some((_, name)) = MANAGER_CLASSES.iter().find(|(class, _)| vtable.ends_with(class)) {
+            return Some((*name).to_owned());
+        }
+        let name = memory.c_string(memory.pointer(manager, MANAGER_NAME)?)?;
+        (!name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == ' ')).then_some(name)
+    }
+
     fn service_list(&self, symbol: &str) -> Option<Vec<u64>> {
         self.jvm.growable_array(self.jvm.memory.peek(self.library.address(symbol)?)?, 64)
     }
@@ -79,6 +48,11 @@ impl Target {
             .take(MAX_POOLS)
             .map(|pool| memory.c_string(memory.pointer(pool, POOL_NAME)?))
             .collect()
+    }
+
+    pub(super) fn pool_named(&self, name: &str) -> Option<u64> {
+        let index = self.pool_names()?.iter().position(|known| known == name)?;
+        self.service_list("_ZN13MemoryService11_pools_listE")?.get(index).copied()
     }
 
     /// VMStructs does not describe `GCMemoryManager`, so its `_last_gc_stat` is known by its shape:
@@ -100,11 +74,12 @@ impl Target {
 
     /// Names a VM operation by its vtable, which is all that tells one from another without probes.
     pub fn operation_name(&self, vtable: u64) -> Option<&str> {
+        Some(self.vtable_symbol(vtable)?.rsplit_once("VM_")?.1)
+    }
+
+    fn vtable_symbol(&self, vtable: u64) -> Option<&str> {
         let address = vtable.wrapping_sub(self.library.bias);
-        let (symbol, _) = self
-            .library
-            .symbols("_ZTV")
-            .find(|(_, table)| address.wrapping_sub(table.address) < table.size)?;
-        Some(symbol.rsplit_once("VM_")?.1)
+        let mut tables = self.library.symbols("_ZTV");
+        tables.find(|(_, table)| address.wrapping_sub(table.address) < table.size).map(|(symbol, _)| symbol)
     }
 }

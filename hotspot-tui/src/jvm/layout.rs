@@ -46,6 +46,10 @@ pub fn read(memory: &impl Memory, structs: &Structs, flags: &Flags) -> Layout {
     } else {
         16
     };
+    let next = offset("JavaThread::_next");
+    // The flag goes once the table is the only way.
+    let has_monitor_table =
+        flags.switch("UseObjectMonitorTable").unwrap_or(structs.offset("ObjectMonitor::_header").is_none());
     let has_coloured_pointers = structs.offset("ZGlobalsForVMStructs::_ZPointerLoadShift").is_some();
     Layout {
         metadata,
@@ -59,6 +63,7 @@ pub fn read(memory: &impl Memory, structs: &Structs, flags: &Flags) -> Layout {
                 .global(memory, &narrow("klass", "CompressedKlassPointers", "shift"))
                 .unwrap_or(0),
             string_klass: structs.well_known_klass(memory, "String").unwrap_or(0),
+            heap_epoch: 0,
             compressed_oops: compressed_oops.into(),
             compressed_klasses: compressed_klasses.into(),
             mark_klass_shift: structs.constant("markWord::klass_shift").filter(|_| compact).unwrap_or(0)
@@ -83,6 +88,15 @@ pub fn read(memory: &impl Memory, structs: &Structs, flags: &Flags) -> Layout {
             osr_link: offset("nmethod::_osr_link"),
         },
         threads: Threads {
+            list: structs
+                .address("ThreadsSMRSupport::_java_thread_list")
+                .filter(|_| next == 0)
+                .or(structs.address("Threads::_thread_list"))
+                .unwrap_or(0),
+            next,
+            list_length: offset("ThreadsList::_length"),
+            list_threads: offset("ThreadsList::_threads"),
+            tlab_end: in_tlab("ThreadLocalAllocBuffer::_end"),
             anchor: offset("JavaThread::_anchor"),
             state: offset("JavaThread::_thread_state"),
             state_in_java: structs.constant("_thread_in_Java").unwrap_or(0) as u32,
@@ -107,6 +121,13 @@ pub fn read(memory: &impl Memory, structs: &Structs, flags: &Flags) -> Layout {
             // The table gives this field no type. It is a weak handle wherever thread objects are handles.
             monitor_object_is_handle: structs.is_handle("JavaThread::_threadObj").into(),
             monitor_owner: offset("ObjectMonitor::_owner"),
+            monitor_hash: offset("ObjectMonitor::_metadata"),
+            mark_hash_shift: structs
+                .constant("markWord::hash_shift")
+                .filter(|_| has_monitor_table)
+                .unwrap_or(0) as u32,
+            handle_area: 0,
+            handles_top: 0,
             // The class may not be loaded yet, but this is its only instance field.
             exclusive_owner: header_bytes.next_multiple_of(if compressed_oops { 4 } else { 8 }),
         },

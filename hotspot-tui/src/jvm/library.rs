@@ -35,6 +35,7 @@ const MAX_SYMBOL_NAME: usize = 256;
 const WANTED: &[&str] = &[
     "gHotSpotVM",
     "Unsafe_Park",
+    "ZAddressHeapBase",
     "_Z11before_exit",
     "_ZL12_items_count",
     "_ZL12freeze_entry",
@@ -53,10 +54,18 @@ const WANTED: &[&str] = &[
     "_ZN15GCMemoryManager",
     "_ZN19ClassLoadingService",
     "_ZN20SafepointSynchronize",
+    "_ZN18ObjectSynchronizer17inflate_and_enter",
+    "_ZN22ThreadLocalAllocBuffer4fill",
     "_ZN23LightweightSynchronizer17inflate_and_enter",
     "_ZN6Parker4park",
     "_ZN9CodeCache4free",
+    "_ZN12MetaspaceAux11_used_words",
     "_ZN12MetaspaceObj",
+    "_ZN14MetaspaceUtils11_used_words",
+    "_ZN9Metaspace11_space_list",
+    "_ZN9Metaspace17_class_space_list",
+    "_ZN9metaspace15RunningCounters",
+    "_ZN9metaspace16MetaspaceContext",
     "_ZTV",
 ];
 
@@ -188,7 +197,7 @@ impl Library {
                 .ok()?
                 .to_str()
                 .ok()?;
-            (!name.starts_with("_ZTV") || name.contains("VM_"))
+            (!name.starts_with("_ZTV") || name.contains("VM_") || name.ends_with("MemoryManager"))
                 .then_some((name, Symbol { address: symbol.st_value(endian), size: symbol.st_size(endian) }))
         });
         for (name, symbol) in wanted.take(MAX_KEPT_SYMBOLS) {

@@ -47,7 +47,9 @@ impl LoaderReader {
             let symbol = format!("_ZN12MetaspaceObj{}_shared_metaspace_{edge}E", 18 + edge.len());
             let address = jvm
                 .structs
-                .address(&format!("MetaspaceObj::_shared_metaspace_{edge}"))
+                .address(&format!(
+                    "MetaspaceObj::_shared_metaspace_{edge}|MetaspaceObj::_aot_metaspace_{edge}"
+                ))
                 .or(target.library.address(&symbol));
             address.and_then(|address| jvm.memory.peek(address)).unwrap_or(0)
         };

@@ -58,6 +58,24 @@ impl Remote {
     pub fn new(pid: i32) -> Self {
         Self(Pid::from_raw(pid))
     }
+
+    /// `length` bytes from each of `starts`, with many in one system call.
+    pub fn gather(&self, starts: &[u64], length: usize) -> Vec<Option<Copied<Vec<u8>>>> {
+        let mut copies = Vec::with_capacity(starts.len());
+        while let rest @ [_, ..] = &starts[copies.len()..] {
+            let batch = &rest[..rest.len().min(libc::UIO_MAXIOV as usize)];
+            let remote: Vec<_> =
+                batch.iter().map(|&start| RemoteIoVec { base: start as usize, len: length }).collect();
+            let mut bytes = vec![0; batch.len() * length];
+            // The kernel stops at the first piece that it cannot read.
+            let whole =
+                process_vm_readv(self.0, &mut [IoSliceMut::new(&mut bytes)], &remote).unwrap_or(0) / length;
+            let pieces = batch.iter().zip(bytes.chunks(length)).take(whole);
+            copies.extend(pieces.map(|(&start, piece)| Some(Copied { start, bytes: piece.to_vec() })));
+            copies.extend((whole < batch.len()).then_some(None));
+        }
+        copies
+    }
 }
 
 peek_by_reading!(impl Peek for Remote);

@@ -7,6 +7,7 @@ pub mod code_use;
 pub mod discover;
 mod flags;
 pub mod gc;
+pub mod heap;
 pub mod launch;
 mod layout;
 pub mod library;
@@ -78,7 +79,13 @@ impl Jvm {
         let flags = Flags::read(&memory, &structs);
         let layout = layout::read(&memory, &structs, &flags);
         let excludes_zero = unsigned5::excludes_zero(&memory, &structs);
-        Ok(Some(Self { memory, structs, flags, layout, excludes_zero }))
+        let mut jvm = Self { memory, structs, flags, layout, excludes_zero };
+        jvm.layout.objects.heap_epoch = jvm.heap_epoch(library).unwrap_or(0);
+        if let Some((area, top)) = jvm.handles().filter(|_| jvm.collector().is_concurrent()) {
+            jvm.layout.locks.handle_area = area;
+            jvm.layout.locks.handles_top = top;
+        }
+        Ok(Some(jvm))
     }
 }
 

@@ -63,7 +63,9 @@ impl Structs {
         for (entry, owner) in entries("Struct", "TypeName")? {
             let name = format!("{owner}::{}", text(entry, field?)?);
             structs.types.extend(
-                text(entry, kind?).filter(|kind| kind == "OopHandle").map(|kind| (name.clone(), kind)),
+                text(entry, kind?)
+                    .filter(|kind| ["OopHandle", "u2"].contains(&kind.as_str()))
+                    .map(|kind| (name.clone(), kind)),
             );
             if memory.field::<i32>(entry, is_static?)? != 0 {
                 structs.statics.insert(name, memory.field(entry, address?)?);
@@ -109,7 +111,12 @@ impl Structs {
     }
 
     pub fn is_handle(&self, name: &str) -> bool {
-        self.types.contains_key(name)
+        self.is_of_type(name, "OopHandle")
+    }
+
+    /// Only the types that tell one version of a field from another are kept.
+    pub fn is_of_type(&self, name: &str, kind: &str) -> bool {
+        self.types.get(name).is_some_and(|known| known == kind)
     }
 
     pub fn well_known_klass(&self, memory: &impl Peek, class: &str) -> Option<u64> {

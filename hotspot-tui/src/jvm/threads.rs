@@ -2,7 +2,7 @@
 
 use hotspot_common::{
     layout::{ANONYMOUS_OWNER, Peek},
-    record::Anchor,
+    record::{Anchor, Tlab},
 };
 
 use super::{
@@ -56,18 +56,53 @@ pub enum Owner {
 
 impl Jvm {
     pub fn thread_addresses(&self) -> Option<Vec<u64>> {
-        if let Some(next) = self.structs.offset("JavaThread::_next") {
-            return Some(
-                chain(&self.memory, self.global("Threads::_thread_list"), next, MAX_THREADS).collect(),
-            );
+        let threads = &self.layout.threads;
+        let first = self.memory.peek(threads.list)?;
+        if threads.next != 0 {
+            return Some(chain(&self.memory, Some(first), threads.next, MAX_THREADS).collect());
         }
-        let list = self.global("ThreadsSMRSupport::_java_thread_list")?;
-        let length: u32 = self.get(list, "ThreadsList::_length")?;
+        let length: u32 = self.memory.field(first, threads.list_length)?;
         self.memory.array(
-            self.get(list, "ThreadsList::_threads")?,
+            self.memory.pointer(first, threads.list_threads)?,
             (length as usize).min(MAX_THREADS),
             MAX_THREADS,
         )
+    }
+
+    /// The threads' TLABs, in few system calls.
+    pub fn tlabs(&self, threads: &[u64], epoch: u64) -> Vec<Option<Tlab>> {
+        let layout = &self.layout.threads;
+        let fields = [layout.allocated_bytes, layout.tlab_start, layout.tlab_top, layout.tlab_end];
+        let (first, last) =
+            fields.into_iter().fold((u32::MAX, 0), |(first, last), at| (first.min(at), last.max(at)));
+        let starts: Vec<u64> = threads.iter().map(|thread| thread.wrapping_add(first.into())).collect();
+        let copies = self.memory.gather(&starts, (last - first) as usize + 8);
+        copies
+            .into_iter()
+            .zip(threads)
+            .map(|(copy, &thread)| Some(self.layout.tlab(&copy?, thread, epoch)))
+            .collect()
+    }
+
+    /// Where a thread points to its `HandleArea`, and where that keeps its top. The first is two words after
+    /// `_osthread`; the second is known by its neighbours: an arena's first chunk, its current one, and its end.
+    pub(super) fn handles(&self) -> Option<(u32, u32)> {
+        const MAX_CHUNK_BYTES: u64 = 64 << 10;
+        let area = self.structs.offset(OS_THREAD)? + 16;
+        let top = |thread| {
+            let words: [u64; 10] = self.memory.peek(self.memory.pointer(thread, area)?)?;
+            let is_arena = |&[first, chunk, top, end]: &[u64; 4]| {
+                first == chunk && chunk != 0 && chunk < top && top <= end && end - chunk < MAX_CHUNK_BYTES
+            };
+            Some(8 * (words.array_windows().position(is_arena)? as u32 + 2))
+        };
+        Some((area, self.thread_addresses()?.into_iter().find_map(top)?))
+    }
+
+    /// By the name that Java has for it, since not every JDK tells the kernel.
+    pub fn has_thread_named(&self, wanted: &str) -> bool {
+        let name = |address| self.thread(address).and_then(|thread| thread.name(thread.object()?));
+        self.thread_addresses().into_iter().flatten().any(|address| name(address).as_deref() == Some(wanted))
     }
 
     pub fn thread(&self, address: u64) -> Option<JavaThread<'_>> {
@@ -85,14 +120,18 @@ impl Jvm {
         }
     }
 
-    /// The address of the thread that holds a monitor whose owner is anonymous.
-    pub fn anonymous_owner(&self, monitor: u64) -> Option<u64> {
+    pub fn class_of_monitor(&self, monitor: u64) -> Option<String> {
+        self.class_of(self.layout.monitor_object(&self.memory, monitor, 0)?)
+    }
+
+    /// The address of the thread that holds a monitor whose owner is anonymous, and for which `waiter` waits.
+    pub fn anonymous_owner(&self, monitor: u64, waiter: u64) -> Option<u64> {
         if let Some(lock_on_stack) =
             self.get::<u64>(monitor, "ObjectMonitor::_stack_locker").filter(|&lock| lock != 0)
         {
             return Some(lock_on_stack);
         }
-        let object = self.layout.monitor_object(&self.memory, monitor)?;
+        let object = self.layout.monitor_object(&self.memory, monitor, waiter)?;
         let stack = self.structs.offset("JavaThread::_lock_stack")?;
         let (top, base) = (
             stack + self.structs.offset("LockStack::_top")?,
@@ -152,7 +191,7 @@ impl JavaThread<'_> {
         self.jvm.layout.anchor(&self.memory, self.address).filter(|anchor| anchor.sp != 0)
     }
 
-    pub fn allocated(&self) -> Option<u64> {
+    pub fn allocated(&self) -> u64 {
         self.jvm.layout.allocated(&self.memory, self.address)
     }
 

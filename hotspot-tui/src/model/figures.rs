@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cost, Distribution, Frame, FrameKind, Latest, Merge, Method, Name, OTHER, RowKey, Stack, Tally, Weighed,
-    tally::additive,
+    Allocations, Cost, Distribution, Frame, FrameKind, Latest, Merge, Method, Name, OTHER, RowKey, Stack,
+    Tally, Weighed, tally::additive,
 };
 
 /// Where something happened.
@@ -168,15 +168,6 @@ impl Merge for Extremes {
 }
 
 additive! {
-    pub struct Allocations {
-        /// For how long this mode was on.
-        pub duration_ns: u64,
-        pub samples: u64,
-        /// Objects and bytes.
-        pub classes: Tally<Name>,
-        pub sizes: Distribution,
-    }
-
     pub struct Calls {
         pub duration_ns: u64,
         /// Samples or calls, and self time.
@@ -344,6 +335,7 @@ impl Figures {
         }
         self.exact_calls.latencies.trim(100);
         self.sampled_allocations.classes.trim(200);
+        self.sampled_allocations.doubts.trim(200);
         self.exact_allocations.classes.trim(200);
         self.threads.trim(400);
         self.locks.trim(20);

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Name, OTHER, SECOND, Scene, View, per_second, share};
+use super::{Name, OTHER, SECOND, Scene, Tally, View, per_second, share};
 use crate::units::{bytes, duration, percent};
 
 /// Shares over a shorter time than this say little.
@@ -39,6 +39,26 @@ pub fn of(scene: &Scene) -> Vec<Finding> {
         dominant_site,
     ];
     checks.iter().filter_map(|check| check(scene)).collect()
+}
+
+/// What to say when there are no findings: what was looked at, and what cannot be seen.
+pub fn all_clear(scene: &Scene) -> String {
+    let subjects = [
+        (View::Locks, "locks"),
+        (View::Gc, "GC, heap growth"),
+        (View::Alloc, "allocation"),
+        (View::Loaders, "class loaders"),
+        (View::Jit, "the code cache"),
+    ];
+    let is_checked = |view| if view == View::Alloc { scene.has_details(view) } else { scene.has(view) };
+    let checked: Vec<_> =
+        subjects.into_iter().filter(|&(view, _)| is_checked(view)).map(|(_, subject)| subject).collect();
+    let unseen = "Waits for I/O, databases and pools are not checked: see where threads are in tab 6.";
+    match elapsed(scene) {
+        None => "Too early for findings.".to_owned(),
+        Some(_) if checked.is_empty() => format!("Nothing could be checked. {unseen}"),
+        Some(_) => format!("No findings on {}. {unseen}", checked.join(", ")),
+    }
 }
 
 fn elapsed(scene: &Scene) -> Option<u64> {
@@ -90,8 +110,17 @@ fn gc_share(scene: &Scene) -> Option<Finding> {
 
 fn dominant_site(scene: &Scene) -> Option<Finding> {
     let sites = scene.allocation_sites();
-    let ((method, class), cost) = sites.heaviest().filter(|((method, _), _)| method.name != OTHER)?;
-    let part = share(cost.amount, sites.total().amount);
+    let by_class: Tally<Name> = sites.iter().map(|((_, class), cost)| (class.clone(), *cost)).collect();
+    // The stacks say only how a class's bytes divide among its sites.
+    let classes =
+        if scene.figures.sampled_allocations.is_from_heap { &scene.allocations().classes } else { &by_class };
+    let (class, bytes_of_class) = classes.heaviest()?;
+    let of_class = sites.iter().filter(|((_, allocated), _)| allocated == class);
+    let ((method, _), cost) = of_class
+        .max_by_key(|&(key, cost)| (cost.amount, key))
+        .filter(|((method, _), _)| method.name != OTHER)?;
+    let part = share(cost.amount, by_class.get(class)?.amount)
+        * share(bytes_of_class.amount, classes.total().amount);
     let rate = part * per_second(scene.allocated_bytes(), elapsed(scene)?);
     let text = format!(
         "{} makes {} of all allocation: {}/s of {class}.",

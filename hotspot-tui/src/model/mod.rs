@@ -1,5 +1,6 @@
 //! What was measured, as plain values. Nothing here touches the JVM, the kernel or a terminal.
 
+mod allocations;
 mod distribution;
 mod figures;
 pub mod findings;
@@ -11,6 +12,7 @@ mod tally;
 pub mod tree;
 
 pub use self::{
+    allocations::*,
     distribution::*,
     figures::*,
     loaders::*,

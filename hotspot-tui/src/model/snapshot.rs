@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
@@ -9,14 +10,19 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allocations, Calls, Figures, Loaders, LockId, Merge, Name, SECOND, Stack, ThreadKey, leaders::Leaders,
+    Allocations, Calls, Figures, Loaders, LockId, Merge, Name, Profile, SECOND, Stack, ThreadKey,
+    leaders::Leaders, share,
 };
+use crate::units::percent;
 
 /// Five minutes, and some to spare for the short ticks at the start and for reports.
 const HISTORY_NS: u64 = 310 * SECOND;
 const MAX_TICKS: usize = 2000;
 /// Past this many, a moment in the history keeps only the threads that were busy or blocked.
 const THREADS_PER_TICK: usize = 300;
+/// With fewer whole stacks than this share, of this many samples or more, the walker does not know this JVM.
+const LEAST_WHOLE_STACKS: f64 = 0.8;
+const CHECKED_SAMPLES: u64 = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -46,6 +52,9 @@ pub struct Source {
     pub reason: String,
     /// Only totals are known, and the view's tables stay empty.
     pub totals_only: bool,
+    /// Its figures disagreed with the JVM's own counts. `reason` says how, and what is shown instead.
+    #[serde(default)]
+    pub has_failed_check: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -97,7 +106,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    /// Not known for a thread that came and went between two looks.
+    /// Not known for a thread that came and went between two looks, if the kernel did not report its end.
     pub fn cpu_ns(&self, usage: &super::Usage) -> Option<u64> {
         (usage.cpu_ns != 0 || self.state != ThreadState::Terminated).then_some(usage.cpu_ns)
     }
@@ -232,7 +241,7 @@ impl Snapshot {
             }
         };
         let leaders = self.leaders.as_ref().filter(|_| matches!(figures, Cow::Borrowed(_)));
-        Scene { snapshot: self, figures, moment, leaders, end }
+        Scene { snapshot: self, figures, moment, leaders, end, allocation_stacks: OnceCell::new() }
     }
 }
 
@@ -243,6 +252,7 @@ pub struct Scene<'a> {
     pub moment: &'a Moment,
     pub(super) leaders: Option<&'a Leaders>,
     end: usize,
+    allocation_stacks: OnceCell<Profile>,
 }
 
 impl Scene<'_> {
@@ -276,8 +286,11 @@ impl Scene<'_> {
         if self.is_exact(View::Calls) { &self.figures.exact_calls } else { &self.figures.sampled_calls }
     }
 
-    pub fn profile(&self, view: View) -> &super::Profile {
+    pub fn profile(&self, view: View) -> &Profile {
         match view {
+            View::Alloc if self.figures.sampled_allocations.is_from_heap => self
+                .allocation_stacks
+                .get_or_init(|| self.allocations().weigh(&self.figures.allocation_stacks)),
             View::Alloc => &self.figures.allocation_stacks,
             View::Locks => &self.figures.lock_stacks,
             _ => &self.calls().stacks,
@@ -285,9 +298,30 @@ impl Scene<'_> {
     }
 
     pub fn source(&self, view: View) -> Source {
-        let missing =
-            || Source { mode: Mode::Unavailable, reason: "not in this snapshot".into(), totals_only: false };
+        let missing = || Source {
+            mode: Mode::Unavailable,
+            reason: "not in this snapshot".into(),
+            totals_only: false,
+            has_failed_check: false,
+        };
         let source = self.snapshot.sources.views.get(&view).cloned().unwrap_or_else(missing);
+        if source.has_failed_check {
+            return source;
+        }
+        let calls = &self.figures.sampled_calls;
+        let whole = 1.0 - share(calls.incomplete_samples, calls.java_samples);
+        if view == View::Calls
+            && !self.is_exact(view)
+            && calls.java_samples >= CHECKED_SAMPLES
+            && whole < LEAST_WHOLE_STACKS
+        {
+            let reason = format!(
+                "only {} of the stacks reach their root, so callers' totals are too low: go by self time; {}",
+                percent(whole),
+                source.reason
+            );
+            return Source { reason, has_failed_check: true, ..source };
+        }
         let estimated = &self.figures.estimated;
         if view == View::Locks && estimated.locks
             || view == View::Alloc && estimated.allocations && !self.is_exact(view)

@@ -5,7 +5,10 @@ use serde_json::{Map, Value, json};
 
 use super::{Selection, stacks};
 use crate::{
-    model::{Compilation, Cost, Distribution, Loader, Name, Scene, Site, Tally, View, findings, sum},
+    model::{
+        Compilation, Cost, Distribution, Loader, Name, Scene, Site, Tally, UNATTRIBUTED, View,
+        WHY_UNATTRIBUTED, are_too_few_stacks, findings, sum,
+    },
     view::{self, calls::sites},
 };
 
@@ -23,7 +26,11 @@ pub fn view_name(view: View) -> String {
 pub fn report(scene: &Scene, selection: &Selection) -> Value {
     let (report, figures, jvm) = (Report { scene, selection }, &scene.figures, &scene.snapshot.jvm);
     let source = |&view: &View| {
-        (view_name(view), json!({"mode": scene.source(view).mode, "reason": scene.source(view).reason}))
+        let source = scene.source(view);
+        (
+            view_name(view),
+            json!({"mode": source.mode, "reason": source.reason, "failed_check": source.has_failed_check}),
+        )
     };
     let mut document = json!({
         "format_version": FORMAT_VERSION,
@@ -102,8 +109,24 @@ impl Report<'_> {
 
     fn allocations(&self) -> Value {
         let (allocations, view) = (self.scene.allocations(), View::Alloc);
-        let class =
-            |(name, cost): (&Name, &Cost)| json!({"name": name, "bytes": cost.amount, "objects": cost.count});
+        let total = allocations.classes.total().amount;
+        let drawn: Tally<Name> = self
+            .scene
+            .figures
+            .allocation_stacks
+            .iter()
+            .map(|(site, cost)| (site.subject.clone(), *cost))
+            .collect();
+        let class = |(name, cost): (&Name, &Cost)| {
+            let (doubt, is_attributed) = (allocations.doubt(name, total), &**name != UNATTRIBUTED);
+            json!({
+                "name": name, "bytes": cost.amount, "objects": is_attributed.then_some(cost.count),
+                "samples": doubt.map(|doubt| doubt.samples), "margin": doubt.map(|doubt| doubt.margin),
+                "too_few_samples": doubt.map(|doubt| doubt.is_too_few),
+                "too_few_stacks": are_too_few_stacks(drawn.get(name).map_or(0, |stacks| stacks.count)),
+                "reason": (!is_attributed).then_some(WHY_UNATTRIBUTED),
+            })
+        };
         let by_bytes: Vec<_> =
             allocations.classes.ranked().into_iter().filter(|(name, _)| self.wants(name)).collect();
         let mut by_count = by_bytes.clone();
@@ -115,6 +138,8 @@ impl Report<'_> {
             "total_bytes": self.scene.allocated_bytes(),
             "total_objects": self.detail(view, allocations.classes.total().count),
             "samples": self.detail(view, allocations.samples),
+            "margin": self.detail(view, allocations.margin()),
+            "too_few_samples": self.detail(view, allocations.margin().map(|_| allocations.has_too_few_samples())),
             "classes": self.detail(view, self.top(by_bytes, class)),
             "classes_by_count": self.detail(view, self.top(by_count, class)),
             "threads": self.top(threads, |(thread, usage)| json!({"name": thread.name, "bytes": usage.allocated})),

@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{Selection, json::view_name, stacks};
 use crate::{
-    model::{JvmFacts, Mode, Scene, View, findings},
+    model::{JvmFacts, Mode, Scene, UNATTRIBUTED, View, WHY_UNATTRIBUTED, findings},
     units::{self, printable},
     view::{self, Cell, Lens, Page, Panel, Table, calls::sites},
 };
@@ -95,7 +95,7 @@ impl Writer<'_> {
                     self.table(title, &Table::ordered(&[("COUNT", 8), ("FROM", 0)], rows));
                     self.top = top;
                 }
-                Panel::Timeline(..) => {}
+                Panel::Note(..) | Panel::Timeline(..) => {}
             }
         }
     }
@@ -135,7 +135,11 @@ impl Writer<'_> {
             View::Alloc => {
                 let classes = Page::AllocatedClasses.table(scene, &self.lens);
                 self.table("Top by size", &classes);
-                self.table("Top by count", &classes.sorted_on(3));
+                self.table("Top by count", &classes.sorted_on(view::allocations::OBJECTS_COLUMN));
+                if scene.has_details(view) && scene.allocations().classes.get(&UNATTRIBUTED.into()).is_some()
+                {
+                    self.line(format!("  {UNATTRIBUTED}: bytes that were {WHY_UNATTRIBUTED}."));
+                }
                 self.page("By thread", Page::AllocatingThreads);
                 self.stacks(view);
                 if scene.has_details(view) {

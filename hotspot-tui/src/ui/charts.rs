@@ -4,7 +4,7 @@ use ratatui::{
     buffer::Buffer,
     layout::{Constraint, Layout, Rect},
     text::{Line, Span},
-    widgets::{Block, Borders, Paragraph, Sparkline, Widget},
+    widgets::{Block, Borders, Paragraph, Sparkline, Widget, Wrap},
 };
 
 use super::{fit, table, theme};
@@ -63,7 +63,10 @@ pub fn panels(buffer: &mut Buffer, area: Rect, panels: &[Panel]) {
     for (panel, &area) in
         panels.iter().zip(Layout::horizontal(panels.iter().map(weight)).spacing(1).split(area).iter())
     {
-        let (Panel::Table(title, _) | Panel::Histogram(title, ..) | Panel::Timeline(title, _)) = panel;
+        let (Panel::Table(title, _)
+        | Panel::Histogram(title, ..)
+        | Panel::Timeline(title, _)
+        | Panel::Note(title, _)) = panel;
         let block = Block::new()
             .borders(Borders::TOP)
             .border_style(theme::QUIET)
@@ -79,6 +82,9 @@ pub fn panels(buffer: &mut Buffer, area: Rect, panels: &[Panel]) {
             }
             Panel::Timeline(_, values) if values.iter().any(|&value| value != 0) => {
                 timeline(buffer, inner, values, None)
+            }
+            Panel::Note(_, text) => {
+                Paragraph::new(text.as_str()).wrap(Wrap { trim: true }).render(inner, buffer)
             }
             _ => Line::styled("none recorded", theme::QUIET).render(inner, buffer),
         }

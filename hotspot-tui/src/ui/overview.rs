@@ -65,13 +65,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table) {
         .collect();
     let tops = Table::ordered(&rows.columns, rows.rows[sentences.len()..].iter().cloned());
     let room = area.height.saturating_sub(tops.rows.len() as u16 + 1 + TRENDS.len() as u16).max(1);
-    let wanted: Vec<u16> = sentences
-        .iter()
-        .map(|text| (text.width() + 8).div_ceil(usize::from(area.width).max(1)).min(3) as u16)
-        .collect();
+    let lines_for = |text: &String| (text.width() + 8).div_ceil(usize::from(area.width).max(1)).min(3) as u16;
+    let wanted: Vec<u16> = sentences.iter().map(lines_for).collect();
+    let all_clear = &state.content.why_empty;
+    let least = if sentences.is_empty() { lines_for(all_clear).min(room) } else { 1 };
     let heights = if wanted.iter().sum::<u16>() <= room { wanted } else { vec![1; sentences.len()] };
     let constraints = [
-        Constraint::Length(heights.iter().sum::<u16>().max(1)),
+        Constraint::Length(heights.iter().sum::<u16>().max(least)),
         Constraint::Fill(1),
         Constraint::Length(tops.rows.len() as u16 + 1),
     ];
@@ -80,7 +80,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table) {
 
     let selected = state.place().index;
     if sentences.is_empty() {
-        Line::styled("No findings: nothing looks wrong in this window.", theme::QUIET)
+        Paragraph::new(all_clear.as_str())
+            .style(theme::QUIET)
+            .wrap(Wrap { trim: true })
             .render(findings, buffer);
     }
     for (index, (text, height)) in sentences.iter().zip(heights).enumerate() {

@@ -51,7 +51,11 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
 fn draw_page(buffer: &mut Buffer, area: Rect, state: &mut State) {
     let content = &state.content;
     let source = content.source.as_ref().map(|source| {
-        let style = if source.mode == Mode::Unavailable { theme::alert() } else { theme::accent() };
+        let style = if source.mode == Mode::Unavailable || source.has_failed_check {
+            theme::alert()
+        } else {
+            theme::accent()
+        };
         Line::from(vec![
             Span::styled(mode_name(source.mode), style),
             Span::styled(format!(": {}", printable(&source.reason)), theme::QUIET),

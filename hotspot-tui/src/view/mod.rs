@@ -1,6 +1,6 @@
 //! What each view says about a scene, as tables. The screen and the text report both show these.
 
-mod allocations;
+pub mod allocations;
 pub mod calls;
 pub mod changes;
 mod classes;
@@ -63,6 +63,7 @@ pub struct Lens {
 pub enum Panel {
     Table(&'static str, Table),
     Histogram(&'static str, Distribution, fn(u64) -> String),
+    Note(&'static str, String),
     /// One value for each tick.
     Timeline(&'static str, Vec<u64>),
 }
@@ -86,10 +87,8 @@ impl Page {
     /// The page's name, and what to say when it has no rows.
     fn words(&self) -> (&'static str, &'static str) {
         match self {
-            Self::Overview => ("Overview", "Waiting for the first figures."),
-            Self::AllocatedClasses => {
-                ("Classes", "No allocation was sampled. A sample is taken each time a thread fills its TLAB.")
-            }
+            Self::Overview => ("Overview", ""),
+            Self::AllocatedClasses => ("Classes", "Nothing was allocated."),
             Self::AllocatingThreads => ("Threads", "No thread allocated anything."),
             Self::Stacks(View::Calls, _) => ("Tree", "No samples: the JVM used no CPU."),
             Self::Stacks(View::Alloc, _) => ("Sites", "No stack was taken for these allocations yet."),
@@ -125,6 +124,7 @@ impl Page {
 
     pub fn why_empty(&self, scene: &Scene, lens: &Lens) -> String {
         match self.view() {
+            None => crate::model::findings::all_clear(scene),
             Some(view) if !scene.has_details(view) => scene.source(view).reason,
             _ if !lens.filter.is_empty() => format!("Nothing matches the filter \"{}\".", lens.filter.text),
             _ => self.words().1.to_owned(),

@@ -58,7 +58,7 @@ fn top(scene: &Scene, view: View) -> Option<(Cell, Cell, Page)> {
     let figures = &scene.figures;
     Some(match view {
         View::Alloc => {
-            let (class, cost) = scene.allocations().classes.heaviest()?;
+            let (class, cost) = scene.allocations().classes.heaviest().filter(|_| scene.has_details(view))?;
             (
                 Cell::ByteRate(per_second(cost.amount, scene.allocations().duration_ns)),
                 Cell::Text(class.clone()),

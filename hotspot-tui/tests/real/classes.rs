@@ -19,8 +19,8 @@ fn loaders_agree_with_jcmd() {
         );
 
         let loaders = &report["loaders"];
-        // JDK 17 prints words where the others print bytes.
-        let (mut listed, unit) = (0, if version == 17 { 8.0 } else { 1.0 });
+        // JDK 17 to 20 print words where the others print bytes.
+        let (mut listed, unit) = (0, if (17..=20).contains(&version) { 8.0 } else { 1.0 });
         // Loader, parent, its data, classes, chunk size, block size, type.
         for fields in workload
             .jcmd(version, "VM.classloader_stats")
@@ -48,7 +48,7 @@ fn loaders_agree_with_jcmd() {
                 .ends_with("AppClassLoader")
         );
         assert!(ours["alive"].is_null() && loaders["reason"].as_str().unwrap().contains("--ask-jvm"));
-        assert_eq!(loaders["interned_strings"]["bytes"].is_null(), release(version) > 8);
+        assert_eq!(loaders["interned_strings"]["bytes"].is_null(), release(version) > 10);
         let interned = number(&loaders["interned_strings"]["count"]);
         if release(version) == 8 {
             assert!(interned > 5000.0);

@@ -26,6 +26,16 @@ fn each_trouble_is_named() {
 }
 
 #[test]
+fn a_jvm_with_no_finding_is_told_what_was_checked_and_not_that_all_is_well() {
+    let workload = Workload::start(17, "Calls");
+    let text = stdout(&mut tool(&format!("report --view gc --duration 3 -p {}", workload.pid)));
+    assert!(
+        text.contains("No findings on locks, GC") && text.contains("databases and pools are not checked"),
+        "{text}"
+    );
+}
+
+#[test]
 fn a_healthy_program_has_no_findings() {
     assert_eq!(kinds("Trouble none", 4), [""; 0]);
 }

@@ -70,6 +70,37 @@ fn a_wait_stays_whole_in_one_row_when_its_lock_moves() {
     }
 }
 
+/// Young collections leave a trail that is followed. Full and concurrent ones leave none.
+#[test]
+fn one_lock_is_one_row_with_its_own_class_under_every_collector() {
+    for (turn, version) in jdks().enumerate() {
+        for (index, flags) in collectors(version).iter().enumerate() {
+            let kind = ["", "full"][(turn + index) % 2];
+            let mut workload = Workload::start(version, &format!("-Xmx128m {flags} Moving 2 {kind}"));
+            let report = workload.measure("--view locks");
+            let case = format!("{version} with {flags} {kind}: {:.2000}", report["locks"].to_string());
+            let mut found: Vec<_> = rows(&report["locks"])
+                .filter_map(|lock| {
+                    let waiters = rows(&lock["waiters"]).map(|waiter| waiter["thread"].as_str().unwrap());
+                    let mut teams: Vec<_> =
+                        waiters.filter_map(|name| Some(name.split_once('-')?.0)).collect();
+                    teams.retain(|team| ["left", "right", "lock"].contains(team));
+                    teams.dedup();
+                    let class = lock["class"].as_str().unwrap().rsplit('.').next().unwrap();
+                    (number(&lock["wait_ns"]) > 1e7 && !teams.is_empty())
+                        .then(|| format!("{} {class}", teams.join("+")))
+                })
+                .collect();
+            found.sort();
+            assert_eq!(
+                found,
+                ["left Moving$Gate", "lock ReentrantLock$NonfairSync", "right Moving$Gate"],
+                "{case}"
+            );
+        }
+    }
+}
+
 #[test]
 fn a_deadlock_from_before_the_attach_is_found_and_its_waits_count() {
     for version in jdks() {

@@ -1,16 +1,20 @@
 //! The real binary against real JVMs and the real kernel. `cargo xtask test` sets up what they need.
 #![allow(clippy::unwrap_used, reason = "in a test's helper a panic is the failure")]
 
+mod allocation_shapes;
 mod allocations;
 mod calls;
+mod checks;
 mod classes;
 mod commands;
 mod dashboard;
 mod findings;
 mod gc;
 mod locks;
+mod pools;
 mod production;
 mod snapshots;
 mod support;
 mod terminal;
+mod threads;
 mod traces;

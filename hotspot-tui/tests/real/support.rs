@@ -47,6 +47,23 @@ pub fn release(version: u32) -> u32 {
     if version == EARLY_8 { 8 } else { version }
 }
 
+/// The flags for each collector that a JDK has.
+pub fn collectors(version: u32) -> Vec<String> {
+    let releases = [
+        ("UseSerialGC", 8..=u32::MAX),
+        ("UseParallelGC", 8..=u32::MAX),
+        ("UseG1GC", 8..=u32::MAX),
+        ("UseConcMarkSweepGC", 8..=13),
+        ("UseZGC", 11..=u32::MAX),
+        ("UseZGC -XX:+ZGenerational", 21..=22),
+        ("UseZGC -XX:-ZGenerational", 23..=23),
+        ("UseShenandoahGC", 17..=u32::MAX),
+        ("UseShenandoahGC -XX:ShenandoahGCMode=generational", 25..=u32::MAX),
+    ];
+    let present = releases.into_iter().filter(|(_, releases)| releases.contains(&release(version)));
+    present.map(|(flags, _)| format!("-XX:+UnlockExperimentalVMOptions -XX:+{flags}")).collect()
+}
+
 pub fn jdk(version: u32) -> PathBuf {
     env::var_os(format!("HOTSPOT_TOP_JDK_{version}"))
         .expect("THESE TESTS CANNOT RUN without their JDKs: use `cargo xtask test`")
@@ -173,6 +190,13 @@ impl Workload {
     /// The whole report on one run of the workload, with no cost limit to turn it into estimates.
     pub fn measure(&mut self, arguments: &str) -> Value {
         let watcher = self.watch(&format!("report --format json --top 0 --max-overhead 100 {arguments}"));
+        self.go();
+        last_json(&watcher.stop())
+    }
+
+    /// The same with no option but the views, as a user would run it.
+    pub fn measure_by_default(&mut self, views: &str) -> Value {
+        let watcher = self.watch(&format!("report --format json --top 0 --view {views}"));
         self.go();
         last_json(&watcher.stop())
     }

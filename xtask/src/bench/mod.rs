@@ -2,6 +2,7 @@
 
 mod accounted;
 mod interrupt;
+mod shapes;
 mod throughput;
 
 use std::path::PathBuf;
@@ -25,6 +26,8 @@ enum Part {
     Storms,
     /// H2's throughput beside JFR and async-profiler
     Peers,
+    /// How far the shares of allocation are off, beside async-profiler's
+    Shapes,
     /// H2's throughput in exact mode beside bpftrace, and the cost of a trap
     Exact,
     /// The cost of a clock interrupt
@@ -61,6 +64,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         Part::Long => bench.long(),
         Part::Storms => bench.storms(),
         Part::Peers => bench.peers(),
+        Part::Shapes => bench.shapes(),
         Part::Exact => bench.exact(),
         Part::Interrupt => interrupt::measure(),
     })

@@ -1,5 +1,7 @@
 //! Between ticks: hands each record and each stack to its reader.
 
+use std::time::Duration;
+
 use hotspot_common::{
     config::Program,
     record::{self, Header, kind},
@@ -9,13 +11,12 @@ use hotspot_common::{
 use super::{Collector, Weighted};
 use crate::{
     collect::{
-        allocations::class_of,
         classes, locks,
         meter::thread_cpu_ns,
         session::{Event, now, split},
         stacks::{Stacks, Unwound},
     },
-    model::{Cost, LockKind, Name, SECOND, Site},
+    model::{Cost, LockKind, Name, SECOND, Site, View},
 };
 
 /// Reading may fall behind a storm. It then stops for the tick, and the kernel counts what is lost.
@@ -27,10 +28,10 @@ impl Collector {
     pub fn drain(&mut self) {
         self.drain_records();
         let lost = self.session.kernel.state().lost_records;
-        if let Some(stacks) = self.stacks.as_mut()
-            && std::mem::replace(&mut self.lost_records, lost) != lost
-        {
-            stacks.cache().records_were_lost(now());
+        if std::mem::replace(&mut self.lost_records, lost) != lost {
+            self.has_lost_records = true;
+            self.allocations.forget_classes();
+            self.stacks.iter_mut().for_each(|stacks| stacks.cache().records_were_lost(now()));
         }
         let (mut bytes, began, mut walked) = (Vec::new(), thread_cpu_ns(), [0, 0]);
         for _ in 0..MAX_STACKS_PER_DRAIN {
@@ -49,11 +50,56 @@ impl Collector {
             ((thread_cpu_ns() - began) * walked[1]).checked_div(walked[0] + walked[1]).unwrap_or(0);
     }
 
+    /// How long the heap may be left alone, if no hook will ring.
+    pub fn patience(&self) -> Option<Duration> {
+        self.allocations
+            .patience_ns()
+            .filter(|_| self.equipment.has_hook(View::Alloc))
+            .map(Duration::from_nanos)
+    }
+
+    pub fn look_at_heap_if_due(&mut self) {
+        if self.allocations.is_due() {
+            self.look_at_heap(false);
+        }
+    }
+
+    pub(super) fn look_at_heap(&mut self, is_first: bool) -> Option<()> {
+        let hook = self.equipment.hot.iter().find(|hook| hook.program == Program::Allocation)?;
+        let (is_always_on, jvm) = (!hook.is_part_time(), self.target.jvm.clone());
+        let mut look = self.allocations.begin_look(&jvm)?;
+        self.drain_records();
+        self.allocations.read_tlabs(&jvm, &self.roster, &mut look, is_first);
+        self.drain_records();
+        self.allocations.finish_look(&jvm, &mut self.roster, look, is_always_on);
+        let pace = (self.allocations.wake_bytes, self.allocations.gap_ns());
+        if pace != (self.session.config.wake_bytes, self.session.config.wake_gap_ns) {
+            self.session.configure(|config| (config.wake_bytes, config.wake_gap_ns) = pace).ok()?;
+        }
+        Some(())
+    }
+
     fn drain_records(&mut self) {
         for _ in 0..MAX_RECORDS_PER_DRAIN {
             let Some((header, event)) = self.session.next_event() else { break };
             match event {
-                Event::Thread(role, thread) => self.roster.on_record(header.tid, role, header.time, &thread),
+                Event::Thread(role, thread) => {
+                    self.roster.on_record(header.tid, role, header.time, &thread);
+                    match role {
+                        Role::ThreadStop => self.allocations.on_thread_end(header.tid, &thread.tlab),
+                        _ => self.allocations.forget_thread(header.tid),
+                    }
+                }
+                Event::ThreadCpu(cpu_ns) => self.roster.on_final_cpu(header.tid, cpu_ns),
+                Event::LastCounts(counts) => {
+                    self.roster.on_last_counts(&counts);
+                    self.is_shutting_down = true;
+                }
+                Event::Allocation(allocation) => {
+                    self.roster.on_allocated(header.tid, allocation.tlab.allocated);
+                    self.allocations.on_allocation(header.tid, &allocation, &mut self.session.texts);
+                }
+                Event::LockMoved(moved) => self.locks.names.places.on_move(moved.from, moved.to, header.time),
                 Event::CallNode(node) => {
                     self.calls.on_node(&header, &node, &mut self.session.texts, &self.roster)
                 }
@@ -80,7 +126,6 @@ impl Collector {
     fn on_probe(&mut self, header: &Header, role: Role, arguments: &[u64]) {
         let cache = self.stacks.as_mut().map(Stacks::cache);
         match role {
-            Role::Shutdown => self.is_shutting_down = true,
             Role::ThreadStart | Role::ThreadStop => {
                 self.roster.on_probe(
                     header.tid,
@@ -111,6 +156,9 @@ impl Collector {
                     is_load,
                     header.time.saturating_sub(self.attached_at),
                 );
+                if !is_load {
+                    self.allocations.forget_classes();
+                }
                 if let Some(cache) = cache {
                     cache.class_changed(
                         self.session.probe_name(header).is_none().then_some(arguments[2]),
@@ -119,14 +167,17 @@ impl Collector {
                     );
                 }
             }
-            _ => self.gc.on_probe(
-                &self.target,
-                &mut self.session,
-                header,
-                role,
-                arguments,
-                &mut self.figures.gc,
-            ),
+            _ => {
+                self.gc.on_probe(
+                    &self.target,
+                    &mut self.session,
+                    header,
+                    role,
+                    arguments,
+                    &mut self.figures.gc,
+                );
+                self.locks.names.places.untraced_move_at = self.gc.untraced_move_at;
+            }
         }
     }
 
@@ -155,7 +206,7 @@ impl Collector {
     fn on_stack(&mut self, header: &Header, record: &record::Stack, bytes: &[u8]) -> Option<()> {
         let (program, subject, weight) = match header.kind {
             kind::ALLOCATION_STACK => {
-                (Program::Allocation, class_of(&mut self.session.texts, &record.subject), record.weight)
+                (Program::Allocation, self.session.texts.class_of(&record.subject), record.weight)
             }
             kind::LOCK_STACK => {
                 let (lock, weight) = self.locks.stack_subject(
@@ -183,6 +234,10 @@ impl Collector {
             self.roster.meet(&self.target, header.tid);
         }
         let site = Site { thread: self.roster.name(header.tid), subject, stack: unwound.stack };
+        if program == Program::Allocation {
+            self.allocations.on_stack(site, record.subject, weight);
+            return Some(());
+        }
         if !is_sample {
             self.weighted.push(Weighted(program, site, weight));
             return Some(());

@@ -1,5 +1,6 @@
 //! Puts the readers together: records go to their reader as they come, and each tick makes an update.
 
+mod checks;
 mod drain;
 mod tick;
 
@@ -8,9 +9,10 @@ use std::{sync::Arc, time::SystemTime};
 use anyhow::Result;
 use hotspot_common::config::Program;
 
+use self::checks::{Checks, Counted};
 use super::{
     Options,
-    allocations::AllocationReader,
+    allocations::{AllocationReader, ExactReader},
     calls::CallReader,
     classes,
     equipment::Equipment,
@@ -27,10 +29,10 @@ use super::{
 };
 use crate::{
     jvm::{Target, code_use::CodeUse, loaders::LoaderReader, perf::Counters, walk::Walker},
-    model::{Figures, JvmFacts, Loads, Moment, Name, Site, Sources, View},
+    model::{Figures, JvmFacts, Moment, Name, Site, Sources, View},
 };
 
-/// A stack whose weight may have to be scaled at the tick.
+/// A wait's stack, whose weight may have to be scaled at the tick.
 struct Weighted(Program, Site, u64);
 
 pub struct Collector {
@@ -47,6 +49,7 @@ pub struct Collector {
     roster: Roster,
     stacks: Option<Stacks>,
     allocations: AllocationReader,
+    exact_allocations: ExactReader,
     calls: CallReader,
     locks: LockReader,
     gc: GcReader,
@@ -55,12 +58,16 @@ pub struct Collector {
     governor: Governor,
     figures: Figures,
     weighted: Vec<Weighted>,
-    classes: Option<Loads>,
+    checks: Checks,
+    counted: Counted,
+    skipped_allocations: u64,
     code_use: (u64, bool, Option<CodeUse>),
     attached_at: u64,
     last_tick: u64,
     jvm_cpu_ns: u64,
     lost_records: u64,
+    /// In this tick.
+    has_lost_records: bool,
     last_moment: Moment,
 }
 
@@ -72,7 +79,7 @@ impl Collector {
         let mut walker = Walker::new(target.jvm.clone());
         // A first look, so that the kernel knows the threads before it samples them.
         let mut roster = Roster::default();
-        roster.look(&target, &mut session.kernel, &mut Figures::default());
+        roster.look(&target, &mut session.kernel);
         let loaders = LoaderWatch::start(target.clone());
         let equipment =
             Equipment::attach(&target, &mut session, &counters, walker.as_mut(), options.frequency)?;
@@ -84,19 +91,23 @@ impl Collector {
             meter: Meter::new(&session.kernel),
             governor: Governor::new(options.max_overhead),
             stacks: walker.map(Stacks::new),
-            allocations: AllocationReader::new(),
+            allocations: AllocationReader::new(&target, options.max_overhead),
+            exact_allocations: ExactReader::new(),
             calls: CallReader::default(),
             locks: LockReader::default(),
             gc: GcReader::default(),
             jit: JitReader::default(),
             figures: Figures::default(),
             weighted: Vec::new(),
-            classes: None,
+            checks: Checks::default(),
+            counted: Counted::default(),
+            skipped_allocations: 0,
             code_use: (0, true, None),
             attached_at: now(),
             last_tick: now(),
             jvm_cpu_ns: 0,
             lost_records: 0,
+            has_lost_records: false,
             last_moment: Moment::default(),
             target,
             session,
@@ -114,7 +125,9 @@ impl Collector {
         self.gc.pool_names =
             self.target.pool_names().unwrap_or_default().into_iter().map(Name::from).collect();
         self.options.exact.clone().into_iter().for_each(|view| self.set_exact(view, true));
+        self.look_at_heap(true);
         self.tick(false);
+        self.checks = Checks::default();
         (self.attached_at, self.gc.attached_at) = (self.last_tick, self.last_tick);
         let coverage = self
             .lock_coverage(&self.equipment.hot.iter().map(|hook| (hook.program, Coverage::Full)).collect());
@@ -142,7 +155,7 @@ impl Collector {
             pid: self.target.process.pid,
             version: jvm.version(),
             main_class: jvm.main_class(),
-            collector: jvm.collector().to_owned(),
+            collector: jvm.collector().name().to_owned(),
             max_heap: jvm.flags.number("MaxHeapSize"),
             uptime_at_attach_ns: self.target.process.uptime().map(|uptime| uptime.as_nanos() as u64),
             attached_at_unix_ns: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64),

@@ -5,11 +5,19 @@ use rustc_hash::FxHashMap;
 
 use super::{Collector, Weighted};
 use crate::{
-    collect::{allocations::scaled, classes, governor::Coverage, loaders::Request, locks, session::now},
-    model::{Cost, Figures, Loads, LockKind, Moment, SECOND, ThreadState, Tick, Update, View},
+    collect::{
+        governor::{Coverage, scaled},
+        loaders::Request,
+        locks,
+        roster::Used,
+        session::now,
+    },
+    model::{Cost, Figures, LockKind, Merge, Moment, SECOND, ThreadState, Tick, Update, View},
 };
 
 const IDLE_STACKS_PER_TICK: usize = 16;
+/// Each collection gives every lock a new row, and each row that is kept has to be polled.
+const LOCK_ROWS: usize = 256;
 const CODE_USE_REFRESH_NS: u64 = 3 * SECOND;
 
 impl Collector {
@@ -43,29 +51,21 @@ impl Collector {
         };
         self.drain();
         self.stacks.iter_mut().for_each(|stacks| stacks.cache().prepare_for(time, now()));
+        self.look_at_heap(false);
         self.counters.refresh(&self.target.jvm);
         self.figures.duration_ns = duration_ns;
-        for tid in self.roster.look(&self.target, &mut self.session.kernel, &mut self.figures) {
-            self.session.kernel.forget_calls_of(tid);
-        }
-
         let coverage = |program| coverages.get(&program).copied().unwrap_or(Coverage::Full);
-        self.allocations.book(
+        self.book_threads(coverage(Program::Allocation));
+        self.exact_allocations.book(
             allocations,
             &self.session.kernel,
             &mut self.session.texts,
-            coverage(Program::Allocation).scale(),
-            &mut self.figures,
+            &mut self.figures.exact_allocations,
         );
         self.calls.book(nodes, latencies, &self.roster, &mut self.figures.exact_calls);
         self.gc.book_operations(operations, &mut self.figures.gc);
         for Weighted(program, site, weight) in self.weighted.drain(..) {
-            let profile = if program == Program::Allocation {
-                &mut self.figures.allocation_stacks
-            } else {
-                &mut self.figures.lock_stacks
-            };
-            profile.add(site, Cost::once(scaled(weight, coverage(program).scale())));
+            self.figures.lock_stacks.add(site, Cost::once(scaled(weight, coverage(program).scale())));
         }
         let lock_coverage = self.lock_coverage(&coverages);
         let mut context = locks::Context {
@@ -79,12 +79,21 @@ impl Collector {
         if !has_exited {
             moment.blocked = self.locks.look(&mut context, self.stacks.as_mut(), time, lock_coverage);
         }
-        self.book_from_counters(moment.at_ns);
+        // Records that were lost are counted as such, and say nothing about a hook, now or at the next tick.
+        let has_lost_records = std::mem::take(&mut self.has_lost_records);
+        if has_lost_records {
+            self.checks = Default::default();
+        }
+        self.check_locks(&coverages);
+        self.check_or_count(moment.at_ns);
+        if has_lost_records {
+            self.checks = Default::default();
+        }
+        self.note_changes();
         self.describe(&mut moment, time, is_thorough);
         self.last_moment = Moment { blocked: moment.blocked.clone(), ..Moment::default() };
 
         let mut figures = std::mem::take(&mut self.figures);
-        figures.estimated.allocations = coverage(Program::Allocation).is_part();
         figures.estimated.locks = coverage(Program::Monitor).is_part() || coverage(Program::Park).is_part();
         (figures.sampled_allocations.duration_ns, figures.sampled_calls.duration_ns) =
             (duration_ns, duration_ns);
@@ -100,41 +109,43 @@ impl Collector {
         }
     }
 
-    /// For the views that have no hook.
-    fn book_from_counters(&mut self, at_ns: u64) {
-        let figures = &mut self.figures;
-        if !self.equipment.has_hook(View::Gc) {
-            self.gc.book_from_counters(&self.counters, at_ns, &mut figures.gc);
+    /// What each thread used, and what its allocation was made of.
+    fn book_threads(&mut self, coverage: Coverage) {
+        let looked = self.roster.look(&self.target, &mut self.session.kernel);
+        let mut allocators = Vec::new();
+        for Used { tid, thread, usage } in looked.used {
+            self.figures.allocated.merge(&usage.allocated);
+            allocators.extend((usage.allocated != 0).then(|| (tid, thread.name.clone(), usage.allocated)));
+            self.figures.threads.add(thread, usage);
         }
-        if !self.equipment.has_hook(View::Jit) {
-            self.jit.book_from_counters(&self.counters, &mut figures.jit);
-            self.code_use.1 |= figures.jit.times.count() != 0;
+        for tid in looked.gone {
+            self.session.kernel.forget_calls_of(tid);
+            self.allocations.forget_thread(tid);
         }
-        if !self.equipment.has_hook(View::Classes) {
-            let now = classes::counted(&self.counters);
-            if let Some((now, before)) = now.clone().zip(std::mem::replace(&mut self.classes, now)) {
-                figures.classes.all = Loads {
-                    loaded: now.loaded.saturating_sub(before.loaded),
-                    unloaded: now.unloaded.saturating_sub(before.unloaded),
-                };
-            }
-            // With no word of which classes went, or even whether any did, no name can be kept.
-            if let Some(stacks) =
-                self.stacks.as_mut().filter(|_| figures.classes.all.unloaded != 0 || self.classes.is_none())
-            {
-                stacks.cache().forget_names();
-            }
+        let skipped = self.session.kernel.state().skipped_allocations;
+        let saw_all =
+            std::mem::replace(&mut self.skipped_allocations, skipped) == skipped && !coverage.is_part();
+        let seen = self.allocations.seen_bytes();
+        self.figures.estimated.allocations = coverage.is_part() && seen.is_some();
+        self.allocations.book(&allocators, saw_all, &mut self.figures);
+        self.check_allocations(seen.filter(|_| saw_all), self.figures.allocated);
+    }
+
+    /// With no hook to tell of single events, whatever was read of code and classes may be out of date.
+    fn note_changes(&mut self) {
+        let (loads, has_counts) = (&self.figures.classes.all, self.counted.classes.is_some());
+        self.code_use.1 |= self.figures.jit.times.count() != 0;
+        let is_hooked = self.equipment.has_hook(View::Classes);
+        if !is_hooked && (loads.unloaded != 0 || !has_counts) {
+            self.stacks.iter_mut().for_each(|stacks| stacks.cache().forget_names());
+            self.allocations.forget_classes();
         }
-        if figures.classes.all.loaded != 0
-            || figures.classes.all.unloaded != 0
-            || self.classes.is_none() && !self.equipment.has_hook(View::Classes)
-        {
+        if loads.loaded != 0 || loads.unloaded != 0 || !is_hooked && !has_counts {
             self.loaders.request(Request::ClassesChanged);
         }
     }
 
     fn describe(&mut self, moment: &mut Moment, time: u64, is_thorough: bool) {
-        self.gc.describe(&self.target, &self.counters, moment);
         let (read_at, has_compiled, code_use) = &mut self.code_use;
         if *has_compiled && (time > *read_at + CODE_USE_REFRESH_NS || is_thorough) {
             (*read_at, *has_compiled, *code_use) =
@@ -142,6 +153,12 @@ impl Collector {
         }
         moment.code_cache = code_use.as_ref().map(|code| (code.used, code.reserved));
         moment.code_cache_is_full = code_use.as_ref().is_some_and(|code| code.is_full);
+        self.gc.describe(
+            &self.target,
+            &self.counters,
+            code_use.as_ref().map_or(&[], |code| &code.pools),
+            moment,
+        );
 
         let mut walks = if is_thorough { usize::MAX } else { IDLE_STACKS_PER_TICK };
         for member in self
@@ -204,9 +221,9 @@ impl Collector {
 
     fn tidy(&mut self) {
         let kernel = &mut self.session.kernel;
-        for counters in [&mut kernel.allocations, &mut kernel.locks, &mut kernel.latencies] {
-            counters.make_room();
-        }
+        kernel.allocations.make_room();
+        kernel.latencies.make_room();
+        kernel.locks.keep_under(LOCK_ROWS);
         self.calls.forget(kernel.calls.make_room(), &self.roster);
         self.session.tidy();
     }

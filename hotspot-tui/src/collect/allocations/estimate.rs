@@ -1,0 +1,327 @@
+//! From a tick's samples to bytes by class. The threads' counters say how much there was, and the
+//! samples only what it was made of.
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Allocations, Cost, Merge, Name, UNATTRIBUTED, VARIANCE_UNIT, share, sum, tree::pool_of};
+
+/// A thread or a pool with this share of a tick's bytes is estimated from its own samples alone, so that
+/// its bytes never go to the classes of others.
+const HEAVY_SHARE: f64 = 0.02;
+/// If less of a thread's bytes than this was seen to be allocated, the rest is not taken to be alike.
+const SEEN_SHARE: f64 = 0.8;
+/// Sizes are told apart in steps of this many bits when stacks are weighed.
+const SIZE_CLASS_BITS: u32 = 3;
+pub const SIZE_CLASSES: usize = (u64::BITS / SIZE_CLASS_BITS) as usize + 1;
+
+/// The bytes of one class and one order of size in a sample.
+pub struct Part {
+    pub class: Name,
+    pub size_bits: u32,
+    pub bytes: f64,
+    pub objects: f64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Near,
+    /// It began inside a large object, whose header had to be searched for.
+    Far,
+    /// The same with no time for the search. The `Far` samples stand in for it.
+    Unread,
+}
+
+pub struct Sample {
+    pub owner: u32,
+    /// Its own bytes, and those that it stands for.
+    pub read: f64,
+    pub weight: f64,
+    pub reach: Reach,
+    pub parts: Vec<Part>,
+}
+
+impl Sample {
+    /// Its weight without fillers, and without what could not be read.
+    fn useful_weight(&self) -> f64 {
+        match self.reach {
+            Reach::Unread => self.weight,
+            Reach::Near | Reach::Far => {
+                self.weight * self.parts.iter().map(|part| part.bytes).sum::<f64>() / self.read
+            }
+        }
+    }
+}
+
+/// Threads that are estimated together.
+#[derive(Default)]
+struct Group {
+    allocated: f64,
+    seen_inside: f64,
+    seen_outside: f64,
+    sampled: f64,
+}
+
+impl Group {
+    /// What its objects outside TLABs, and its samples, are multiplied by.
+    fn scales(&self, saw_all: bool) -> (f64, f64) {
+        let seen = self.seen_inside + self.seen_outside;
+        let is_alike = !saw_all || seen >= SEEN_SHARE * self.allocated;
+        let scale = if is_alike && seen > 0.0 { self.allocated / seen } else { 1.0 };
+        (scale, if self.sampled > 0.0 { scale * self.seen_inside / self.sampled } else { 0.0 })
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum GroupKey {
+    Thread(u32),
+    Pool(String),
+    Rest,
+}
+
+#[derive(Default)]
+struct Sums {
+    bytes: f64,
+    objects: f64,
+    samples: u64,
+    variance: f64,
+}
+
+#[derive(Default)]
+pub struct Evidence {
+    /// What each thread was seen to put into TLABs, whether or not that could be read in time.
+    inside: FxHashMap<u32, u64>,
+    /// How many objects each thread made outside TLABs and their bytes, by class and the size's bits.
+    outside: FxHashMap<(u32, Name, u32), Cost>,
+    samples: Vec<Sample>,
+}
+
+pub fn size_class(size_bits: u32) -> usize {
+    (size_bits / SIZE_CLASS_BITS) as usize
+}
+
+fn group_keys(threads: &[(u32, Name, u64)]) -> FxHashMap<u32, GroupKey> {
+    let total = sum(threads.iter().map(|&(.., bytes)| bytes));
+    let is_heavy = |bytes| share(bytes, total) >= HEAVY_SHARE;
+    let mut pools = FxHashMap::<String, Vec<(u32, u64)>>::default();
+    let mut keys = FxHashMap::default();
+    for (tid, name, bytes) in threads {
+        if is_heavy(*bytes) {
+            keys.insert(*tid, GroupKey::Thread(*tid));
+        } else {
+            pools.entry(pool_of(name)).or_default().push((*tid, *bytes));
+        }
+    }
+    for (pool, members) in pools {
+        if is_heavy(sum(members.iter().map(|&(_, bytes)| bytes))) {
+            keys.extend(members.into_iter().map(|(tid, _)| (tid, GroupKey::Pool(pool.clone()))));
+        }
+    }
+    keys
+}
+
+impl Evidence {
+    pub fn add_inside(&mut self, tid: u32, bytes: u64) {
+        self.inside.entry(tid).or_default().merge(&bytes);
+    }
+
+    pub fn add_outside(&mut self, tid: u32, class: Name, bytes: u64) {
+        self.outside.entry((tid, class, bytes.max(1).ilog2())).or_default().merge(&Cost::once(bytes));
+    }
+
+    pub fn add_samples(&mut self, samples: Vec<Sample>) {
+        self.samples.extend(samples);
+    }
+
+    pub fn outside_bytes(&self) -> u64 {
+        sum(self.outside.values().map(|cost| cost.amount))
+    }
+
+    pub fn seen_bytes(&self) -> u64 {
+        sum(self.inside.values().copied()).saturating_add(self.outside_bytes())
+    }
+
+    /// `threads` has each thread's id, name and bytes, and the classes will add up to those. `saw_all` is
+    /// false if the hook was off for a time. Returns the bytes in each class of sizes.
+    pub fn book(
+        self,
+        threads: &[(u32, Name, u64)],
+        saw_all: bool,
+        into: &mut Allocations,
+    ) -> [f64; SIZE_CLASSES] {
+        let keys = group_keys(threads);
+        let key = |tid: u32| keys.get(&tid).unwrap_or(&GroupKey::Rest);
+        let mut groups = FxHashMap::<&GroupKey, Group>::default();
+        threads
+            .iter()
+            .for_each(|&(tid, _, bytes)| groups.entry(key(tid)).or_default().allocated += bytes as f64);
+        self.inside
+            .iter()
+            .for_each(|(&tid, &bytes)| groups.entry(key(tid)).or_default().seen_inside += bytes as f64);
+        for (&(tid, ..), cost) in &self.outside {
+            groups.entry(key(tid)).or_default().seen_outside += cost.amount as f64;
+        }
+        for sample in &self.samples {
+            groups.entry(key(sample.owner)).or_default().sampled += sample.useful_weight();
+        }
+        let scales = |tid| groups.get(key(tid)).map_or((0.0, 0.0), |group| group.scales(saw_all));
+        let weight_of = |reach| {
+            let samples = self.samples.iter().filter(|sample| sample.reach == reach);
+            samples.map(|sample| sample.useful_weight() * scales(sample.owner).1).sum::<f64>()
+        };
+        let far = weight_of(Reach::Far);
+        let far_scale = if far > 0.0 { 1.0 + weight_of(Reach::Unread) / far } else { 1.0 };
+
+        let mut sums = Totals::default();
+        for ((tid, class, size_bits), cost) in &self.outside {
+            let part = Part {
+                class: class.clone(),
+                size_bits: *size_bits,
+                bytes: cost.amount as f64,
+                objects: cost.count as f64,
+            };
+            let scale = scales(*tid).0;
+            let variance = part.bytes * part.bytes / part.objects * scale * (scale - 1.0).max(0.0);
+            sums.add(&part, scale, cost.count, variance);
+            sums.variance += variance;
+            into.samples += cost.count;
+        }
+        for sample in
+            self.samples.iter().filter(|sample| sample.reach == Reach::Unread || !sample.parts.is_empty())
+        {
+            let own_scale = sample.weight / sample.read * scales(sample.owner).1;
+            let scale = own_scale * if sample.reach == Reach::Far { far_scale } else { 1.0 };
+            // A sample that stands only for itself is no guess.
+            let spread = |scale: f64, bytes: f64| bytes * bytes * scale * (scale - 1.0).max(0.0);
+            sample.parts.iter().for_each(|part| {
+                sums.add(part, scale, 1, spread(own_scale, part.bytes) * scale / own_scale.max(1.0))
+            });
+            sums.variance += spread(own_scale, sample.read);
+            into.samples += 1;
+        }
+        self.add_doubt_of_far_samples(&mut sums, far_scale, |tid| scales(tid).1);
+        sums.book(sum(threads.iter().map(|&(.., bytes)| bytes)), into)
+    }
+
+    /// Fewer samples tell what the large objects are than how much of them there is. That adds to the error
+    /// as far as they differ in class.
+    fn add_doubt_of_far_samples(&self, sums: &mut Totals, far_scale: f64, scale_of: impl Fn(u32) -> f64) {
+        let (mut by_class, mut squares) = (FxHashMap::<&Name, f64>::default(), 0.0);
+        for sample in self.samples.iter().filter(|sample| sample.reach == Reach::Far) {
+            let weight = sample.weight * scale_of(sample.owner);
+            squares += weight * weight * far_scale * (far_scale - 1.0);
+            sample.parts.iter().for_each(|part| {
+                *by_class.entry(&part.class).or_default() += weight * part.bytes / sample.read
+            });
+        }
+        let whole: f64 = by_class.values().sum();
+        let mixed =
+            by_class.values().map(|bytes| 4.0 * bytes / whole * (1.0 - bytes / whole)).fold(0.0, f64::max);
+        sums.variance += squares * mixed;
+    }
+}
+
+#[derive(Default)]
+struct Totals {
+    classes: FxHashMap<Name, Sums>,
+    /// Bytes and objects, by the size's bits.
+    sizes: FxHashMap<u32, (f64, f64)>,
+    variance: f64,
+}
+
+impl Totals {
+    fn add(&mut self, part: &Part, scale: f64, samples: u64, variance: f64) {
+        let class = self.classes.entry(part.class.clone()).or_default();
+        class.bytes += part.bytes * scale;
+        class.objects += part.objects * scale;
+        class.samples += samples;
+        class.variance += variance;
+        let (bytes, objects) = self.sizes.entry(part.size_bits).or_default();
+        *bytes += part.bytes * scale;
+        *objects += part.objects * scale;
+    }
+
+    fn book(self, total: u64, into: &mut Allocations) -> [f64; SIZE_CLASSES] {
+        // Rounding the running sum, not each row, keeps the total.
+        let (mut running, mut booked) = (0.0, 0);
+        for (class, sums) in self.classes.into_iter().filter(|(_, sums)| sums.bytes > 0.0) {
+            running += sums.bytes;
+            let amount = (running.round() as u64).min(total) - booked;
+            booked += amount;
+            into.classes.add(class.clone(), Cost { count: (sums.objects.round() as u64).max(1), amount });
+            into.doubts.add(
+                class,
+                Cost { count: sums.samples, amount: (sums.variance / VARIANCE_UNIT).round() as u64 },
+            );
+        }
+        if booked < total {
+            into.classes.add(UNATTRIBUTED.into(), Cost { count: 0, amount: total - booked });
+        }
+        into.variance += (self.variance / VARIANCE_UNIT).round() as u64;
+        let mut by_size = [0.0; SIZE_CLASSES];
+        for (bits, (bytes, objects)) in self.sizes {
+            by_size[size_class(bits)] += bytes;
+            if let count @ 1.. = objects.round() as u64 {
+                into.sizes.record_many(1 << bits, count, 0);
+            }
+        }
+        by_size
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn sample(owner: u32, class: &str, weight: f64, reach: Reach) -> Sample {
+        let part = Part { class: class.into(), size_bits: 4, bytes: 512.0, objects: 32.0 };
+        Sample {
+            owner,
+            read: 512.0,
+            weight,
+            reach,
+            parts: (reach != Reach::Unread).then_some(part).into_iter().collect(),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_classes_add_up_to_the_threads_counters(
+            allocated in prop::collection::vec(0..1u64 << 32, 0..6),
+            seen in prop::collection::vec((0..8u32, "[A-C]", 512..1u64 << 30, 0..5u8), 0..20),
+            saw_all: bool,
+        ) {
+            let mut evidence = Evidence::default();
+            for (tid, class, bytes, kind) in seen {
+                match kind {
+                    0 => evidence.add_inside(tid, bytes),
+                    1 => evidence.add_outside(tid, class.into(), bytes),
+                    _ => evidence.add_samples(vec![sample(tid, &class, bytes as f64, [Reach::Near, Reach::Far, Reach::Unread][kind as usize - 2])]),
+                }
+            }
+            let threads: Vec<_> = allocated.iter().zip(0..).map(|(&bytes, tid)| (tid, format!("worker-{tid}").into(), bytes)).collect();
+            let mut allocations = Allocations::default();
+            evidence.book(&threads, saw_all, &mut allocations);
+            prop_assert_eq!(allocations.classes.total().amount, allocated.iter().sum::<u64>());
+        }
+    }
+
+    #[test]
+    fn a_burst_that_was_collected_unread_does_not_go_to_another_threads_class() {
+        let mut evidence = Evidence::default();
+        evidence.add_inside(1, 100_000_000);
+        evidence.add_inside(2, 1_000_000);
+        evidence.add_samples(vec![sample(2, "Rare", 1e6, Reach::Near)]);
+        let mut allocations = Allocations::default();
+        evidence.book(
+            &[(1, "t-1".into(), 100_000_000), (2, "t-2".into(), 1_000_000)],
+            true,
+            &mut allocations,
+        );
+        let bytes = |class: &str| allocations.classes.get(&class.into()).unwrap().amount;
+        assert_eq!((bytes("Rare"), bytes(UNATTRIBUTED)), (1_000_000, 100_000_000));
+    }
+}

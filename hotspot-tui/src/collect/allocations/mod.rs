@@ -1,0 +1,299 @@
+//! Allocations by class, from the heap itself: new objects are read before a collection takes them.
+//!
+//! `tlabs` or `growth` say where they lie, `sampler` reads some, and `estimate` scales those to the
+//! threads' own counters. The hook's own objects are a biased sample, and give only the stacks.
+
+mod budget;
+mod estimate;
+mod exact;
+mod growth;
+mod sampler;
+mod tlabs;
+
+use std::ops::Range;
+
+use hotspot_common::{
+    layout::Peek,
+    record::{self, Tlab},
+    totals::{Key, allocation_tag},
+};
+
+pub use self::exact::ExactReader;
+use self::{
+    budget::Budget,
+    estimate::{Evidence, SIZE_CLASSES, size_class},
+    growth::Growth,
+    sampler::Sampler,
+    tlabs::Tlabs,
+};
+use super::{roster::Roster, session::now, texts::Texts};
+use crate::{
+    jvm::{
+        Jvm, Target,
+        heap::{Areas, Collector, Space, objects::READ_NS},
+    },
+    model::{Cost, Figures, Name, Site, share, sum},
+};
+
+/// The owner of spans that are no one thread's.
+const ALL_THREADS: u32 = 0;
+/// What it costs us to be woken, and to read one thread's TLAB or one area's bounds along with others.
+const WAKE_NS: u64 = 25_000;
+const THREAD_NS: u64 = 400;
+const AREA_NS: u64 = 150;
+/// The heap is looked at this often from one collection to the next, if the budget allows.
+const LOOKS_PER_EPOCH: u64 = 4;
+const FIRST_WAKE_BYTES: u64 = 4 << 20;
+/// What the sums behind the stacks' weights keep of themselves from tick to tick.
+const WEIGHT_MEMORY: f64 = 0.8;
+
+/// Memory that is full of new objects, and the thread that made them.
+struct Span {
+    owner: u32,
+    range: Range<u64>,
+}
+
+impl Span {
+    fn bytes(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
+/// How the heap stood when a look began.
+pub struct Look {
+    epoch: u64,
+    spaces: Vec<Space>,
+    tlabs: Vec<(u32, Tlab)>,
+}
+
+/// What the hook's objects of one class of sizes stood for, and what there really was.
+#[derive(Clone, Copy, Default)]
+struct Weights {
+    claimed: f64,
+    found: f64,
+}
+
+pub struct AllocationReader {
+    tlabs: Tlabs,
+    /// Set where the hook cannot tell where new objects lie.
+    areas: Option<(Areas, Growth)>,
+    eden: Option<Space>,
+    has_tlabs: bool,
+    tlab_reserve: u64,
+    sampler: Sampler,
+    budget: Budget,
+    look_ns: u64,
+    evidence: Evidence,
+    stacks: Vec<(Site, Key, u64)>,
+    weights: [Weights; SIZE_CLASSES],
+    epoch: u64,
+    epoch_at_tick: u64,
+    bytes_in_epoch: u64,
+    /// How long the heap takes to grow by `wake_bytes`, at the latest rate.
+    filling_ns: u64,
+    pub wake_bytes: u64,
+}
+
+impl AllocationReader {
+    pub fn new(target: &Target, max_overhead: f64) -> Self {
+        let flags = &target.jvm.flags;
+        let has_tlabs = flags.switch("UseTLAB") != Some(false);
+        let refills_unseen = |areas: &Areas| areas.is_eden() && flags.switch("FastTLABRefill").is_some();
+        let areas = Areas::of(target).filter(|areas| !has_tlabs || refills_unseen(areas));
+        Self {
+            tlabs: Tlabs::default(),
+            areas: areas.map(|areas| (areas, Growth::default())),
+            eden: None,
+            has_tlabs,
+            tlab_reserve: target.jvm.tlab_reserve(),
+            sampler: Sampler::new(fastrand::Rng::new()),
+            budget: Budget::new(max_overhead, now()),
+            look_ns: WAKE_NS,
+            evidence: Evidence::default(),
+            stacks: Vec::new(),
+            weights: Default::default(),
+            epoch: 0,
+            epoch_at_tick: 0,
+            bytes_in_epoch: 0,
+            filling_ns: 0,
+            wake_bytes: FIRST_WAKE_BYTES,
+        }
+    }
+
+    pub fn on_allocation(&mut self, tid: u32, record: &record::Allocation, texts: &mut Texts) {
+        let (subject, tlab) = (&record.subject, &record.tlab);
+        let is_refill = subject.tag != allocation_tag::OUTSIDE;
+        if subject.name != 0 && subject.tag != allocation_tag::FIRST {
+            self.weights[size_class(subject.id.max(1).ilog2())].claimed += record.weight as f64;
+        }
+        let Some((_, growth)) = &mut self.areas else {
+            if !is_refill {
+                self.evidence.add_outside(tid, texts.class_of(subject), subject.id);
+            }
+            self.observe(tid, tlab, if is_refill { 0 } else { subject.id });
+            return;
+        };
+        let is_beyond = |eden: Space| match record.object {
+            0 => subject.id > eden.end - eden.bottom,
+            object => !(eden.bottom..eden.end).contains(&object) && subject.id > (eden.end - eden.bottom) / 8,
+        };
+        if is_refill {
+            growth.on_refill(tlab);
+        } else if self.eden.is_some_and(is_beyond) {
+            self.evidence.add_outside(ALL_THREADS, texts.class_of(subject), subject.id);
+        }
+    }
+
+    fn observe(&mut self, tid: u32, tlab: &Tlab, outside: u64) -> Option<()> {
+        self.evidence.add_inside(tid, self.tlabs.observe(tid, *tlab, outside)?);
+        Some(())
+    }
+
+    pub fn on_thread_end(&mut self, tid: u32, tlab: &Tlab) {
+        match &mut self.areas {
+            Some((_, growth)) => growth.on_thread_end(tlab),
+            None => _ = self.observe(tid, tlab, 0),
+        }
+        self.forget_thread(tid);
+    }
+
+    pub fn forget_thread(&mut self, tid: u32) {
+        self.tlabs.forget(tid);
+    }
+
+    pub fn forget_classes(&mut self) {
+        self.sampler.objects.forget_classes();
+    }
+
+    pub fn on_stack(&mut self, site: Site, subject: Key, weight: u64) {
+        self.stacks.push((site, subject, weight));
+    }
+
+    /// The least time between two looks.
+    pub fn gap_ns(&self) -> u64 {
+        self.budget.gap_ns(self.look_ns)
+    }
+
+    pub fn is_due(&self) -> bool {
+        now() >= self.budget.last_look + self.gap_ns() / 2
+    }
+
+    /// When to look next, if no hook will say.
+    pub fn patience_ns(&self) -> Option<u64> {
+        self.areas.as_ref().map(|_| self.filling_ns.max(self.gap_ns()))
+    }
+
+    /// A look has three steps. Records must be read between them, since they tell of threads that start and end.
+    pub fn begin_look(&self, jvm: &Jvm) -> Option<Look> {
+        let epoch = jvm.memory.peek::<u32>(jvm.layout.objects.heap_epoch)?.into();
+        let spaces = self.areas.as_ref().map_or(Some(Vec::new()), |(areas, _)| areas.read(jvm))?;
+        Some(Look { epoch, spaces, tlabs: Vec::new() })
+    }
+
+    /// `is_first` takes in the threads that had their TLABs before the attach.
+    pub fn read_tlabs(&self, jvm: &Jvm, roster: &Roster, look: &mut Look, is_first: bool) {
+        let wanted: Vec<u32> = match &self.areas {
+            _ if !self.has_tlabs => Vec::new(),
+            None if !is_first => self.tlabs.holders().collect(),
+            _ => roster.members.keys().copied().collect(),
+        };
+        let (tids, threads): (Vec<u32>, Vec<u64>) =
+            wanted.into_iter().filter_map(|tid| Some((tid, roster.address_if_alive(tid)?))).unzip();
+        look.tlabs = tids
+            .into_iter()
+            .zip(jvm.tlabs(&threads, look.epoch))
+            .filter_map(|(tid, tlab)| Some((tid, tlab?)))
+            .collect();
+    }
+
+    /// `hook_is_on` is false while it works part-time, when a TLAB cannot be followed from look to look.
+    pub fn finish_look(&mut self, jvm: &Jvm, roster: &mut Roster, mut look: Look, hook_is_on: bool) {
+        let is_same_epoch = || jvm.layout.objects.epoch(&jvm.memory) == look.epoch;
+        self.look_ns = WAKE_NS + THREAD_NS * look.tlabs.len() as u64 + AREA_NS * look.spaces.len() as u64;
+        let elapsed_ns = now().saturating_sub(self.budget.last_look);
+        let allowance_ns = self.budget.allowance(now()).saturating_sub(self.look_ns);
+        self.budget.spend(self.look_ns);
+        if !is_same_epoch() {
+            return;
+        }
+        look.tlabs.retain(|&(tid, _)| roster.address_if_alive(tid).is_some());
+        let cost_before = self.sampler.objects.cost_ns;
+        let spans = match &mut self.areas {
+            Some((areas, growth)) => {
+                self.eden = look.spaces.first().copied().filter(|_| areas.is_eden());
+                let tlabs: Vec<Tlab> = look.tlabs.iter().map(|&(_, tlab)| tlab).collect();
+                let grown = growth.look(look.epoch, &look.spaces, areas.is_eden(), &tlabs, self.tlab_reserve);
+                let grown = match *areas {
+                    Areas::Regions { bytes, .. } if jvm.collector() == Collector::G1 => {
+                        self.sampler.without_humongous_tails(jvm, grown, bytes)
+                    }
+                    _ => grown,
+                };
+                grown.into_iter().map(|range| Span { owner: ALL_THREADS, range }).collect()
+            }
+            None => {
+                for (tid, tlab) in look.tlabs.iter().filter(|_| hook_is_on) {
+                    if self.observe(*tid, tlab, 0).is_some() {
+                        roster.on_allocated(*tid, tlab.allocated);
+                    }
+                }
+                self.tlabs.take_spans(look.epoch)
+            }
+        };
+        let ends = self.areas.as_ref().map(|(_, growth)| &growth.ends);
+        let samples = self.sampler.sample(jvm, &spans, ends, allowance_ns);
+        self.budget.spend(self.sampler.objects.cost_ns - cost_before + READ_NS);
+        if is_same_epoch() {
+            self.evidence.add_samples(samples);
+        }
+        let filled = spans.iter().map(Span::bytes).sum();
+        // A burst that a collection cut short must not pass for a lull.
+        let has_collected = std::mem::replace(&mut self.epoch, look.epoch) != look.epoch;
+        self.filling_ns = if has_collected {
+            0
+        } else {
+            (elapsed_ns as f64 * share(self.wake_bytes, u64::max(filled, 1))) as u64
+        };
+    }
+
+    /// Whether the hook tells where new objects lie, and so can be checked against the threads' counters.
+    pub fn seen_bytes(&self) -> Option<u64> {
+        self.areas.is_none().then(|| self.evidence.seen_bytes())
+    }
+
+    /// `threads` has each thread's id, name and bytes in this tick.
+    pub fn book(&mut self, threads: &[(u32, Name, u64)], hook_saw_all: bool, figures: &mut Figures) {
+        let (mut evidence, into) = (std::mem::take(&mut self.evidence), &mut figures.sampled_allocations);
+        let total = sum(threads.iter().map(|&(.., bytes)| bytes));
+        let found = if self.areas.is_some() {
+            evidence.add_inside(ALL_THREADS, total.saturating_sub(evidence.outside_bytes()));
+            evidence.book(&[(ALL_THREADS, Name::default(), total)], false, into)
+        } else {
+            evidence.book(threads, hook_saw_all, into)
+        };
+        into.is_from_heap = true;
+        self.weights.iter_mut().zip(found).for_each(|(weights, found)| weights.found += found);
+        for (site, subject, weight) in self.stacks.drain(..) {
+            let cost = match self.weights[size_class(subject.id.max(1).ilog2())] {
+                _ if subject.tag == allocation_tag::FIRST => Cost { count: 0, amount: weight },
+                Weights { claimed, found } if claimed > 0.0 && found > 0.0 => {
+                    Cost::once((weight as f64 * found / claimed) as u64)
+                }
+                _ => Cost::once(weight),
+            };
+            figures.allocation_stacks.add(site, cost);
+        }
+        for weights in &mut self.weights {
+            *weights =
+                Weights { claimed: weights.claimed * WEIGHT_MEMORY, found: weights.found * WEIGHT_MEMORY };
+        }
+
+        self.bytes_in_epoch = self.bytes_in_epoch.saturating_add(total);
+        let collections = self.epoch.wrapping_sub(std::mem::replace(&mut self.epoch_at_tick, self.epoch));
+        self.wake_bytes = match collections {
+            0 => self.wake_bytes.max(self.bytes_in_epoch / LOOKS_PER_EPOCH),
+            _ => (std::mem::take(&mut self.bytes_in_epoch) / collections / LOOKS_PER_EPOCH)
+                .max(FIRST_WAKE_BYTES / 4),
+        };
+    }
+}

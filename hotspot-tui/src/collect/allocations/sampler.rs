@@ -1,0 +1,258 @@
+//! Reading new objects within a budget: all of them if that is cheap, else windows at random places.
+//!
+//! Every byte has the same chance to be in a window, whatever object it belongs to and wherever that lies
+//! in its TLAB, so no rhythm in the program can favour a class.
+
+use std::{collections::BTreeSet, ops::Range};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Span,
+    estimate::{Part, Reach, Sample},
+};
+use crate::jvm::heap::objects::{Heap, Object, ObjectReader, READ_NS};
+
+const WINDOW_BYTES: u64 = 512;
+/// When all is read, each piece of this size counts as a sample.
+const PIECE_BYTES: u64 = 16 << 10;
+/// What reading every object costs, if they are all small.
+const WHOLE_NS_PER_BYTE: f64 = 0.8;
+const WINDOW_NS: u64 = READ_NS + 700;
+const MIN_WINDOWS: u64 = 4;
+
+pub struct Sampler {
+    pub objects: ObjectReader,
+    random: fastrand::Rng,
+    /// What may still be spent on finding the starts of large objects.
+    far_credit_ns: i64,
+    /// By class and the size's number of bits.
+    parts: FxHashMap<(u64, u32), Part>,
+}
+
+/// Fillers are no objects of the program's. They occur only in spans that are not a thread's own.
+pub type FillerEnds<'a> = Option<&'a BTreeSet<u64>>;
+
+impl Sampler {
+    pub fn new(random: fastrand::Rng) -> Self {
+        Self { objects: ObjectReader::new(), random, far_credit_ns: 0, parts: FxHashMap::default() }
+    }
+
+    pub fn sample(
+        &mut self,
+        heap: &impl Heap,
+        spans: &[Span],
+        ends: FillerEnds,
+        budget_ns: u64,
+    ) -> Vec<Sample> {
+        self.objects.forget_memory();
+        let total: u64 = spans.iter().map(Span::bytes).sum();
+        let is_affordable =
+            total as f64 * WHOLE_NS_PER_BYTE + (spans.len() as u64 * READ_NS) as f64 <= budget_ns as f64;
+        // What far searches overdrew is paid back, so where there are many, they get half of the budget.
+        let far_ns = (budget_ns / 2) as i64;
+        let near_ns = if self.far_credit_ns < far_ns { budget_ns / 2 } else { budget_ns };
+        self.far_credit_ns = (self.far_credit_ns + far_ns).min(far_ns);
+        let (cell_bytes, wanted) = if is_affordable {
+            (PIECE_BYTES, u64::MAX)
+        } else {
+            (WINDOW_BYTES, (near_ns / WINDOW_NS).max(MIN_WINDOWS))
+        };
+
+        // The spans are laid end to end and cut into cells. One cell is drawn from each of `count` equal stretches.
+        let cells = total.div_ceil(cell_bytes);
+        let count = cells.min(wanted);
+        let (mut samples, mut spans, mut passed) = (Vec::new(), spans.iter().peekable(), 0);
+        let mut known = 0;
+        // Credit runs out as the stretches go by, so it is handed out as they do.
+        let credit_per_stretch = self.far_credit_ns.max(0) / count.max(1) as i64;
+        self.far_credit_ns -= credit_per_stretch * count as i64;
+        for index in 0..count {
+            self.far_credit_ns += credit_per_stretch;
+            let stretch = index * cells / count..(index + 1) * cells / count;
+            let scale = (stretch.end - stretch.start) as f64;
+            let cell = self.random.u64(stretch) * cell_bytes;
+            while let Some(&span) = spans.peek().filter(|_| passed < cell + cell_bytes) {
+                let at = |offset: u64| span.range.start + offset.saturating_sub(passed).min(span.bytes());
+                let window = at(cell)..at(cell + cell_bytes);
+                known = if span.range.contains(&known) { known } else { span.range.start };
+                let is_last = window.end == span.range.end;
+                if !window.is_empty() {
+                    samples.extend(self.window(heap, span, &mut known, window, scale, ends));
+                }
+                if !is_last {
+                    break;
+                }
+                passed += span.bytes();
+                spans.next();
+            }
+        }
+        samples
+    }
+
+    /// G1 fills the last region of a humongous object with a filler, in which older objects still show.
+    /// Any other region starts with an object, so the ranges are cut there too.
+    pub fn without_humongous_tails(
+        &mut self,
+        heap: &impl Heap,
+        ranges: Vec<Range<u64>>,
+        region_bytes: u64,
+    ) -> Vec<Range<u64>> {
+        self.objects.forget_memory();
+        let mut cut = Vec::new();
+        for mut rest in ranges {
+            while let Some(region_end) = rest
+                .start
+                .saturating_add(1)
+                .checked_next_multiple_of(region_bytes)
+                .filter(|_| !rest.is_empty())
+            {
+                let first = self.objects.object(heap, rest.start, rest.start, &rest);
+                let end = first
+                    .filter(|first| first.bytes > region_bytes / 2)
+                    .map_or(region_end, |first| first.end());
+                cut.extend(first.map(|_| rest.start..end.min(rest.end)));
+                rest.start = end.checked_next_multiple_of(region_bytes).unwrap_or(rest.end);
+            }
+        }
+        cut
+    }
+
+    /// `known` starts an object at or before the window, and is moved along.
+    fn window(
+        &mut self,
+        heap: &impl Heap,
+        span: &Span,
+        known: &mut u64,
+        window: Range<u64>,
+        scale: f64,
+        ends: FillerEnds,
+    ) -> Option<Sample> {
+        let bytes = (window.end - window.start) as f64;
+        let mut sample = Sample {
+            owner: span.owner,
+            read: bytes,
+            weight: bytes * scale,
+            reach: Reach::Near,
+            parts: Vec::new(),
+        };
+        // When every cell is read, `known` is at the window or starts a large object that reaches into it.
+        let near = if scale == 1.0 && self.covers(heap, span, *known, window.start) {
+            Some(*known)
+        } else {
+            self.objects.start_near(heap, *known, &window, &span.range)
+        };
+        *known = match near {
+            Some(start) => start,
+            None if self.far_credit_ns < 0 => return Some(Sample { reach: Reach::Unread, ..sample }),
+            None => {
+                let before = self.objects.cost_ns;
+                let start = self.objects.start_far(heap, *known, window.start, &span.range);
+                self.far_credit_ns -= (self.objects.cost_ns - before) as i64;
+                sample.reach = Reach::Far;
+                start?
+            }
+        };
+        self.parts.clear();
+        // The newest object may have no header yet. What was read until then still counts.
+        while let Some(object) = self.objects.object(heap, *known, window.end, &span.range) {
+            let overlap = object.end().min(window.end).saturating_sub(object.start.max(window.start));
+            if overlap != 0 {
+                self.credit(&object, overlap as f64, ends);
+            }
+            if object.end() > window.end || object.end() == span.range.end {
+                break;
+            }
+            *known = object.end();
+        }
+        sample.parts = self.parts.drain().map(|(_, part)| part).collect();
+        Some(sample)
+    }
+
+    fn covers(&mut self, heap: &impl Heap, span: &Span, start: u64, address: u64) -> bool {
+        start == address
+            || self
+                .objects
+                .object(heap, start, start, &span.range)
+                .is_some_and(|object| object.end() > address)
+    }
+
+    fn credit(&mut self, object: &Object, bytes: f64, ends: FillerEnds) -> Option<()> {
+        let class = &self.objects.class(object)?.name;
+        let is_filler = |ends: &BTreeSet<u64>| {
+            class.starts_with("jdk.internal.vm.Filler")
+                || &**class == "int[]"
+                    && (object.has_filler_mark || ends.range(object.start..object.end()).next().is_some())
+        };
+        if ends.is_some_and(is_filler) {
+            return None;
+        }
+        let part = self.parts.entry((object.klass, object.bytes.ilog2())).or_insert_with(|| Part {
+            class: class.clone(),
+            size_bits: object.bytes.ilog2(),
+            bytes: 0.0,
+            objects: 0.0,
+        });
+        part.bytes += bytes;
+        part.objects += bytes / object.bytes as f64;
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::{super::estimate::Evidence, *};
+    use crate::{jvm::heap::objects::MadeUp, model::Allocations};
+
+    fn estimate(sizes: &[u64], cuts: usize, looks: usize, budget_ns: u64, seed: u64) -> Allocations {
+        let heap = MadeUp::with_objects(sizes.iter().copied());
+        let mut start = heap.filled().start;
+        let span = |objects: &[u64]| {
+            let end = start + objects.iter().sum::<u64>();
+            Span { owner: 1, range: std::mem::replace(&mut start, end)..end }
+        };
+        let spans: Vec<Span> = sizes.chunks(sizes.len().div_ceil(cuts)).map(span).collect();
+        let (mut sampler, mut evidence) = (Sampler::new(fastrand::Rng::with_seed(seed)), Evidence::default());
+        let total = looks as u64 * sizes.iter().sum::<u64>();
+        evidence.add_inside(1, total);
+        (0..looks).for_each(|_| evidence.add_samples(sampler.sample(&heap, &spans, None, budget_ns)));
+        let mut allocations = Allocations::default();
+        evidence.book(&[(1, "main".into(), total)], true, &mut allocations);
+        allocations
+    }
+
+    fn bytes_of(allocations: &Allocations, class: &str) -> u64 {
+        allocations.classes.get(&class.into()).map_or(0, |cost| cost.amount)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn with_time_enough_every_object_is_counted(words in prop::collection::vec(prop_oneof![9 => 2..5u64, 1 => 17..9000u64], 1..200), cuts in 1..9usize) {
+            let sizes: Vec<u64> = words.iter().map(|words| 8 * words).collect();
+            let allocations = estimate(&sizes, cuts, 1, u64::from(u32::MAX), 0);
+            prop_assert_eq!(allocations.classes.total().count, sizes.len() as u64);
+            prop_assert!(bytes_of(&allocations, "Size24").abs_diff(24 * sizes.iter().filter(|&&size| size == 24).count() as u64) <= 1);
+            prop_assert_eq!(allocations.variance, 0);
+        }
+    }
+
+    #[test]
+    fn windows_are_fair_to_small_large_and_first_objects_and_know_their_error() {
+        let round = || [vec![128], vec![24; 4000], vec![96_000]].concat();
+        let sizes: Vec<u64> = (0..20).flat_map(|_| round()).collect();
+        let mut outside_the_margin = 0;
+        for seed in 0..20 {
+            let allocations = estimate(&sizes, 20, 100, 200_000, seed);
+            let total = allocations.classes.total().amount;
+            let error = (bytes_of(&allocations, "byte[]") as f64 / total as f64 - 0.4997).abs();
+            assert!(error < 0.02 && bytes_of(&allocations, "Size128") < total / 400, "{allocations:?}");
+            assert!(allocations.margin().unwrap() < 0.02);
+            outside_the_margin += u32::from(error > allocations.margin().unwrap());
+        }
+        assert!(outside_the_margin <= 3);
+    }
+}

@@ -1,0 +1,128 @@
+//! The parts of the heap that objects are made in: eden, regions or pages.
+
+use hotspot_common::layout::Peek;
+
+use super::{Collector, Space};
+use crate::jvm::{
+    Jvm, Target,
+    memory::{Memory, Paged},
+};
+
+const MAX_REGIONS: usize = 1 << 16;
+const Z_GRANULE_SHIFT: u32 = 21;
+/// ZGC reserves this many times the heap's size.
+const Z_ADDRESS_RATIO: u64 = 16;
+
+/// Where the areas' bounds are kept.
+#[derive(Clone)]
+pub enum Areas {
+    Eden(u64),
+    /// A table of pointers to regions, and the offsets of a region's bottom and top.
+    Regions {
+        table: u64,
+        count: usize,
+        bottom: u32,
+        top: u32,
+        bytes: u64,
+    },
+    /// The same for ZGC, whose pages hold offsets. `base` is the address of what makes those addresses.
+    Pages {
+        table: u64,
+        count: usize,
+        start: u32,
+        top: u32,
+        base: u64,
+    },
+}
+
+impl Areas {
+    pub fn of(target: &Target) -> Option<Self> {
+        let (jvm, heap) = (&target.jvm, target.jvm.heap()?);
+        let offset = |names: &str| jvm.structs.offset(names);
+        match jvm.collector() {
+            Collector::Serial | Collector::Parallel | Collector::Cms | Collector::Epsilon => {
+                jvm.eden().map(Self::Eden)
+            }
+            Collector::G1 => {
+                let manager = jvm.within(heap, "G1CollectedHeap::_hrm")?;
+                let table =
+                    jvm.within(manager, "G1HeapRegionManager::_regions|HeapRegionManager::_regions")?;
+                Some(Self::Regions {
+                    table: jvm.get(table, "G1HeapRegionTable::_base")?,
+                    count: jvm.get::<u64>(table, "G1HeapRegionTable::_length")? as usize,
+                    bottom: offset("G1HeapRegion::_bottom|HeapRegion::_bottom|Space::_bottom")?,
+                    top: offset(
+                        "G1HeapRegion::_top|HeapRegion::_top|G1ContiguousSpace::_top|G1OffsetTableContigSpace::_top",
+                    )?,
+                    bytes: jvm.global("G1HeapRegion::GrainBytes|HeapRegion::GrainBytes")?,
+                })
+            }
+            Collector::Shenandoah => Some(Self::Regions {
+                table: jvm.get(heap, "ShenandoahHeap::_regions")?,
+                count: jvm.get::<u64>(heap, "ShenandoahHeap::_num_regions")? as usize,
+                bottom: offset("ShenandoahHeapRegion::_bottom")?,
+                top: offset("ShenandoahHeapRegion::_top")?,
+                bytes: jvm.global("ShenandoahHeapRegion::RegionSizeBytes")?,
+            }),
+            Collector::Z => Self::of_z(target),
+        }
+    }
+
+    fn of_z(target: &Target) -> Option<Self> {
+        let jvm = &target.jvm;
+        let (heap, z) = jvm.z_heap()?;
+        let offset = |name: &str| jvm.structs.offset(&format!("{z}{name}"));
+        let table = jvm.within(heap, &format!("{z}Heap::_page_table|ZHeap::_pagetable"))?;
+        let map = jvm.within(table, &format!("{z}PageTable::_map"))?;
+        let base = if jvm.layout.objects.coloured != 0 {
+            target.library.address("ZAddressHeapBase")?
+        } else {
+            let globals = jvm.global(&format!("{z}GlobalsForVMStructs::_instance_p"))?;
+            jvm.get(globals, &format!("{z}GlobalsForVMStructs::_{z}AddressGoodMask"))?
+        };
+        Some(Self::Pages {
+            table: jvm
+                .get(map, &format!("{z}GranuleMapForPageTable::_map|ZAddressRangeMapForPageTable::_map"))?,
+            count: (jvm.flags.number("MaxHeapSize")?.checked_mul(Z_ADDRESS_RATIO)? >> Z_GRANULE_SHIFT)
+                as usize,
+            start: offset("Page::_virtual")? + offset("VirtualMemory::_start")?,
+            // JDK 11 does not publish it, and has it right after the page's two bounds.
+            top: offset("Page::_top").or(offset("Page::_virtual").map(|bounds| bounds + 16))?,
+            base,
+        })
+    }
+
+    /// Whether a collection leaves them empty.
+    pub fn is_eden(&self) -> bool {
+        matches!(self, Self::Eden(_))
+    }
+
+    /// In order of address. An area whose end is not known has it at its top.
+    pub fn read(&self, jvm: &Jvm) -> Option<Vec<Space>> {
+        let memory = &Paged::new(&jvm.memory);
+        let entries = |table, count| {
+            let mut entries = jvm.memory.array::<u64>(table, count, MAX_REGIONS)?;
+            entries.dedup();
+            // JDK 11's ZGC keeps a flag in the lowest bit.
+            Some(entries.into_iter().map(|entry| entry & !1).filter(|&entry| entry != 0))
+        };
+        let spaces: Vec<Space> = match *self {
+            Self::Eden(eden) => vec![jvm.space(eden)?],
+            Self::Regions { table, count, bottom, top, bytes } => entries(table, count)?
+                .filter_map(|region| {
+                    let bottom: u64 = memory.field(region, bottom)?;
+                    Some(Space { bottom, top: memory.field(region, top)?, end: bottom.checked_add(bytes)? })
+                })
+                .collect(),
+            Self::Pages { table, count, start, top, base } => {
+                let base: u64 = memory.peek(base)?;
+                let space = |page| {
+                    let top = memory.field::<u64>(page, top)? | base;
+                    Some(Space { bottom: memory.field::<u64>(page, start)? | base, top, end: top })
+                };
+                entries(table, count)?.filter_map(space).collect()
+            }
+        };
+        Some(spaces.into_iter().filter(|space| space.bottom <= space.top).collect())
+    }
+}

@@ -1,0 +1,133 @@
+//! Allocation by class, how far its estimates can be trusted, and its stacks at their classes' weight.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Cost, Distribution, Frame, Merge, Name, Profile, RowKey, Site, Stack, Tally, share, tally::additive,
+};
+
+/// The row for bytes whose objects were not seen.
+pub const UNATTRIBUTED: &str = "[unattributed]";
+pub const WHY_UNATTRIBUTED: &str =
+    "collected, or gone with the JVM, before any of their thread's new objects could be read";
+/// The one frame of a class for which no stack was taken.
+pub const NO_STACK: &str = "[no stack]";
+/// Variances are kept in this many square bytes.
+pub const VARIANCE_UNIT: f64 = 65_536.0;
+/// Shares that may be off by more than this rest on too few samples.
+const GOOD_MARGIN: f64 = 0.02;
+/// A class's sites rest on too few stacks below this many.
+const ENOUGH_STACKS: u64 = 10;
+
+additive! {
+    pub struct Allocations {
+        /// For how long this mode was on.
+        pub duration_ns: u64,
+        pub samples: u64,
+        /// Objects and bytes.
+        pub classes: Tally<Name>,
+        pub sizes: Distribution,
+        /// False for exact mode, and in older snapshots, whose classes and stacks are both the hook's samples.
+        pub is_from_heap: bool,
+        /// Each class's samples, and the variance of its bytes.
+        pub doubts: Tally<Name>,
+        /// The variance that a class would have if every sample were of it.
+        pub variance: u64,
+    }
+}
+
+/// How well a class's share is known.
+#[derive(Clone, Copy)]
+pub struct Doubt {
+    pub samples: u64,
+    /// About how far the share may be off, 19 times in 20.
+    pub margin: f64,
+    /// The class's bytes may be off by half or more.
+    pub is_too_few: bool,
+}
+
+impl Allocations {
+    /// About how far any class's share may be off, 19 times in 20.
+    pub fn margin(&self) -> Option<f64> {
+        let total = self.classes.total().amount;
+        (self.is_from_heap && total != 0)
+            .then(|| ((self.variance as f64 * VARIANCE_UNIT).sqrt() / total as f64).min(1.0))
+    }
+
+    pub fn has_too_few_samples(&self) -> bool {
+        self.margin().is_some_and(|margin| margin > GOOD_MARGIN)
+    }
+
+    /// `total` is that of all classes.
+    pub fn doubt(&self, class: &Name, total: u64) -> Option<Doubt> {
+        let (doubt, bytes) = (self.doubts.get(class)?, self.classes.get(class)?.amount);
+        let (own, all) = (doubt.amount as f64 * VARIANCE_UNIT, self.variance as f64 * VARIANCE_UNIT);
+        let part = share(bytes, total);
+        let variance = (1.0 - part).powi(2) * own + part.powi(2) * (all - own).max(0.0);
+        Some(Doubt {
+            samples: doubt.count,
+            margin: (2.0 * variance.sqrt() / total.max(1) as f64).min(1.0),
+            is_too_few: 2.0 * own.sqrt() > bytes as f64 / 2.0,
+        })
+    }
+
+    /// Shares out each class's bytes among its stacks, so that they add up to it.
+    pub fn weigh(&self, stacks: &Profile) -> Profile {
+        let mut left = FxHashMap::<&Name, (u64, u64)>::default();
+        for (site, cost) in stacks.iter() {
+            let bytes = self.classes.get(&site.subject).map_or(0, |class| class.amount);
+            left.entry(&site.subject).or_insert((bytes, 0)).1.merge(&cost.amount);
+        }
+        let mut weighed = Profile::default();
+        weighed.raise_limit(Site::LIMIT + Name::LIMIT);
+        let unseen = Stack::default().with(Frame::label(NO_STACK));
+        for (class, cost) in
+            self.classes.iter().filter(|(class, _)| left.get(class).is_none_or(|&(_, weight)| weight == 0))
+        {
+            let site = Site { thread: super::UNKNOWN.into(), subject: class.clone(), stack: unseen.clone() };
+            weighed.add(site, Cost { count: 0, amount: cost.amount });
+        }
+        // In a fixed order, so that rounding comes out the same in a saved snapshot.
+        for (site, cost) in stacks.ranked() {
+            let Some((bytes, weight)) = left.get_mut(&site.subject) else { continue };
+            let part =
+                (u128::from(*bytes) * u128::from(cost.amount.min(*weight))).checked_div((*weight).into());
+            if let Some(amount @ 1..) = part.map(|part| part as u64) {
+                weighed.add(site.clone(), Cost { count: cost.count, amount });
+                *bytes -= amount;
+            }
+            *weight = weight.saturating_sub(cost.amount);
+        }
+        weighed
+    }
+}
+
+/// A stack counts only if its object was drawn by size. A thread's first object after a collection is not.
+pub fn are_too_few_stacks(drawn: u64) -> bool {
+    drawn < ENOUGH_STACKS
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn each_classs_stacks_add_up_to_it(
+            classes in prop::collection::vec(("[A-D]", 1..1u64 << 50), 0..6),
+            stacks in prop::collection::vec(("[A-E]", "[a-z]", 0..1u64 << 50), 0..20),
+        ) {
+            let classes = classes.into_iter().map(|(class, bytes)| (class.into(), Cost::once(bytes))).collect();
+            let allocations = Allocations { classes, ..Allocations::default() };
+            let site = |class: String, method: &str| Site { thread: "main".into(), subject: class.into(), stack: Stack::default().with(Frame::label(method)) };
+            let stacks = stacks.into_iter().map(|(class, method, weight)| (site(class, &method), Cost::once(weight))).collect();
+            let by_class: Tally<Name> = allocations.weigh(&stacks).iter().map(|(site, cost)| (site.subject.clone(), *cost)).collect();
+            let amounts = |tally: &Tally<Name>| tally.ranked().into_iter().map(|(class, cost)| (class.clone(), cost.amount)).collect::<Vec<_>>();
+            prop_assert_eq!(amounts(&by_class), amounts(&allocations.classes));
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Programs that mislead a sampler of TLAB refills, watched with no options.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const SHAPES: [&str; 5] = ["workers", "short-threads", "rhythm", "quick-rhythm", "steady"];
+
+fn bytes_of(alloc: &Value, class: &str) -> f64 {
+    total(rows(&alloc["classes"]).filter(|row| row["name"] == class), "bytes")
+}
+
+/// Returns the report's part and the workload.
+fn assert_shares(version: u32, flags: &str, shape: &str) -> (Value, Workload) {
+    let mut workload = Workload::start(version, &format!("-Xmx256m {flags} Shapes {shape} 4"));
+    let mut report = workload.measure_by_default("alloc");
+    let case = format!("{shape} on {version} with {flags}");
+    assert_eq!(report["sources"]["alloc"]["failed_check"], false, "{case}: {}", report["sources"]["alloc"]);
+    let (alloc, facts) = (report["alloc"].take(), &workload.facts);
+    let (all, truth) = (number(&alloc["total_bytes"]), facts["total"]);
+    assert_near(&format!("the total of {case}"), all, truth, 0.02 * truth);
+    for list in ["classes", "stacks", "threads"] {
+        assert_eq!(total(rows(&alloc[list]), "bytes"), all, "the {list} of {case}");
+    }
+    for class in ["Shapes$Filler", "Shapes$Wide", "byte[]"] {
+        assert_near(&format!("{class} in {case}"), bytes_of(&alloc, class) / all, facts[class] / truth, 0.02);
+    }
+    // It is a thousandth at most, and the first object of every request.
+    assert_near(
+        &format!("the rare class in {case}"),
+        bytes_of(&alloc, "Shapes$First") / all,
+        facts["Shapes$First"] / truth,
+        0.002,
+    );
+    (alloc, workload)
+}
+
+/// Each JDK meets each shape, and from one JDK to the next a shape moves on to another collector.
+#[test]
+fn each_classs_share_is_within_two_points() {
+    for (turn, version) in jdks().enumerate() {
+        let collectors = collectors(version);
+        let cases = SHAPES.len().max(collectors.len());
+        for (flags, shape) in collectors.iter().cycle().zip(SHAPES.iter().cycle().skip(turn)).take(cases) {
+            assert_shares(version, flags, shape);
+        }
+    }
+}
+
+#[test]
+fn shares_hold_without_tlabs() {
+    for (turn, version) in jdks().enumerate() {
+        let collectors = collectors(version);
+        for shift in 0..2 {
+            let flags = format!("-XX:-UseTLAB {}", collectors[(turn + 2 * shift) % collectors.len()]);
+            assert_shares(version, &flags, SHAPES[(turn + shift) % SHAPES.len()]);
+        }
+    }
+}
+
+#[test]
+fn shares_hold_in_every_tier_and_object_layout() {
+    for (version, flags, shape) in [
+        (8, "-XX:TieredStopAtLevel=1", "steady"),
+        (8, "-Xint", "rhythm"),
+        (11, "-XX:-UseCompressedOops -XX:-UseCompressedClassPointers", "quick-rhythm"),
+        (17, "-XX:ObjectAlignmentInBytes=32", "workers"),
+        (25, "-XX:+UseCompactObjectHeaders", "rhythm"),
+    ] {
+        assert_shares(version, flags, shape);
+    }
+}
+
+#[test]
+fn the_sites_of_one_class_have_their_own_shares() {
+    for (version, shape) in [(8, "steady"), (17, "workers"), (25, "rhythm")] {
+        let (alloc, workload) = assert_shares(version, "-XX:+UseG1GC", shape);
+        for site in ["Shapes.often", "Shapes.seldom"] {
+            let bytes = total(rows(&alloc["stacks"]).filter(|stack| frames(stack).contains(&site)), "bytes");
+            let truth = workload.facts[site] / workload.facts["total"];
+            assert_near(&format!("{site} in {shape}"), bytes / number(&alloc["total_bytes"]), truth, 0.1);
+        }
+    }
+}
+
+#[test]
+fn too_few_samples_are_called_that() {
+    let mut workload = Workload::start(17, "-Xmn512m Shapes quick-rhythm 1");
+    let folder = tempfile::tempdir().unwrap();
+    let saved = folder.path().join("saved").display().to_string();
+    let watcher = workload.watch(&format!("report --format json --max-overhead 0.001 --save {saved}"));
+    workload.go();
+    let alloc = &last_json(&watcher.stop())["alloc"];
+    assert!(alloc["too_few_samples"] == true && number(&alloc["margin"]) > 0.02, "{}", alloc["margin"]);
+    let text = stdout(&mut tool(&format!("report --view alloc --from {saved}")));
+    assert!(text.contains("too few, shares may be off by"), "{text}");
+}
+
+#[test]
+fn what_is_allocated_just_before_the_exit_is_in_the_total() {
+    for version in jdks().flat_map(|version| [version; 3]) {
+        let output = stdout(&mut tool(&format!(
+            "report --format json --top 0 --view alloc -c '{}'",
+            java_line(&jdk(version), "Brief exit")
+        )));
+        let truth: f64 =
+            output.lines().find_map(|line| line.strip_prefix("allocated=")?.parse().ok()).unwrap();
+        let alloc = &last_json(&output)["alloc"];
+        let all = number(&alloc["total_bytes"]);
+        // The JVM's own start comes before the attach.
+        assert_near(&format!("the total on {version}"), all, truth, 0.02 * truth);
+        assert_eq!(total(rows(&alloc["classes"]), "bytes"), all);
+        let mut unattributed = rows(&alloc["classes"]).filter(|class| class["name"] == "[unattributed]");
+        assert!(unattributed.all(|row| row["reason"].is_string() && row["objects"].is_null()));
+    }
+}
