@@ -8,7 +8,7 @@ use hotspot_common::config::Program;
 use super::{
     btf,
     check::is_withheld,
-    duty::DutyHook,
+    duty::{DutyHook, TurnSender},
     governor::FULL_STACK_BUDGET,
     hooks::{self, Group},
     probes::Link,
@@ -62,6 +62,7 @@ impl Equipment {
         counters: &Counters,
         mut walker: Option<&mut Walker>,
         frequency: u32,
+        allocation_turns: TurnSender,
     ) -> Result<Self> {
         let (library, layout) = (&target.library, &target.jvm.layout);
         let code = walker.as_deref().map_or(0..0, Walker::code_bounds);
@@ -111,7 +112,8 @@ impl Equipment {
             let link = prepared.attach()?;
             match prepared.program {
                 Program::Allocation | Program::Monitor | Program::Park => {
-                    equipment.hot.push(DutyHook::new(prepared, link, session.kernel.waits.clone()))
+                    let turns = (prepared.program == Program::Allocation).then(|| allocation_turns.clone());
+                    equipment.hot.push(DutyHook::new(prepared, link, session.kernel.waits.clone(), turns))
                 }
                 _ => equipment.links.push(link),
             }

@@ -128,9 +128,12 @@ async fn run(
         (Instant::now() + FIRST_TICK, VecDeque::<oneshot::Receiver<()>>::new());
     loop {
         let (mut answers_survey, mut ticks_now) = (false, false);
+        let wake = next_tick
+            .min(Instant::now() + collector.patience().map_or(DRAIN, |patience| patience.min(DRAIN)));
         tokio::select! {
             () = doorbell.rung() => {}
-            () = sleep_until(next_tick.min(Instant::now() + collector.patience().map_or(DRAIN, |patience| patience.min(DRAIN)))) => {}
+            Some(turn) = collector.allocation_turns.recv() => collector.on_allocation_turn(turn),
+            () = sleep_until(wake) => {}
             _ = exit.readable() => ticks_now = true,
             _ = async { surveys.front_mut()?.await.ok() }, if !surveys.is_empty() => answers_survey = surveys.pop_front().is_some(),
             command = commands.recv() => match command {

@@ -1,6 +1,6 @@
 //! Reading another process's memory. It changes under us, and any pointer in it may be bad.
 
-use std::{cell::RefCell, io::IoSliceMut};
+use std::{cell::RefCell, io::IoSliceMut, ops::Range};
 
 use bytemuck::Pod;
 use hotspot_common::layout::{Peek, Span};
@@ -24,6 +24,14 @@ pub trait Memory: Peek {
         Some(values)
     }
 
+    /// A copy of each range that can be read.
+    fn gather(&self, ranges: &[Range<u64>]) -> Vec<Option<Copied<Vec<u8>>>> {
+        let copy = |range: &Range<u64>| {
+            Some(Copied { start: range.start, bytes: self.array(range.start, length(range), usize::MAX)? })
+        };
+        ranges.iter().map(copy).collect()
+    }
+
     fn span(&self, span: Span) -> Option<Vec<u8>> {
         self.array(span.address, span.length as usize, 2 * usize::from(u16::MAX))
     }
@@ -37,6 +45,10 @@ pub trait Memory: Peek {
     fn c_string(&self, address: u64) -> Option<String> {
         Some(super::text::until_nul(&self.prefix(address, MAX_C_STRING)?))
     }
+}
+
+fn length(range: &Range<u64>) -> usize {
+    range.end.saturating_sub(range.start) as usize
 }
 
 macro_rules! peek_by_reading {
@@ -58,24 +70,6 @@ impl Remote {
     pub fn new(pid: i32) -> Self {
         Self(Pid::from_raw(pid))
     }
-
-    /// `length` bytes from each of `starts`, with many in one system call.
-    pub fn gather(&self, starts: &[u64], length: usize) -> Vec<Option<Copied<Vec<u8>>>> {
-        let mut copies = Vec::with_capacity(starts.len());
-        while let rest @ [_, ..] = &starts[copies.len()..] {
-            let batch = &rest[..rest.len().min(libc::UIO_MAXIOV as usize)];
-            let remote: Vec<_> =
-                batch.iter().map(|&start| RemoteIoVec { base: start as usize, len: length }).collect();
-            let mut bytes = vec![0; batch.len() * length];
-            // The kernel stops at the first piece that it cannot read.
-            let whole =
-                process_vm_readv(self.0, &mut [IoSliceMut::new(&mut bytes)], &remote).unwrap_or(0) / length;
-            let pieces = batch.iter().zip(bytes.chunks(length)).take(whole);
-            copies.extend(pieces.map(|(&start, piece)| Some(Copied { start, bytes: piece.to_vec() })));
-            copies.extend((whole < batch.len()).then_some(None));
-        }
-        copies
-    }
 }
 
 peek_by_reading!(impl Peek for Remote);
@@ -86,6 +80,30 @@ impl Memory for Remote {
         let remote = RemoteIoVec { base: address as usize, len };
         (len == 0 || process_vm_readv(self.0, &mut [IoSliceMut::new(into)], &[remote]) == Ok(len))
             .then_some(())
+    }
+
+    /// With many ranges in one system call, each costs about half as much.
+    fn gather(&self, ranges: &[Range<u64>]) -> Vec<Option<Copied<Vec<u8>>>> {
+        let mut copies = Vec::with_capacity(ranges.len());
+        while let rest @ [_, ..] = &ranges[copies.len()..] {
+            let batch = &rest[..rest.len().min(libc::UIO_MAXIOV as usize)];
+            let remote: Vec<_> = batch
+                .iter()
+                .map(|range| RemoteIoVec { base: range.start as usize, len: length(range) })
+                .collect();
+            let mut bytes = vec![0; batch.iter().map(length).sum()];
+            let read = process_vm_readv(self.0, &mut [IoSliceMut::new(&mut bytes)], &remote).unwrap_or(0);
+            let mut unread = &bytes[..read];
+            for range in batch {
+                let piece = unread.split_off(..length(range));
+                copies.push(piece.map(|piece| Copied { start: range.start, bytes: piece.to_vec() }));
+                // The kernel stops at the first range that it cannot read.
+                if piece.is_none() {
+                    break;
+                }
+            }
+        }
+        copies
     }
 }
 

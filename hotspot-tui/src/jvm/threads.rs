@@ -75,8 +75,9 @@ impl Jvm {
         let fields = [layout.allocated_bytes, layout.tlab_start, layout.tlab_top, layout.tlab_end];
         let (first, last) =
             fields.into_iter().fold((u32::MAX, 0), |(first, last), at| (first.min(at), last.max(at)));
-        let starts: Vec<u64> = threads.iter().map(|thread| thread.wrapping_add(first.into())).collect();
-        let copies = self.memory.gather(&starts, (last - first) as usize + 8);
+        let fields =
+            |thread: &u64| thread.saturating_add(first.into())..thread.saturating_add(u64::from(last) + 8);
+        let copies = self.memory.gather(&threads.iter().map(fields).collect::<Vec<_>>());
         copies
             .into_iter()
             .zip(threads)

@@ -49,9 +49,11 @@ pub struct Doubt {
 impl Allocations {
     /// About how far any class's share may be off, 19 times in 20.
     pub fn margin(&self) -> Option<f64> {
-        let total = self.classes.total().amount;
-        (self.is_from_heap && total != 0)
-            .then(|| ((self.variance as f64 * VARIANCE_UNIT).sqrt() / total as f64).min(1.0))
+        let total = Some(self.classes.total().amount).filter(|&total| self.is_from_heap && total != 0)?;
+        // A class that none of n samples has met can still have a share of 3/n.
+        let unmet = (3.0 * self.variance as f64 * VARIANCE_UNIT / (total as f64).powi(2)).min(1.0);
+        let margins = self.classes.iter().filter_map(|(class, _)| Some(self.doubt(class, total)?.margin));
+        Some(margins.fold(unmet, f64::max))
     }
 
     pub fn has_too_few_samples(&self) -> bool {

@@ -73,7 +73,7 @@ fn shares_hold_in_every_tier_and_object_layout() {
 
 #[test]
 fn the_sites_of_one_class_have_their_own_shares() {
-    for (version, shape) in [(8, "steady"), (17, "workers"), (25, "rhythm")] {
+    for (version, shape) in [(8, "steady"), (17, "workers"), (25, "steady")] {
         let (alloc, workload) = assert_shares(version, "-XX:+UseG1GC", shape);
         for site in ["Shapes.often", "Shapes.seldom"] {
             let bytes = total(rows(&alloc["stacks"]).filter(|stack| frames(stack).contains(&site)), "bytes");

@@ -6,43 +6,74 @@ use crate::model::SECOND;
 /// Of the cost limit, taken as a share of one core.
 const SHARE_OF_LIMIT: f64 = 0.05;
 /// A higher limit buys no more.
-const MAX_LIMIT: f64 = 0.08;
-const SAVED_SECONDS: f64 = 30.0;
+const MAX_LIMIT: f64 = 0.04;
+const SAVED_SECONDS: f64 = 50.0;
 /// Savings are spent over about this long.
 const SPENDING_SECONDS: f64 = 4.0;
 /// Being woken and looking at the threads may take this much of the budget. The rest is for objects.
 const LOOKING_SHARE: f64 = 0.3;
-const MIN_GAP_NS: u64 = 8_000_000;
+const MIN_GAP_NS: u64 = 5_000_000;
+/// Even samples that are all alike are worth this much of the savings' full rate.
+const MIN_URGENCY: f64 = 0.15;
 
 pub struct Budget {
     /// Nanoseconds in each second.
     income: f64,
     saved_ns: f64,
+    /// The share of the time in which there is anything to look at.
+    duty: f64,
+    /// From 0 to 1: how many samples the program needs, beside the worst that there could be.
+    pub urgency: f64,
     pub last_look: u64,
 }
 
 impl Budget {
     pub fn new(max_overhead: f64, time: u64) -> Self {
         let income = max_overhead.min(MAX_LIMIT) * SHARE_OF_LIMIT * SECOND as f64;
-        Self { income, saved_ns: income * SAVED_SECONDS, last_look: time }
+        Self { income, saved_ns: income * SAVED_SECONDS, duty: 1.0, urgency: 1.0, last_look: time }
     }
 
-    /// What a look at `time` may cost.
-    pub fn allowance(&mut self, time: u64) -> u64 {
+    /// Returns the seconds since the last look.
+    fn earn(&mut self, time: u64) -> f64 {
         let seconds =
             time.saturating_sub(std::mem::replace(&mut self.last_look, time)) as f64 / SECOND as f64;
         self.saved_ns = (self.saved_ns + self.income * seconds).min(self.income * SAVED_SECONDS);
-        (self.saved_ns * (seconds / SPENDING_SECONDS).min(1.0)) as u64
+        seconds
+    }
+
+    /// For the start of a part-time hook's turn.
+    pub fn resume(&mut self, time: u64, duty: f64) {
+        self.earn(time);
+        self.duty = duty;
+    }
+
+    /// In nanoseconds a second.
+    fn rate(&self) -> f64 {
+        self.saved_ns / SPENDING_SECONDS * self.urgency.clamp(MIN_URGENCY, 1.0)
+    }
+
+    /// What may go into reading objects at a look that has cost `fixed_ns` so far.
+    pub fn allowance(&mut self, time: u64, fixed_ns: u64) -> u64 {
+        let seconds = (self.earn(time) / self.duty).min(1.0);
+        let whole = (self.rate() * seconds) as u64;
+        // Each tick has a look whatever that costs, and it must not leave nothing for the objects.
+        let charged = fixed_ns.min(whole / 2);
+        self.spend(charged);
+        whole - charged
     }
 
     pub fn spend(&mut self, cost_ns: u64) {
         self.saved_ns -= cost_ns as f64;
     }
 
-    /// The time to leave between looks that each cost `fixed_ns` before any object is read.
+    /// How often something that costs `fixed_ns` and reads no object can be done.
+    pub fn period_ns(&self, fixed_ns: u64) -> u64 {
+        (fixed_ns as f64 / (LOOKING_SHARE * self.rate().max(self.income / 4.0)) * SECOND as f64) as u64
+    }
+
+    /// The time to leave between looks.
     pub fn gap_ns(&self, fixed_ns: u64) -> u64 {
-        let rate = (self.saved_ns / SPENDING_SECONDS).max(self.income / 4.0);
-        ((fixed_ns as f64 / (LOOKING_SHARE * rate) * SECOND as f64) as u64).clamp(MIN_GAP_NS, SECOND)
+        ((self.period_ns(fixed_ns) as f64 * self.duty) as u64).clamp(MIN_GAP_NS, SECOND)
     }
 }
 
@@ -50,18 +81,24 @@ impl Budget {
 mod tests {
     use super::*;
 
+    /// The share of a core that is spent in the first second, and in the last of ten minutes.
+    fn spending(urgency: f64, duty: f64) -> [f64; 2] {
+        let mut budget = Budget { urgency, ..Budget::new(0.02, 0) };
+        let mut turn = |tenth: u64| {
+            budget.resume(tenth * SECOND / 10, duty);
+            let allowed = budget.allowance(((tenth as f64 + duty) * 1e8) as u64, 0);
+            budget.spend(allowed);
+            allowed as f64 / SECOND as f64
+        };
+        let spent: Vec<f64> = (0..6000).map(&mut turn).collect();
+        [&spent[..10], &spent[5990..]].map(|tenths| tenths.iter().sum())
+    }
+
     #[test]
-    fn spending_starts_high_and_settles_at_the_income() {
-        let mut budget = Budget::new(0.02, 0);
-        let spent: Vec<u64> = (1..=600)
-            .map(|tenth| {
-                let allowed = budget.allowance(tenth * SECOND / 10);
-                budget.spend(allowed);
-                allowed
-            })
-            .collect();
-        let share_of_a_core = |tenths: &[u64]| tenths.iter().sum::<u64>() as f64 / SECOND as f64;
-        assert!((0.006..0.008).contains(&share_of_a_core(&spent[..10])));
-        assert!((0.00099..0.00101).contains(&share_of_a_core(&spent[590..])));
+    fn spending_starts_as_high_as_the_program_needs_and_settles_at_the_income() {
+        for (urgency, duty, at_first) in [(1.0, 1.0, 0.011), (1.0, 0.1, 0.011), (0.0, 1.0, 0.002)] {
+            let [first, last] = spending(urgency, duty);
+            assert!((first - at_first).abs() < 0.001 && (last - 0.001).abs() < 1e-5, "{first} {last}");
+        }
     }
 }

@@ -3,16 +3,15 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Allocations, Cost, Merge, Name, UNATTRIBUTED, VARIANCE_UNIT, share, sum, tree::pool_of};
+use super::mix::Mix;
+use crate::model::{Cost, Merge, Name, share, sum, tree::pool_of};
 
 /// A thread or a pool with this share of a tick's bytes is estimated from its own samples alone, so that
 /// its bytes never go to the classes of others.
 const HEAVY_SHARE: f64 = 0.02;
 /// If less of a thread's bytes than this was seen to be allocated, the rest is not taken to be alike.
 const SEEN_SHARE: f64 = 0.8;
-/// Sizes are told apart in steps of this many bits when stacks are weighed.
-const SIZE_CLASS_BITS: u32 = 3;
-pub const SIZE_CLASSES: usize = (u64::BITS / SIZE_CLASS_BITS) as usize + 1;
+const SAMPLES_TO_JUDGE: usize = 100;
 
 /// The bytes of one class and one order of size in a sample.
 pub struct Part {
@@ -79,14 +78,6 @@ enum GroupKey {
 }
 
 #[derive(Default)]
-struct Sums {
-    bytes: f64,
-    objects: f64,
-    samples: u64,
-    variance: f64,
-}
-
-#[derive(Default)]
 pub struct Evidence {
     /// What each thread was seen to put into TLABs, whether or not that could be read in time.
     inside: FxHashMap<u32, u64>,
@@ -95,17 +86,14 @@ pub struct Evidence {
     samples: Vec<Sample>,
 }
 
-pub fn size_class(size_bits: u32) -> usize {
-    (size_bits / SIZE_CLASS_BITS) as usize
-}
-
-fn group_keys(threads: &[(u32, Name, u64)]) -> FxHashMap<u32, GroupKey> {
+/// With only a part of the time seen, a single thread of a pool may well have been missed.
+fn group_keys(threads: &[(u32, Name, u64)], saw_all: bool) -> FxHashMap<u32, GroupKey> {
     let total = sum(threads.iter().map(|&(.., bytes)| bytes));
     let is_heavy = |bytes| share(bytes, total) >= HEAVY_SHARE;
     let mut pools = FxHashMap::<String, Vec<(u32, u64)>>::default();
     let mut keys = FxHashMap::default();
     for (tid, name, bytes) in threads {
-        if is_heavy(*bytes) {
+        if saw_all && is_heavy(*bytes) {
             keys.insert(*tid, GroupKey::Thread(*tid));
         } else {
             pools.entry(pool_of(name)).or_default().push((*tid, *bytes));
@@ -140,15 +128,27 @@ impl Evidence {
         sum(self.inside.values().copied()).saturating_add(self.outside_bytes())
     }
 
+    /// How much a class's share differs from one sample to the next: 1 at the most, 0 if all are alike.
+    pub fn unevenness(&self) -> Option<f64> {
+        let count = |reach| self.samples.iter().filter(|sample| sample.reach == reach).count() as f64;
+        let far_scale = 1.0 + count(Reach::Unread) / count(Reach::Far).max(1.0);
+        let mut moments = FxHashMap::<&Name, (f64, f64)>::default();
+        for sample in &self.samples {
+            let weight = if sample.reach == Reach::Far { far_scale } else { 1.0 } / self.samples.len() as f64;
+            for part in &sample.parts {
+                let (mean, square) = moments.entry(&part.class).or_default();
+                *mean += weight * part.bytes / sample.read;
+                *square += weight * (part.bytes / sample.read).powi(2);
+            }
+        }
+        let variance = moments.values().map(|(mean, square)| square - mean * mean).fold(0.0, f64::max);
+        (self.samples.len() >= SAMPLES_TO_JUDGE).then_some(4.0 * variance)
+    }
+
     /// `threads` has each thread's id, name and bytes, and the classes will add up to those. `saw_all` is
-    /// false if the hook was off for a time. Returns the bytes in each class of sizes.
-    pub fn book(
-        self,
-        threads: &[(u32, Name, u64)],
-        saw_all: bool,
-        into: &mut Allocations,
-    ) -> [f64; SIZE_CLASSES] {
-        let keys = group_keys(threads);
+    /// false if the hook was off for a time.
+    pub fn estimate(&self, threads: &[(u32, Name, u64)], saw_all: bool) -> Mix {
+        let keys = group_keys(threads, saw_all);
         let key = |tid: u32| keys.get(&tid).unwrap_or(&GroupKey::Rest);
         let mut groups = FxHashMap::<&GroupKey, Group>::default();
         threads
@@ -171,7 +171,7 @@ impl Evidence {
         let far = weight_of(Reach::Far);
         let far_scale = if far > 0.0 { 1.0 + weight_of(Reach::Unread) / far } else { 1.0 };
 
-        let mut sums = Totals::default();
+        let mut mix = Mix::of(sum(threads.iter().map(|&(.., bytes)| bytes)));
         for ((tid, class, size_bits), cost) in &self.outside {
             let part = Part {
                 class: class.clone(),
@@ -181,9 +181,9 @@ impl Evidence {
             };
             let scale = scales(*tid).0;
             let variance = part.bytes * part.bytes / part.objects * scale * (scale - 1.0).max(0.0);
-            sums.add(&part, scale, cost.count, variance);
-            sums.variance += variance;
-            into.samples += cost.count;
+            mix.add(&part, scale, cost.count, variance);
+            mix.variance += variance;
+            mix.samples += cost.count;
         }
         for sample in
             self.samples.iter().filter(|sample| sample.reach == Reach::Unread || !sample.parts.is_empty())
@@ -193,18 +193,18 @@ impl Evidence {
             // A sample that stands only for itself is no guess.
             let spread = |scale: f64, bytes: f64| bytes * bytes * scale * (scale - 1.0).max(0.0);
             sample.parts.iter().for_each(|part| {
-                sums.add(part, scale, 1, spread(own_scale, part.bytes) * scale / own_scale.max(1.0))
+                mix.add(part, scale, 1, spread(own_scale, part.bytes) * scale / own_scale.max(1.0))
             });
-            sums.variance += spread(own_scale, sample.read);
-            into.samples += 1;
+            mix.variance += spread(own_scale, sample.read);
+            mix.samples += 1;
         }
-        self.add_doubt_of_far_samples(&mut sums, far_scale, |tid| scales(tid).1);
-        sums.book(sum(threads.iter().map(|&(.., bytes)| bytes)), into)
+        self.add_doubt_of_far_samples(&mut mix, far_scale, |tid| scales(tid).1);
+        mix
     }
 
     /// Fewer samples tell what the large objects are than how much of them there is. That adds to the error
     /// as far as they differ in class.
-    fn add_doubt_of_far_samples(&self, sums: &mut Totals, far_scale: f64, scale_of: impl Fn(u32) -> f64) {
+    fn add_doubt_of_far_samples(&self, mix: &mut Mix, far_scale: f64, scale_of: impl Fn(u32) -> f64) {
         let (mut by_class, mut squares) = (FxHashMap::<&Name, f64>::default(), 0.0);
         for sample in self.samples.iter().filter(|sample| sample.reach == Reach::Far) {
             let weight = sample.weight * scale_of(sample.owner);
@@ -216,55 +216,7 @@ impl Evidence {
         let whole: f64 = by_class.values().sum();
         let mixed =
             by_class.values().map(|bytes| 4.0 * bytes / whole * (1.0 - bytes / whole)).fold(0.0, f64::max);
-        sums.variance += squares * mixed;
-    }
-}
-
-#[derive(Default)]
-struct Totals {
-    classes: FxHashMap<Name, Sums>,
-    /// Bytes and objects, by the size's bits.
-    sizes: FxHashMap<u32, (f64, f64)>,
-    variance: f64,
-}
-
-impl Totals {
-    fn add(&mut self, part: &Part, scale: f64, samples: u64, variance: f64) {
-        let class = self.classes.entry(part.class.clone()).or_default();
-        class.bytes += part.bytes * scale;
-        class.objects += part.objects * scale;
-        class.samples += samples;
-        class.variance += variance;
-        let (bytes, objects) = self.sizes.entry(part.size_bits).or_default();
-        *bytes += part.bytes * scale;
-        *objects += part.objects * scale;
-    }
-
-    fn book(self, total: u64, into: &mut Allocations) -> [f64; SIZE_CLASSES] {
-        // Rounding the running sum, not each row, keeps the total.
-        let (mut running, mut booked) = (0.0, 0);
-        for (class, sums) in self.classes.into_iter().filter(|(_, sums)| sums.bytes > 0.0) {
-            running += sums.bytes;
-            let amount = (running.round() as u64).min(total) - booked;
-            booked += amount;
-            into.classes.add(class.clone(), Cost { count: (sums.objects.round() as u64).max(1), amount });
-            into.doubts.add(
-                class,
-                Cost { count: sums.samples, amount: (sums.variance / VARIANCE_UNIT).round() as u64 },
-            );
-        }
-        if booked < total {
-            into.classes.add(UNATTRIBUTED.into(), Cost { count: 0, amount: total - booked });
-        }
-        into.variance += (self.variance / VARIANCE_UNIT).round() as u64;
-        let mut by_size = [0.0; SIZE_CLASSES];
-        for (bits, (bytes, objects)) in self.sizes {
-            by_size[size_class(bits)] += bytes;
-            if let count @ 1.. = objects.round() as u64 {
-                into.sizes.record_many(1 << bits, count, 0);
-            }
-        }
-        by_size
+        mix.variance += squares * mixed;
     }
 }
 
@@ -273,6 +225,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::{Allocations, UNATTRIBUTED};
 
     fn sample(owner: u32, class: &str, weight: f64, reach: Reach) -> Sample {
         let part = Part { class: class.into(), size_bits: 4, bytes: 512.0, objects: 32.0 };
@@ -304,7 +257,7 @@ mod tests {
             }
             let threads: Vec<_> = allocated.iter().zip(0..).map(|(&bytes, tid)| (tid, format!("worker-{tid}").into(), bytes)).collect();
             let mut allocations = Allocations::default();
-            evidence.book(&threads, saw_all, &mut allocations);
+            evidence.estimate(&threads, saw_all).book(&mut allocations);
             prop_assert_eq!(allocations.classes.total().amount, allocated.iter().sum::<u64>());
         }
     }
@@ -316,11 +269,9 @@ mod tests {
         evidence.add_inside(2, 1_000_000);
         evidence.add_samples(vec![sample(2, "Rare", 1e6, Reach::Near)]);
         let mut allocations = Allocations::default();
-        evidence.book(
-            &[(1, "t-1".into(), 100_000_000), (2, "t-2".into(), 1_000_000)],
-            true,
-            &mut allocations,
-        );
+        evidence
+            .estimate(&[(1, "t-1".into(), 100_000_000), (2, "t-2".into(), 1_000_000)], true)
+            .book(&mut allocations);
         let bytes = |class: &str| allocations.classes.get(&class.into()).unwrap().amount;
         assert_eq!((bytes("Rare"), bytes(UNATTRIBUTED)), (1_000_000, 100_000_000));
     }

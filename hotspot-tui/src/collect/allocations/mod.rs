@@ -7,7 +7,9 @@ mod budget;
 mod estimate;
 mod exact;
 mod growth;
+mod mix;
 mod sampler;
+mod sites;
 mod tlabs;
 
 use std::ops::Range;
@@ -20,10 +22,7 @@ use hotspot_common::{
 
 pub use self::exact::ExactReader;
 use self::{
-    budget::Budget,
-    estimate::{Evidence, SIZE_CLASSES, size_class},
-    growth::Growth,
-    sampler::Sampler,
+    budget::Budget, estimate::Evidence, growth::Growth, mix::Mix, sampler::Sampler, sites::Sites,
     tlabs::Tlabs,
 };
 use super::{roster::Roster, session::now, texts::Texts};
@@ -32,20 +31,20 @@ use crate::{
         Jvm, Target,
         heap::{Areas, Collector, Space, objects::READ_NS},
     },
-    model::{Cost, Figures, Name, Site, share, sum},
+    model::{Figures, Name, Site, share, sum},
 };
 
 /// The owner of spans that are no one thread's.
 const ALL_THREADS: u32 = 0;
 /// What it costs us to be woken, and to read one thread's TLAB or one area's bounds along with others.
 const WAKE_NS: u64 = 25_000;
-const THREAD_NS: u64 = 400;
-const AREA_NS: u64 = 150;
+const THREAD_NS: u64 = 1000;
+const AREA_NS: u64 = 500;
+/// Attaching the hook and detaching it.
+const TURN_NS: u64 = 400_000;
 /// The heap is looked at this often from one collection to the next, if the budget allows.
 const LOOKS_PER_EPOCH: u64 = 4;
 const FIRST_WAKE_BYTES: u64 = 4 << 20;
-/// What the sums behind the stacks' weights keep of themselves from tick to tick.
-const WEIGHT_MEMORY: f64 = 0.8;
 
 /// Memory that is full of new objects, and the thread that made them.
 struct Span {
@@ -61,16 +60,21 @@ impl Span {
 
 /// How the heap stood when a look began.
 pub struct Look {
+    occasion: Occasion,
     epoch: u64,
     spaces: Vec<Space>,
     tlabs: Vec<(u32, Tlab)>,
 }
 
-/// What the hook's objects of one class of sizes stood for, and what there really was.
-#[derive(Clone, Copy, Default)]
-struct Weights {
-    claimed: f64,
-    found: f64,
+/// Why the heap is looked at.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// The threads have TLABs that no hook has seen.
+    Attach,
+    /// The hook is on again, and for this share of the time.
+    TurnBegins(f64),
+    TurnEnds,
+    Routine,
 }
 
 pub struct AllocationReader {
@@ -84,8 +88,13 @@ pub struct AllocationReader {
     budget: Budget,
     look_ns: u64,
     evidence: Evidence,
-    stacks: Vec<(Site, Key, u64)>,
-    weights: [Weights; SIZE_CLASSES],
+    sites: Sites,
+    last_mix: Mix,
+    /// False between the turns of a part-time hook, when refills go unseen.
+    is_following: bool,
+    has_ended_a_turn: bool,
+    /// The threads that allocated in the last tick.
+    allocators: Vec<u32>,
     epoch: u64,
     epoch_at_tick: u64,
     bytes_in_epoch: u64,
@@ -110,8 +119,11 @@ impl AllocationReader {
             budget: Budget::new(max_overhead, now()),
             look_ns: WAKE_NS,
             evidence: Evidence::default(),
-            stacks: Vec::new(),
-            weights: Default::default(),
+            sites: Sites::default(),
+            last_mix: Mix::default(),
+            is_following: true,
+            has_ended_a_turn: false,
+            allocators: Vec::new(),
             epoch: 0,
             epoch_at_tick: 0,
             bytes_in_epoch: 0,
@@ -123,11 +135,9 @@ impl AllocationReader {
     pub fn on_allocation(&mut self, tid: u32, record: &record::Allocation, texts: &mut Texts) {
         let (subject, tlab) = (&record.subject, &record.tlab);
         let is_refill = subject.tag != allocation_tag::OUTSIDE;
-        if subject.name != 0 && subject.tag != allocation_tag::FIRST {
-            self.weights[size_class(subject.id.max(1).ilog2())].claimed += record.weight as f64;
-        }
+        self.sites.on_hit(subject, record.weight);
         let Some((_, growth)) = &mut self.areas else {
-            if !is_refill {
+            if !is_refill && self.is_following {
                 self.evidence.add_outside(tid, texts.class_of(subject), subject.id);
             }
             self.observe(tid, tlab, if is_refill { 0 } else { subject.id });
@@ -145,6 +155,7 @@ impl AllocationReader {
     }
 
     fn observe(&mut self, tid: u32, tlab: &Tlab, outside: u64) -> Option<()> {
+        self.is_following.then_some(())?;
         self.evidence.add_inside(tid, self.tlabs.observe(tid, *tlab, outside)?);
         Some(())
     }
@@ -166,12 +177,17 @@ impl AllocationReader {
     }
 
     pub fn on_stack(&mut self, site: Site, subject: Key, weight: u64) {
-        self.stacks.push((site, subject, weight));
+        self.sites.on_stack(site, subject, weight);
     }
 
     /// The least time between two looks.
     pub fn gap_ns(&self) -> u64 {
         self.budget.gap_ns(self.look_ns)
+    }
+
+    /// How often a part-time hook can have a turn, each of which takes two looks.
+    pub fn cycle_ns(&self) -> u64 {
+        if self.areas.is_some() { u64::MAX } else { self.budget.period_ns(2 * self.look_ns + TURN_NS) }
     }
 
     pub fn is_due(&self) -> bool {
@@ -184,17 +200,22 @@ impl AllocationReader {
     }
 
     /// A look has three steps. Records must be read between them, since they tell of threads that start and end.
-    pub fn begin_look(&self, jvm: &Jvm) -> Option<Look> {
+    pub fn begin_look(&self, jvm: &Jvm, occasion: Occasion) -> Option<Look> {
+        match occasion {
+            Occasion::TurnBegins(_) | Occasion::TurnEnds if self.areas.is_some() => return None,
+            Occasion::Routine if !self.is_following => return None,
+            _ => {}
+        }
         let epoch = jvm.memory.peek::<u32>(jvm.layout.objects.heap_epoch)?.into();
         let spaces = self.areas.as_ref().map_or(Some(Vec::new()), |(areas, _)| areas.read(jvm))?;
-        Some(Look { epoch, spaces, tlabs: Vec::new() })
+        Some(Look { occasion, epoch, spaces, tlabs: Vec::new() })
     }
 
-    /// `is_first` takes in the threads that had their TLABs before the attach.
-    pub fn read_tlabs(&self, jvm: &Jvm, roster: &Roster, look: &mut Look, is_first: bool) {
-        let wanted: Vec<u32> = match &self.areas {
+    pub fn read_tlabs(&self, jvm: &Jvm, roster: &Roster, look: &mut Look) {
+        let wanted: Vec<u32> = match look.occasion {
             _ if !self.has_tlabs => Vec::new(),
-            None if !is_first => self.tlabs.holders().collect(),
+            Occasion::TurnBegins(_) => self.allocators.clone(),
+            Occasion::Routine | Occasion::TurnEnds if self.areas.is_none() => self.tlabs.holders().collect(),
             _ => roster.members.keys().copied().collect(),
         };
         let (tids, threads): (Vec<u32>, Vec<u64>) =
@@ -206,17 +227,31 @@ impl AllocationReader {
             .collect();
     }
 
-    /// `hook_is_on` is false while it works part-time, when a TLAB cannot be followed from look to look.
-    pub fn finish_look(&mut self, jvm: &Jvm, roster: &mut Roster, mut look: Look, hook_is_on: bool) {
-        let is_same_epoch = || jvm.layout.objects.epoch(&jvm.memory) == look.epoch;
+    pub fn finish_look(&mut self, jvm: &Jvm, roster: &mut Roster, mut look: Look) {
         self.look_ns = WAKE_NS + THREAD_NS * look.tlabs.len() as u64 + AREA_NS * look.spaces.len() as u64;
+        look.tlabs.retain(|&(tid, _)| roster.address_if_alive(tid).is_some());
+        match look.occasion {
+            Occasion::TurnBegins(duty) => {
+                self.tlabs = Tlabs::starting_from(look.tlabs);
+                self.is_following = true;
+                self.budget.resume(now(), duty);
+            }
+            Occasion::TurnEnds => {
+                self.read_new_objects(jvm, roster, look);
+                self.is_following = false;
+                self.has_ended_a_turn = true;
+            }
+            Occasion::Attach | Occasion::Routine => self.read_new_objects(jvm, roster, look),
+        }
+    }
+
+    fn read_new_objects(&mut self, jvm: &Jvm, roster: &mut Roster, look: Look) {
+        let is_same_epoch = || jvm.layout.objects.epoch(&jvm.memory) == look.epoch;
         let elapsed_ns = now().saturating_sub(self.budget.last_look);
-        let allowance_ns = self.budget.allowance(now()).saturating_sub(self.look_ns);
-        self.budget.spend(self.look_ns);
+        let allowance_ns = self.budget.allowance(now(), self.look_ns);
         if !is_same_epoch() {
             return;
         }
-        look.tlabs.retain(|&(tid, _)| roster.address_if_alive(tid).is_some());
         let cost_before = self.sampler.objects.cost_ns;
         let spans = match &mut self.areas {
             Some((areas, growth)) => {
@@ -232,7 +267,7 @@ impl AllocationReader {
                 grown.into_iter().map(|range| Span { owner: ALL_THREADS, range }).collect()
             }
             None => {
-                for (tid, tlab) in look.tlabs.iter().filter(|_| hook_is_on) {
+                for (tid, tlab) in &look.tlabs {
                     if self.observe(*tid, tlab, 0).is_some() {
                         roster.on_allocated(*tid, tlab.allocated);
                     }
@@ -263,30 +298,26 @@ impl AllocationReader {
 
     /// `threads` has each thread's id, name and bytes in this tick.
     pub fn book(&mut self, threads: &[(u32, Name, u64)], hook_saw_all: bool, figures: &mut Figures) {
-        let (mut evidence, into) = (std::mem::take(&mut self.evidence), &mut figures.sampled_allocations);
+        let mut evidence = std::mem::take(&mut self.evidence);
         let total = sum(threads.iter().map(|&(.., bytes)| bytes));
-        let found = if self.areas.is_some() {
+        let mut mix = if self.areas.is_some() {
             evidence.add_inside(ALL_THREADS, total.saturating_sub(evidence.outside_bytes()));
-            evidence.book(&[(ALL_THREADS, Name::default(), total)], false, into)
+            evidence.estimate(&[(ALL_THREADS, Name::default(), total)], false)
         } else {
-            evidence.book(threads, hook_saw_all, into)
+            evidence.estimate(threads, hook_saw_all)
         };
-        into.is_from_heap = true;
-        self.weights.iter_mut().zip(found).for_each(|(weights, found)| weights.found += found);
-        for (site, subject, weight) in self.stacks.drain(..) {
-            let cost = match self.weights[size_class(subject.id.max(1).ilog2())] {
-                _ if subject.tag == allocation_tag::FIRST => Cost { count: 0, amount: weight },
-                Weights { claimed, found } if claimed > 0.0 && found > 0.0 => {
-                    Cost::once((weight as f64 * found / claimed) as u64)
-                }
-                _ => Cost::once(weight),
-            };
-            figures.allocation_stacks.add(site, cost);
+        let had_a_turn = std::mem::take(&mut self.has_ended_a_turn);
+        if !self.is_following && !had_a_turn {
+            // A report can end a tick before the hook's next turn.
+            mix = self.last_mix.applied_to(total);
+        } else if had_a_turn {
+            mix.doubt_beside(&self.last_mix);
         }
-        for weights in &mut self.weights {
-            *weights =
-                Weights { claimed: weights.claimed * WEIGHT_MEMORY, found: weights.found * WEIGHT_MEMORY };
-        }
+        mix.book(&mut figures.sampled_allocations);
+        self.sites.book(&mix, &mut figures.allocation_stacks);
+        self.last_mix = mix;
+        self.budget.urgency = evidence.unevenness().unwrap_or(self.budget.urgency);
+        self.allocators = threads.iter().map(|&(tid, ..)| tid).collect();
 
         self.bytes_in_epoch = self.bytes_in_epoch.saturating_add(total);
         let collections = self.epoch.wrapping_sub(std::mem::replace(&mut self.epoch_at_tick, self.epoch));

@@ -3,7 +3,10 @@
 //! Every byte has the same chance to be in a window, whatever object it belongs to and wherever that lies
 //! in its TLAB, so no rhythm in the program can favour a class.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{
+    collections::{BTreeSet, hash_map::Entry},
+    ops::Range,
+};
 
 use rustc_hash::FxHashMap;
 
@@ -11,21 +14,35 @@ use super::{
     Span,
     estimate::{Part, Reach, Sample},
 };
-use crate::jvm::heap::objects::{Heap, Object, ObjectReader, READ_NS};
+use crate::jvm::{
+    heap::objects::{GATHERED_READ_NS, Heap, Object, ObjectReader, READ_NS},
+    memory::Memory,
+};
 
 const WINDOW_BYTES: u64 = 512;
 /// When all is read, each piece of this size counts as a sample.
 const PIECE_BYTES: u64 = 16 << 10;
 /// What reading every object costs, if they are all small.
 const WHOLE_NS_PER_BYTE: f64 = 0.8;
-const WINDOW_NS: u64 = READ_NS + 700;
+const WINDOW_NS: u64 = GATHERED_READ_NS + 600;
 const MIN_WINDOWS: u64 = 4;
+const WINDOWS_PER_READ: usize = 64;
+/// Of the budget, for finding the starts of large objects.
+const FAR_SHARE: f64 = 0.3;
+
+struct Window<'a> {
+    span: &'a Span,
+    range: Range<u64>,
+    /// How many like it it stands for.
+    scale: f64,
+}
 
 pub struct Sampler {
     pub objects: ObjectReader,
     random: fastrand::Rng,
     /// What may still be spent on finding the starts of large objects.
     far_credit_ns: i64,
+    meets_large_objects: bool,
     /// By class and the size's number of bits.
     parts: FxHashMap<(u64, u32), Part>,
 }
@@ -35,7 +52,13 @@ pub type FillerEnds<'a> = Option<&'a BTreeSet<u64>>;
 
 impl Sampler {
     pub fn new(random: fastrand::Rng) -> Self {
-        Self { objects: ObjectReader::new(), random, far_credit_ns: 0, parts: FxHashMap::default() }
+        Self {
+            objects: ObjectReader::new(),
+            random,
+            far_credit_ns: 0,
+            meets_large_objects: false,
+            parts: FxHashMap::default(),
+        }
     }
 
     pub fn sample(
@@ -49,37 +72,51 @@ impl Sampler {
         let total: u64 = spans.iter().map(Span::bytes).sum();
         let is_affordable =
             total as f64 * WHOLE_NS_PER_BYTE + (spans.len() as u64 * READ_NS) as f64 <= budget_ns as f64;
-        // What far searches overdrew is paid back, so where there are many, they get half of the budget.
-        let far_ns = (budget_ns / 2) as i64;
-        let near_ns = if self.far_credit_ns < far_ns { budget_ns / 2 } else { budget_ns };
-        self.far_credit_ns = (self.far_credit_ns + far_ns).min(far_ns);
-        let (cell_bytes, wanted) = if is_affordable {
-            (PIECE_BYTES, u64::MAX)
-        } else {
-            (WINDOW_BYTES, (near_ns / WINDOW_NS).max(MIN_WINDOWS))
+        let far_ns = (budget_ns as f64 * FAR_SHARE) as u64;
+        let near_ns = if self.meets_large_objects { budget_ns - far_ns } else { budget_ns };
+        let windows = match is_affordable {
+            true => self.draw(spans, PIECE_BYTES, u64::MAX),
+            false => self.draw(spans, WINDOW_BYTES, (near_ns / WINDOW_NS).max(MIN_WINDOWS)),
         };
+        // What far searches overdrew is paid back. The rest is handed out as the windows go by, so that
+        // the last has as good a chance as the first.
+        self.far_credit_ns = self.far_credit_ns.min(0) + far_ns as i64;
+        let credit_per_window = self.far_credit_ns.max(0) / windows.len().max(1) as i64;
+        self.far_credit_ns -= credit_per_window * windows.len() as i64;
+        let (mut samples, mut known) = (Vec::new(), 0);
+        for batch in windows.chunks(WINDOWS_PER_READ) {
+            let wanted = batch.iter().filter(|_| !is_affordable);
+            let wanted = wanted.map(|window| ObjectReader::surroundings(&window.range, &window.span.range));
+            let mut copies = heap.memory().gather(&wanted.collect::<Vec<_>>()).into_iter();
+            for window in batch {
+                copies.next().flatten().into_iter().for_each(|copy| self.objects.adopt(copy));
+                self.far_credit_ns += credit_per_window;
+                if !window.span.range.contains(&known) {
+                    known = window.span.range.start;
+                }
+                samples.extend(self.read(heap, window, &mut known, ends));
+            }
+        }
+        if !samples.is_empty() {
+            self.meets_large_objects = samples.iter().any(|sample| sample.reach != Reach::Near);
+        }
+        samples
+    }
 
-        // The spans are laid end to end and cut into cells. One cell is drawn from each of `count` equal stretches.
-        let cells = total.div_ceil(cell_bytes);
+    /// Lays the spans end to end, cuts them into cells, and draws one from each of `wanted` equal stretches.
+    fn draw<'a>(&mut self, spans: &'a [Span], cell_bytes: u64, wanted: u64) -> Vec<Window<'a>> {
+        let cells = spans.iter().map(Span::bytes).sum::<u64>().div_ceil(cell_bytes);
         let count = cells.min(wanted);
-        let (mut samples, mut spans, mut passed) = (Vec::new(), spans.iter().peekable(), 0);
-        let mut known = 0;
-        // Credit runs out as the stretches go by, so it is handed out as they do.
-        let credit_per_stretch = self.far_credit_ns.max(0) / count.max(1) as i64;
-        self.far_credit_ns -= credit_per_stretch * count as i64;
+        let (mut windows, mut spans, mut passed) = (Vec::new(), spans.iter().peekable(), 0);
         for index in 0..count {
-            self.far_credit_ns += credit_per_stretch;
             let stretch = index * cells / count..(index + 1) * cells / count;
             let scale = (stretch.end - stretch.start) as f64;
             let cell = self.random.u64(stretch) * cell_bytes;
             while let Some(&span) = spans.peek().filter(|_| passed < cell + cell_bytes) {
                 let at = |offset: u64| span.range.start + offset.saturating_sub(passed).min(span.bytes());
-                let window = at(cell)..at(cell + cell_bytes);
-                known = if span.range.contains(&known) { known } else { span.range.start };
-                let is_last = window.end == span.range.end;
-                if !window.is_empty() {
-                    samples.extend(self.window(heap, span, &mut known, window, scale, ends));
-                }
+                let range = at(cell)..at(cell + cell_bytes);
+                let is_last = range.end == span.range.end;
+                windows.extend((!range.is_empty()).then_some(Window { span, range, scale }));
                 if !is_last {
                     break;
                 }
@@ -87,7 +124,7 @@ impl Sampler {
                 spans.next();
             }
         }
-        samples
+        windows
     }
 
     /// G1 fills the last region of a humongous object with a filler, in which older objects still show.
@@ -119,15 +156,14 @@ impl Sampler {
     }
 
     /// `known` starts an object at or before the window, and is moved along.
-    fn window(
+    fn read(
         &mut self,
         heap: &impl Heap,
-        span: &Span,
+        window: &Window,
         known: &mut u64,
-        window: Range<u64>,
-        scale: f64,
         ends: FillerEnds,
     ) -> Option<Sample> {
+        let &Window { span, range: ref window, scale } = window;
         let bytes = (window.end - window.start) as f64;
         let mut sample = Sample {
             owner: span.owner,
@@ -140,7 +176,7 @@ impl Sampler {
         let near = if scale == 1.0 && self.covers(heap, span, *known, window.start) {
             Some(*known)
         } else {
-            self.objects.start_near(heap, *known, &window, &span.range)
+            self.objects.start_near(heap, *known, window, &span.range)
         };
         *known = match near {
             Some(start) => start,
@@ -178,21 +214,24 @@ impl Sampler {
     }
 
     fn credit(&mut self, object: &Object, bytes: f64, ends: FillerEnds) -> Option<()> {
-        let class = &self.objects.class(object)?.name;
-        let is_filler = |ends: &BTreeSet<u64>| {
+        let is_filler = |class: &str, ends: &BTreeSet<u64>| {
             class.starts_with("jdk.internal.vm.Filler")
-                || &**class == "int[]"
+                || class == "int[]"
                     && (object.has_filler_mark || ends.range(object.start..object.end()).next().is_some())
         };
-        if ends.is_some_and(is_filler) {
+        if let Some(ends) = ends
+            && is_filler(&self.objects.class(object)?.name, ends)
+        {
             return None;
         }
-        let part = self.parts.entry((object.klass, object.bytes.ilog2())).or_insert_with(|| Part {
-            class: class.clone(),
-            size_bits: object.bytes.ilog2(),
-            bytes: 0.0,
-            objects: 0.0,
-        });
+        let size_bits = object.bytes.ilog2();
+        let part = match self.parts.entry((object.klass, size_bits)) {
+            Entry::Occupied(part) => part.into_mut(),
+            Entry::Vacant(place) => {
+                let class = self.objects.class(object)?.name.clone();
+                place.insert(Part { class, size_bits, bytes: 0.0, objects: 0.0 })
+            }
+        };
         part.bytes += bytes;
         part.objects += bytes / object.bytes as f64;
         Some(())
@@ -219,7 +258,7 @@ mod tests {
         evidence.add_inside(1, total);
         (0..looks).for_each(|_| evidence.add_samples(sampler.sample(&heap, &spans, None, budget_ns)));
         let mut allocations = Allocations::default();
-        evidence.book(&[(1, "main".into(), total)], true, &mut allocations);
+        evidence.estimate(&[(1, "main".into(), total)], true).book(&mut allocations);
         allocations
     }
 

@@ -13,14 +13,25 @@ pub struct Tlabs {
     spans: Vec<(u64, Span)>,
 }
 
+/// A read can be torn by a refill.
+fn is_sound(tlab: &Tlab) -> bool {
+    tlab.start <= tlab.top && tlab.top <= tlab.end
+}
+
 impl Tlabs {
+    /// What the threads have allocated until now is left out.
+    pub fn starting_from(tlabs: Vec<(u32, Tlab)>) -> Self {
+        let sound = tlabs.into_iter().filter(|(_, tlab)| is_sound(tlab));
+        Self { latest: sound.collect(), spans: Vec::new() }
+    }
+
     /// `outside` is what the thread has just allocated outside its TLAB. Returns the bytes that it allocated
     /// in TLABs since the last look, if the thread's counter agrees that no refill was missed.
     pub fn observe(&mut self, tid: u32, mut now: Tlab, outside: u64) -> Option<u64> {
         let before = self.latest.entry(tid).or_default();
-        let is_sound = now.start <= now.top && now.top <= now.end;
         // Our own look can overtake the hook's records.
-        let inside = now.allocated.checked_sub(before.allocated).filter(|_| is_sound)?.checked_sub(outside);
+        let inside =
+            now.allocated.checked_sub(before.allocated).filter(|_| is_sound(&now))?.checked_sub(outside);
         let room = before.end - before.top;
         // A collection raises the epoch a moment before it takes the TLABs away.
         let is_same = now.start == before.start && now.top.checked_sub(before.top) == inside;

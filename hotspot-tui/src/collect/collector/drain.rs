@@ -11,7 +11,10 @@ use hotspot_common::{
 use super::{Collector, Weighted};
 use crate::{
     collect::{
-        classes, locks,
+        allocations::Occasion,
+        classes,
+        duty::Turn,
+        locks,
         meter::thread_cpu_ns,
         session::{Event, now, split},
         stacks::{Stacks, Unwound},
@@ -60,18 +63,25 @@ impl Collector {
 
     pub fn look_at_heap_if_due(&mut self) {
         if self.allocations.is_due() {
-            self.look_at_heap(false);
+            self.look_at_heap(Occasion::Routine);
         }
     }
 
-    pub(super) fn look_at_heap(&mut self, is_first: bool) -> Option<()> {
-        let hook = self.equipment.hot.iter().find(|hook| hook.program == Program::Allocation)?;
-        let (is_always_on, jvm) = (!hook.is_part_time(), self.target.jvm.clone());
-        let mut look = self.allocations.begin_look(&jvm)?;
+    pub fn on_allocation_turn(&mut self, turn: Turn) {
+        match turn {
+            Turn::Begins(duty) => self.look_at_heap(Occasion::TurnBegins(duty)),
+            Turn::Ends(_hold) => self.look_at_heap(Occasion::TurnEnds),
+        };
+    }
+
+    pub(super) fn look_at_heap(&mut self, occasion: Occasion) -> Option<()> {
+        self.equipment.has_hook(View::Alloc).then_some(())?;
+        let jvm = self.target.jvm.clone();
+        let mut look = self.allocations.begin_look(&jvm, occasion)?;
         self.drain_records();
-        self.allocations.read_tlabs(&jvm, &self.roster, &mut look, is_first);
+        self.allocations.read_tlabs(&jvm, &self.roster, &mut look);
         self.drain_records();
-        self.allocations.finish_look(&jvm, &mut self.roster, look, is_always_on);
+        self.allocations.finish_look(&jvm, &mut self.roster, look);
         let pace = (self.allocations.wake_bytes, self.allocations.gap_ns());
         if pace != (self.session.config.wake_bytes, self.session.config.wake_gap_ns) {
             self.session.configure(|config| (config.wake_bytes, config.wake_gap_ns) = pace).ok()?;

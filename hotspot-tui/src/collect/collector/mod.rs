@@ -12,9 +12,10 @@ use hotspot_common::config::Program;
 use self::checks::{Checks, Counted};
 use super::{
     Options,
-    allocations::{AllocationReader, ExactReader},
+    allocations::{AllocationReader, ExactReader, Occasion},
     calls::CallReader,
     classes,
+    duty::Turn,
     equipment::Equipment,
     gc::GcReader,
     governor::{Coverage, Governor},
@@ -43,6 +44,7 @@ pub struct Collector {
     pub watched_thread: Option<u32>,
     /// Set when the JVM begins to exit, which is the last chance to read it.
     pub is_shutting_down: bool,
+    pub allocation_turns: tokio::sync::mpsc::UnboundedReceiver<Turn>,
     equipment: Equipment,
     options: Options,
     counters: Counters,
@@ -81,11 +83,19 @@ impl Collector {
         let mut roster = Roster::default();
         roster.look(&target, &mut session.kernel);
         let loaders = LoaderWatch::start(target.clone());
-        let equipment =
-            Equipment::attach(&target, &mut session, &counters, walker.as_mut(), options.frequency)?;
+        let (turn_sender, allocation_turns) = tokio::sync::mpsc::unbounded_channel();
+        let equipment = Equipment::attach(
+            &target,
+            &mut session,
+            &counters,
+            walker.as_mut(),
+            options.frequency,
+            turn_sender,
+        )?;
         loaders.wait_for_first_listing();
         let mut collector = Self {
             loaders,
+            allocation_turns,
             watched_thread: None,
             is_shutting_down: false,
             meter: Meter::new(&session.kernel),
@@ -125,7 +135,7 @@ impl Collector {
         self.gc.pool_names =
             self.target.pool_names().unwrap_or_default().into_iter().map(Name::from).collect();
         self.options.exact.clone().into_iter().for_each(|view| self.set_exact(view, true));
-        self.look_at_heap(true);
+        self.look_at_heap(Occasion::Attach);
         self.tick(false);
         self.checks = Checks::default();
         (self.attached_at, self.gc.attached_at) = (self.last_tick, self.last_tick);

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{Collector, Weighted};
 use crate::{
     collect::{
+        allocations::Occasion,
         governor::{Coverage, scaled},
         loaders::Request,
         locks,
@@ -51,7 +52,7 @@ impl Collector {
         };
         self.drain();
         self.stacks.iter_mut().for_each(|stacks| stacks.cache().prepare_for(time, now()));
-        self.look_at_heap(false);
+        self.look_at_heap(Occasion::Routine);
         self.counters.refresh(&self.target.jvm);
         self.figures.duration_ns = duration_ns;
         let coverage = |program| coverages.get(&program).copied().unwrap_or(Coverage::Full);
@@ -203,11 +204,11 @@ impl Collector {
         );
         for (program, duty) in orders.duties.drain(..) {
             let is_exempt = program == Program::Monitor && self.equipment.is_exact(View::Locks);
-            self.equipment
-                .hot
-                .iter_mut()
-                .filter(|hook| hook.program == program)
-                .for_each(|hook| hook.set_duty(if is_exempt { 1.0 } else { duty }));
+            let cycle_ns =
+                if program == Program::Allocation { self.allocations.cycle_ns() } else { u64::MAX };
+            for hook in self.equipment.hot.iter().filter(|hook| hook.program == program) {
+                hook.set_duty(if is_exempt { 1.0 } else { duty }, cycle_ns);
+            }
         }
         let config = &self.session.config;
         if self.stacks.is_some()

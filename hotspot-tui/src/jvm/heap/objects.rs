@@ -3,7 +3,7 @@
 //! From one object the next follows by its size. To get far ahead cheaply, the reader looks for a header
 //! near the address instead. Only headers, lengths and sizes are looked at, and nothing else is kept.
 
-use std::ops::Range;
+use std::{collections::hash_map::Entry, ops::Range};
 
 use hotspot_common::layout::{Layout, LayoutHelper, Peek};
 use rustc_hash::FxHashMap;
@@ -17,7 +17,7 @@ use crate::jvm::{
 /// Mark word, class and array length, in the widest layout.
 const HEADER_BYTES: u64 = 24;
 /// How far back a header is looked for at no extra cost.
-pub const NEAR_BYTES: u64 = 512;
+const NEAR_BYTES: u64 = 512;
 const SHORT_SEARCH_BYTES: u64 = 4096;
 const LONG_SEARCH_BYTES: u64 = 64 << 10;
 const STEPS_BETWEEN_SEARCHES: u64 = 128;
@@ -29,8 +29,10 @@ const UNLOCKED: u64 = 1;
 /// How JDK 8's compiled code marks the filler of a TLAB that it retires.
 const FILLER_MARK: u64 = 2 << 8 | UNLOCKED;
 
-// What reading costs us, measured as `docs/performance.md` says. It is only used to share out a budget.
-pub const READ_NS: u64 = 1200;
+// Roughly what reading costs us. The budget goes by these and not by the clock, so that the figures are as
+// good on a slow machine as on a fast one.
+pub const READ_NS: u64 = 2000;
+pub const GATHERED_READ_NS: u64 = READ_NS / 2;
 const BYTES_PER_NS: u64 = 5;
 const OBJECT_NS: u64 = 15;
 const MAX_SEARCH_NS: u64 = 500_000;
@@ -150,6 +152,17 @@ impl ObjectReader {
         read
     }
 
+    /// What `start_near` and a walk through `window` will read.
+    pub fn surroundings(window: &Range<u64>, filled: &Range<u64>) -> Range<u64> {
+        window.start.saturating_sub(NEAR_BYTES).max(filled.start)..(window.end + HEADER_BYTES).min(filled.end)
+    }
+
+    /// Takes memory that was read along with other pieces.
+    pub fn adopt(&mut self, copy: Copied<Vec<u8>>) {
+        self.cost_ns += GATHERED_READ_NS + copy.bytes.len() as u64 / BYTES_PER_NS;
+        self.copy = copy;
+    }
+
     /// The object that starts at `start`. Memory up to `ahead` is read along with it.
     pub fn object(
         &mut self,
@@ -163,11 +176,13 @@ impl ObjectReader {
         }
         self.cost_ns += OBJECT_NS;
         let klass = heap.layout().objects.klass(&self.copy, start)?;
-        if !self.classes.contains_key(&klass) {
-            self.cost_ns += 4 * READ_NS;
-            self.classes.insert(klass, heap.class(klass)?);
-        }
-        self.known_object(heap, start, filled)
+        self.known_object(heap, start, filled).or_else(|| {
+            if let Entry::Vacant(unmet) = self.classes.entry(klass) {
+                self.cost_ns += 4 * READ_NS;
+                unmet.insert(heap.class(klass)?);
+            }
+            self.known_object(heap, start, filled)
+        })
     }
 
     fn known_object(&self, heap: &impl Heap, start: u64, filled: &Range<u64>) -> Option<Object> {
@@ -200,7 +215,7 @@ impl ObjectReader {
         })
     }
 
-    /// The first place in `range` that surely starts an object: it has a new object's mark word and a class
+    /// The last place in `range` that surely starts an object: it has a new object's mark word and a class
     /// that has been met, and so has what follows it, as far as that is at hand.
     fn find_header(
         &mut self,
@@ -218,10 +233,12 @@ impl ObjectReader {
             !self.has(&(next..next + HEADER_BYTES)) || self.known_object(heap, next, filled).is_some()
         };
         let bytes = self.copy.bytes.get((range.start - self.copy.start) as usize..)?;
-        let words = (range.start..range.end).step_by(8).zip(bytes.as_chunks::<8>().0);
+        let words = bytes.as_chunks::<8>().0.iter().take((range.end - range.start).div_ceil(8) as usize);
         words
+            .enumerate()
+            .rev()
             .filter(|&(_, &word)| u64::from_le_bytes(word) & mark_bits & !BIAS_BITS == UNLOCKED)
-            .map(|(address, _)| address)
+            .map(|(index, _)| range.start + 8 * index as u64)
             .find(|&address| self.known_object(heap, address, filled).is_some_and(is_followed))
     }
 

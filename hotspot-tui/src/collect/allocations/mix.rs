@@ -1,0 +1,103 @@
+//! What one tick's bytes were made of, and how well that is known.
+
+use rustc_hash::FxHashMap;
+
+use super::estimate::Part;
+use crate::model::{Allocations, Cost, Name, UNATTRIBUTED, VARIANCE_UNIT, share};
+
+/// Sizes are told apart in steps of this many bits when stacks are weighed.
+const SIZE_CLASS_BITS: u32 = 3;
+pub const SIZE_CLASSES: usize = (u64::BITS / SIZE_CLASS_BITS) as usize + 1;
+
+pub fn size_class(size_bits: u32) -> usize {
+    (size_bits / SIZE_CLASS_BITS) as usize
+}
+
+#[derive(Clone, Default)]
+struct Sums {
+    bytes: f64,
+    objects: f64,
+    samples: u64,
+    variance: f64,
+}
+
+#[derive(Clone, Default)]
+pub struct Mix {
+    /// By the threads' counters.
+    total: u64,
+    classes: FxHashMap<Name, Sums>,
+    /// By the size's bits.
+    sizes: FxHashMap<u32, Sums>,
+    pub samples: u64,
+    pub variance: f64,
+}
+
+impl Mix {
+    pub fn of(total: u64) -> Self {
+        Self { total, ..Self::default() }
+    }
+
+    pub fn add(&mut self, part: &Part, scale: f64, samples: u64, variance: f64) {
+        let class = self.classes.entry(part.class.clone()).or_default();
+        for sums in [class, self.sizes.entry(part.size_bits).or_default()] {
+            sums.bytes += part.bytes * scale;
+            sums.objects += part.objects * scale;
+            sums.samples += samples;
+            sums.variance += variance;
+        }
+    }
+
+    /// The same shares of another total, which brings no sample of its own.
+    pub fn applied_to(&self, total: u64) -> Self {
+        let (scale, mut mix) = (share(total, self.total), Self { total, samples: 0, ..self.clone() });
+        mix.variance *= scale * scale;
+        for sums in mix.classes.values_mut().chain(mix.sizes.values_mut()) {
+            let variance = sums.variance * scale * scale;
+            *sums = Sums { bytes: sums.bytes * scale, objects: sums.objects * scale, samples: 0, variance };
+        }
+        mix
+    }
+
+    /// Samples from a few short turns cannot tell how the program behaved between them. How much the shares
+    /// differ from those of the last tick's turns is the best sign of that.
+    pub fn doubt_beside(&mut self, last: &Self) {
+        let scale = share(self.total, last.total);
+        for (class, sums) in self.classes.iter_mut().filter(|_| last.total != 0) {
+            let change = sums.bytes - last.classes.get(class).map_or(0.0, |last| last.bytes * scale);
+            // Each of the two has half of the variance, and a class has at most a quarter of its own figure.
+            let variance = 2.0 * change * change;
+            sums.variance = sums.variance.max(variance * sums.bytes / self.total as f64);
+            self.variance = self.variance.max(variance);
+        }
+    }
+
+    pub fn bytes_by_size(&self) -> [f64; SIZE_CLASSES] {
+        let mut by_size = [0.0; SIZE_CLASSES];
+        self.sizes.iter().for_each(|(&bits, sums)| by_size[size_class(bits)] += sums.bytes);
+        by_size
+    }
+
+    pub fn book(&self, into: &mut Allocations) {
+        let in_units = |variance: f64| (variance / VARIANCE_UNIT).round() as u64;
+        // Rounding the running sum, not each row, keeps the total.
+        let (mut running, mut booked) = (0.0, 0);
+        for (class, sums) in self.classes.iter().filter(|(_, sums)| sums.bytes > 0.0) {
+            running += sums.bytes;
+            let amount = (running.round() as u64).min(self.total) - booked;
+            booked += amount;
+            into.classes.add(class.clone(), Cost { count: (sums.objects.round() as u64).max(1), amount });
+            into.doubts.add(class.clone(), Cost { count: sums.samples, amount: in_units(sums.variance) });
+        }
+        if booked < self.total {
+            into.classes.add(UNATTRIBUTED.into(), Cost { count: 0, amount: self.total - booked });
+        }
+        into.is_from_heap = true;
+        into.samples += self.samples;
+        into.variance += in_units(self.variance);
+        for (bits, sums) in &self.sizes {
+            if let count @ 1.. = sums.objects.round() as u64 {
+                into.sizes.record_many(1 << bits, count, 0);
+            }
+        }
+    }
+}

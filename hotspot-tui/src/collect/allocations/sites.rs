@@ -1,0 +1,56 @@
+//! Weights for the stacks. The hook meets a large object more readily than a small one, and that matters
+//! within a class too: one site may make small arrays and another large ones.
+
+use hotspot_common::totals::{Key, allocation_tag};
+
+use super::mix::{Mix, SIZE_CLASSES, size_class};
+use crate::model::{Cost, Profile, Site};
+
+/// What the sums keep of themselves from tick to tick.
+const MEMORY: f64 = 0.8;
+
+/// What the hook's objects of one class of sizes stood for, and what there really was.
+#[derive(Clone, Copy, Default)]
+struct Weights {
+    claimed: f64,
+    found: f64,
+}
+
+#[derive(Default)]
+pub struct Sites {
+    stacks: Vec<(Site, Key, u64)>,
+    weights: [Weights; SIZE_CLASSES],
+}
+
+fn size_class_of(subject: &Key) -> usize {
+    size_class(subject.id.max(1).ilog2())
+}
+
+impl Sites {
+    pub fn on_hit(&mut self, subject: &Key, weight: u64) {
+        if subject.name != 0 && subject.tag != allocation_tag::FIRST {
+            self.weights[size_class_of(subject)].claimed += weight as f64;
+        }
+    }
+
+    pub fn on_stack(&mut self, site: Site, subject: Key, weight: u64) {
+        self.stacks.push((site, subject, weight));
+    }
+
+    pub fn book(&mut self, mix: &Mix, into: &mut Profile) {
+        self.weights.iter_mut().zip(mix.bytes_by_size()).for_each(|(weights, found)| weights.found += found);
+        for (site, subject, weight) in self.stacks.drain(..) {
+            let cost = match self.weights[size_class_of(&subject)] {
+                _ if subject.tag == allocation_tag::FIRST => Cost { count: 0, amount: weight },
+                Weights { claimed, found } if claimed > 0.0 && found > 0.0 => {
+                    Cost::once((weight as f64 * found / claimed) as u64)
+                }
+                _ => Cost::once(weight),
+            };
+            into.add(site, cost);
+        }
+        for weights in &mut self.weights {
+            *weights = Weights { claimed: weights.claimed * MEMORY, found: weights.found * MEMORY };
+        }
+    }
+}
