@@ -15,6 +15,7 @@ pub fn is_withheld(hook: &str) -> bool {
 pub struct Check<T = u64> {
     expected: u64,
     seen: u64,
+    seen_in_last_tick: u64,
     counted: T,
 }
 
@@ -34,14 +35,16 @@ impl<T: Merge + Default> Check<T> {
         let is_short = self.seen.saturating_mul(2) < self.expected;
         let has_failed = is_short && self.expected >= least;
         if !is_short {
-            *self = Self { seen, ..Self::default() };
+            // The hook can also be a tick ahead.
+            *self = Self { seen: seen.saturating_add(self.seen_in_last_tick), ..Self::default() };
         }
+        self.seen_in_last_tick = seen;
         self.expected.merge(&expected);
         if seen == 0 {
             self.counted.merge(counted);
         }
         has_failed.then(|| {
-            let Self { expected, seen, counted } = std::mem::take(self);
+            let Self { expected, seen, counted, .. } = std::mem::take(self);
             Shortfall { expected, seen, missed: counted }
         })
     }

@@ -15,12 +15,13 @@ use super::{
     session::{Prepared, Session},
 };
 use crate::{
-    jvm::{Target, perf::Counters, walk::Walker},
+    jvm::{Target, heap::Collector, perf::Counters, walk::Walker},
     model::{Mode, SECOND, Source, Sources, View},
 };
 
 pub const NO_SYMBOLS: &str = "libjvm.so is stripped: install this JDK's debug symbols (openjdk-N-dbg on Debian and Ubuntu, java-N-openjdk-headless-debuginfo on Red Hat)";
 pub const NO_PROBES: &str = "this JDK build has no USDT probes; Debian's, Ubuntu's and Temurin's have";
+const FROM_COUNTERS: &str = "totals from perf counters";
 
 /// The flag that a view's exact mode needs.
 pub fn exact_flag(view: View) -> Option<&'static str> {
@@ -158,9 +159,11 @@ impl Equipment {
             true => Source { totals_only, ..source(mode, what) },
             false => source(Mode::Unavailable, ""),
         };
-        let of_counters = |counter, mode| {
-            fallback(counters.address(counter).is_some(), mode, true, "totals from perf counters")
-        };
+        let of_counters =
+            |counter, mode| fallback(counters.address(counter).is_some(), mode, true, FROM_COUNTERS);
+        // Shenandoah's counters add its concurrent phases to its pauses.
+        let counts_pauses = counters.address("sun.gc.collector.0.invocations").is_some()
+            && target.jvm.collector() != Collector::Shenandoah;
         equipment.fallbacks = BTreeMap::from([
             (
                 View::Alloc,
@@ -180,7 +183,7 @@ impl Equipment {
                     "estimates from a look at the threads each second",
                 ),
             ),
-            (View::Gc, of_counters("sun.gc.collector.0.invocations", Mode::Sampled)),
+            (View::Gc, fallback(counts_pauses, Mode::Sampled, true, FROM_COUNTERS)),
             (View::Jit, of_counters("sun.ci.totalCompiles", Mode::Sampled)),
             (View::Classes, of_counters("java.cls.loadedClasses", Mode::Exact)),
         ]);

@@ -14,7 +14,6 @@ use super::{
 use crate::{
     jvm::{
         Jvm,
-        heap::Collector,
         memory::Memory,
         text,
         threads::{Obstacle, Owner},
@@ -49,9 +48,9 @@ fn kind_of(key: &Key) -> LockKind {
     if key.tag == lock_tag::PARK { LockKind::Park } else { LockKind::Monitor }
 }
 
-/// ZGC leaves an object's old copy as it was, so there this cannot be told.
+/// A concurrent collector leaves old copies as they were, or has moved on by now, so there this cannot be told.
 fn is_at(jvm: &Jvm, class: &str, address: u64) -> bool {
-    jvm.collector() != Collector::Z
+    !jvm.collector().is_concurrent()
         && jvm.memory.peek(address).is_some_and(|mark| forwardee(mark).is_none())
         && jvm.class_of(address).is_some_and(|found| found == class)
 }
@@ -88,6 +87,9 @@ impl LockNames {
         time: u64,
     ) -> Option<LockId> {
         let kind = kind_of(&wait.lock);
+        // A concurrent collector leaves a sleeping thread's references out of date. They were right as it arrived.
+        let (time, id_at_end) =
+            if jvm.collector().is_concurrent() { (wait.start, 0) } else { (time, wait.id_at_end) };
         // Where idle monitors are taken away at each pause, they soon serve other objects.
         let keeps_monitors =
             kind == LockKind::Monitor && jvm.flags.number("AsyncDeflationInterval").is_some();
@@ -107,7 +109,7 @@ impl LockNames {
             let _ = session.kernel.idle_blockers.insert(wait.lock.name, 1, 0);
             return None;
         }
-        let places = [wait.lock.id, wait.id_at_end];
+        let places = [wait.lock.id, id_at_end];
         Some(self.places.resolve(
             &class,
             kind,

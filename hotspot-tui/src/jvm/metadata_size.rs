@@ -102,6 +102,15 @@ impl<M: Memory> Measure<'_, M> {
             + self.pointer(pool, "ConstantPool::_cache").map_or(0, cache)
     }
 
+    fn profile(&self, profile: u64) -> Option<u64> {
+        let structs = &self.jvm.structs;
+        // JDK 27 no longer publishes the size, which is still right after the method.
+        let size = structs
+            .offset("MethodData::_size")
+            .or_else(|| Some(structs.offset("MethodData::_method")? + 8))?;
+        self.memory.field::<u32>(profile, size).map(u64::from)
+    }
+
     fn methods(&self, klass: u64) -> Option<u64> {
         let array = self.pointer(klass, "InstanceKlass::_methods")?;
         let count = self.number(array, "Array<int>::_length") as usize;
@@ -111,8 +120,7 @@ impl<M: Memory> Measure<'_, M> {
                 method,
                 self.size("Method") + self.number(constant, "ConstMethod::_constMethod_size") * 8,
             ) + self.array(constant, "ConstMethod::_stackmap_data", 1)
-                + self
-                    .part(method, "Method::_method_data", |profile| self.number(profile, "MethodData::_size"))
+                + self.part(method, "Method::_method_data", |profile| self.profile(profile).unwrap_or(0))
                 + self.part(method, "Method::_method_counters", |_| self.size("MethodCounters"))
         };
         Some(

@@ -53,7 +53,8 @@ pub fn all_clear(scene: &Scene) -> String {
     let is_checked = |view| if view == View::Alloc { scene.has_details(view) } else { scene.has(view) };
     let checked: Vec<_> =
         subjects.into_iter().filter(|&(view, _)| is_checked(view)).map(|(_, subject)| subject).collect();
-    let unseen = "Waits for I/O, databases and pools are not checked: see where threads are in tab 6.";
+    let unseen =
+        "Waits for I/O, databases and pools are not checked: see where each thread is, under Threads.";
     match elapsed(scene) {
         None => "Too early for findings.".to_owned(),
         Some(_) if checked.is_empty() => format!("Nothing could be checked. {unseen}"),

@@ -217,7 +217,11 @@ pub fn report(scene: &Scene, selection: &Selection) -> String {
         units::percent(figures.overhead()),
         figures.lost.events()
     ));
-    findings::of(scene).iter().for_each(|finding| writer.line(format!("! {}", finding.text)));
+    let found = findings::of(scene);
+    found.iter().for_each(|finding| writer.line(format!("! {}", finding.text)));
+    if found.is_empty() {
+        writer.line(findings::all_clear(scene));
+    }
     selection.views.iter().for_each(|&view| writer.view(view));
     writer.line("");
     writer.text

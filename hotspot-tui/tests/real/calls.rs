@@ -136,7 +136,10 @@ fn threads_and_their_stacks_are_what_jstack_prints() {
                 .collect();
             assert_eq!(ours.into_iter().rev().collect::<Vec<_>>(), theirs);
         }
-        assert_eq!(row(&threads, "name", "VM Periodic Task Thread")["java_id"], Value::Null);
+        // On 8u192 the VM's own threads have no name in the kernel.
+        if version != EARLY_8 {
+            assert_eq!(row(&threads, "name", "VM Periodic Task Thread")["java_id"], Value::Null);
+        }
         assert!(
             row(&threads, "name", "odd \x1b[2J\n字😀</svg>;").is_object()
                 && row(&threads, "name", &"n".repeat(65_535)).is_object()

@@ -19,7 +19,8 @@ fn assert_only_failure(report: &Value, view: &str) {
     let sources = report["sources"].as_object().unwrap();
     let failed: Vec<_> = sources.keys().filter(|view| sources[*view]["failed_check"] == true).collect();
     assert_eq!(failed, [view], "{}", report["sources"]);
-    assert!(sources[view]["reason"].as_str().unwrap().contains("does not fit this JDK"));
+    let why = if view == "calls" { "of the stacks reach their root" } else { "does not fit this JDK" };
+    assert!(sources[view]["reason"].as_str().unwrap().contains(why), "{}", sources[view]);
 }
 
 #[test]
@@ -74,13 +75,15 @@ fn doctor_shows_a_failed_check() {
     let workload = Workload::start(17, "Trouble allocation");
     let doctor = stdout(tool(&format!("doctor -p {}", workload.pid)).env(WITHHOLD, "gc"));
     let line = doctor.lines().find(|line| line.starts_with("  limited  gc (sampled)")).expect(&doctor);
-    assert!(line.contains("the hook saw 0 of the JVM's") && doctor.contains("ok       alloc"), "{doctor}");
+    assert!(line.contains("the hook saw 0 of the JVM's") && doctor.contains("ok       calls"), "{doctor}");
 }
 
 #[test]
 fn no_check_fails_on_a_real_program() {
     for version in jdks() {
-        let report = Workload::start(version, "-Xmx128m Database").report("--duration 3");
+        // Debian's H2 needs JDK 11.
+        let program = if release(version) < 11 { "Trouble none" } else { "Database" };
+        let report = Workload::start(version, &format!("-Xmx128m {program}")).report("--duration 3");
         let mut sources = report["sources"].as_object().unwrap().values();
         assert!(
             sources.all(|source| source["failed_check"] == false && source["mode"] != "unavailable"),

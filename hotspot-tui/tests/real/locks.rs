@@ -10,7 +10,7 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
         (25, "-XX:+UseZGC"),
         (25, "-XX:+UseCompactObjectHeaders"),
     ];
-    for (version, flags) in jdks().map(|version| (version, "")).chain(others) {
+    for (version, flags) in jdks_that_time_monitors().map(|version| (version, "")).chain(others) {
         let mut workload = Workload::start(version, &format!("{flags} Contend"));
         let report = workload.measure("--view locks");
         for (class, &truth) in &workload.facts {
@@ -59,7 +59,7 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
 /// Up to JDK 21 the later waiter gets the monitor first, so its wait ends before the move is known.
 #[test]
 fn a_wait_stays_whole_in_one_row_when_its_lock_moves() {
-    for version in jdks() {
+    for version in jdks_that_time_monitors() {
         let mut workload = Workload::start(version, "-XX:+UseSerialGC Overtake");
         let report = workload.measure("--view locks");
         let gates: Vec<_> = rows(&report["locks"]).filter(|lock| lock["class"] == "Overtake$Gate").collect();
@@ -73,7 +73,7 @@ fn a_wait_stays_whole_in_one_row_when_its_lock_moves() {
 /// Young collections leave a trail that is followed. Full and concurrent ones leave none.
 #[test]
 fn one_lock_is_one_row_with_its_own_class_under_every_collector() {
-    for (turn, version) in jdks().enumerate() {
+    for (turn, version) in jdks_that_time_monitors().enumerate() {
         for (index, flags) in collectors(version).iter().enumerate() {
             let kind = ["", "full"][(turn + index) % 2];
             let mut workload = Workload::start(version, &format!("-Xmx128m {flags} Moving 2 {kind}"));
@@ -103,7 +103,7 @@ fn one_lock_is_one_row_with_its_own_class_under_every_collector() {
 
 #[test]
 fn a_deadlock_from_before_the_attach_is_found_and_its_waits_count() {
-    for version in jdks() {
+    for version in jdks_that_time_monitors() {
         let report = Workload::start(version, "Stuck").report("--duration 2.2");
         let blocked = |thread| row(&report["blocked"], "thread", thread);
         for (thread, owner, is_deadlocked) in

@@ -19,6 +19,8 @@ fn every_pool_agrees_with_its_mxbean() {
                 };
                 for (name, &truth) in &workload.facts {
                     let used = match name.as_str() {
+                        // Here the MXBean's own total leaves out what eden has grown by since a collection.
+                        "heap" if version == 8 && flags.contains("G1") => continue,
                         "heap" => &report["jvm"]["heap_used"],
                         pool => &row(&report["gc"]["pools"], "name", pool)["used"],
                     };

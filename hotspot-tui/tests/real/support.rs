@@ -42,6 +42,11 @@ pub fn jdks() -> impl Iterator<Item = u32> {
     list.split(',').map(|version| version.parse().unwrap()).collect::<Vec<_>>().into_iter()
 }
 
+/// This JDK 10 build has the monitors' slow path inlined, so its waits are estimated.
+pub fn jdks_that_time_monitors() -> impl Iterator<Item = u32> {
+    jdks().filter(|&version| version != 10)
+}
+
 /// The feature release, for comparing.
 pub fn release(version: u32) -> u32 {
     if version == EARLY_8 { 8 } else { version }

@@ -5,6 +5,8 @@ use crate::model::SECOND;
 
 /// Of the cost limit, taken as a share of one core.
 const SHARE_OF_LIMIT: f64 = 0.05;
+/// The most that savings may add up to, by the clock.
+const PEAK_SHARE_OF_LIMIT: f64 = 0.5;
 /// A higher limit buys no more.
 const MAX_LIMIT: f64 = 0.04;
 const SAVED_SECONDS: f64 = 50.0;
@@ -12,6 +14,8 @@ const SAVED_SECONDS: f64 = 50.0;
 const SPENDING_SECONDS: f64 = 4.0;
 /// Being woken and looking at the threads may take this much of the budget. The rest is for objects.
 const LOOKING_SHARE: f64 = 0.3;
+/// What the sums of recent costs keep of themselves from look to look.
+const MEMORY: f64 = 0.9;
 const MIN_GAP_NS: u64 = 5_000_000;
 /// Even samples that are all alike are worth this much of the savings' full rate.
 const MIN_URGENCY: f64 = 0.15;
@@ -20,6 +24,9 @@ pub struct Budget {
     /// Nanoseconds in each second.
     income: f64,
     saved_ns: f64,
+    /// What has lately been spent by the reader's own reckoning, and what that took by the clock.
+    reckoned_ns: f64,
+    clocked_ns: f64,
     /// The share of the time in which there is anything to look at.
     duty: f64,
     /// From 0 to 1: how many samples the program needs, beside the worst that there could be.
@@ -30,7 +37,15 @@ pub struct Budget {
 impl Budget {
     pub fn new(max_overhead: f64, time: u64) -> Self {
         let income = max_overhead.min(MAX_LIMIT) * SHARE_OF_LIMIT * SECOND as f64;
-        Self { income, saved_ns: income * SAVED_SECONDS, duty: 1.0, urgency: 1.0, last_look: time }
+        Self {
+            income,
+            saved_ns: income * SAVED_SECONDS,
+            reckoned_ns: 1.0,
+            clocked_ns: 1.0,
+            duty: 1.0,
+            urgency: 1.0,
+            last_look: time,
+        }
     }
 
     /// Returns the seconds since the last look.
@@ -49,7 +64,8 @@ impl Budget {
 
     /// In nanoseconds a second.
     fn rate(&self) -> f64 {
-        self.saved_ns / SPENDING_SECONDS * self.urgency.clamp(MIN_URGENCY, 1.0)
+        let peak = self.income / SHARE_OF_LIMIT * PEAK_SHARE_OF_LIMIT * self.reckoned_ns / self.clocked_ns;
+        (self.saved_ns / SPENDING_SECONDS * self.urgency.clamp(MIN_URGENCY, 1.0)).min(peak)
     }
 
     /// What may go into reading objects at a look that has cost `fixed_ns` so far.
@@ -58,12 +74,14 @@ impl Budget {
         let whole = (self.rate() * seconds) as u64;
         // Each tick has a look whatever that costs, and it must not leave nothing for the objects.
         let charged = fixed_ns.min(whole / 2);
-        self.spend(charged);
+        self.saved_ns -= charged as f64;
         whole - charged
     }
 
-    pub fn spend(&mut self, cost_ns: u64) {
-        self.saved_ns -= cost_ns as f64;
+    pub fn spend(&mut self, reckoned_ns: u64, clocked_ns: u64) {
+        self.saved_ns -= reckoned_ns as f64;
+        self.reckoned_ns = self.reckoned_ns * MEMORY + reckoned_ns as f64;
+        self.clocked_ns = self.clocked_ns * MEMORY + clocked_ns as f64;
     }
 
     /// How often something that costs `fixed_ns` and reads no object can be done.
@@ -82,13 +100,13 @@ mod tests {
     use super::*;
 
     /// The share of a core that is spent in the first second, and in the last of ten minutes.
-    fn spending(urgency: f64, duty: f64) -> [f64; 2] {
+    fn spending(urgency: f64, duty: f64, slowness: u64) -> [f64; 2] {
         let mut budget = Budget { urgency, ..Budget::new(0.02, 0) };
         let mut turn = |tenth: u64| {
             budget.resume(tenth * SECOND / 10, duty);
             let allowed = budget.allowance(((tenth as f64 + duty) * 1e8) as u64, 0);
-            budget.spend(allowed);
-            allowed as f64 / SECOND as f64
+            budget.spend(allowed, allowed * slowness);
+            (allowed * slowness) as f64 / SECOND as f64
         };
         let spent: Vec<f64> = (0..6000).map(&mut turn).collect();
         [&spent[..10], &spent[5990..]].map(|tenths| tenths.iter().sum())
@@ -96,9 +114,14 @@ mod tests {
 
     #[test]
     fn spending_starts_as_high_as_the_program_needs_and_settles_at_the_income() {
-        for (urgency, duty, at_first) in [(1.0, 1.0, 0.011), (1.0, 0.1, 0.011), (0.0, 1.0, 0.002)] {
-            let [first, last] = spending(urgency, duty);
+        for (urgency, duty, at_first) in [(1.0, 1.0, 0.01), (1.0, 0.1, 0.01), (0.0, 1.0, 0.002)] {
+            let [first, last] = spending(urgency, duty, 1);
             assert!((first - at_first).abs() < 0.001 && (last - 0.001).abs() < 1e-5, "{first} {last}");
         }
+    }
+
+    #[test]
+    fn a_slow_machine_stays_under_the_limit() {
+        assert!(spending(1.0, 1.0, 5)[0] < 0.015);
     }
 }

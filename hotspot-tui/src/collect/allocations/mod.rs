@@ -25,7 +25,7 @@ use self::{
     budget::Budget, estimate::Evidence, growth::Growth, mix::Mix, sampler::Sampler, sites::Sites,
     tlabs::Tlabs,
 };
-use super::{roster::Roster, session::now, texts::Texts};
+use super::{meter::thread_cpu_ns, roster::Roster, session::now, texts::Texts};
 use crate::{
     jvm::{
         Jvm, Target,
@@ -253,6 +253,7 @@ impl AllocationReader {
             return;
         }
         let cost_before = self.sampler.objects.cost_ns;
+        let clock_before = thread_cpu_ns();
         let spans = match &mut self.areas {
             Some((areas, growth)) => {
                 self.eden = look.spaces.first().copied().filter(|_| areas.is_eden());
@@ -277,7 +278,8 @@ impl AllocationReader {
         };
         let ends = self.areas.as_ref().map(|(_, growth)| &growth.ends);
         let samples = self.sampler.sample(jvm, &spans, ends, allowance_ns);
-        self.budget.spend(self.sampler.objects.cost_ns - cost_before + READ_NS);
+        self.budget
+            .spend(self.sampler.objects.cost_ns - cost_before + READ_NS, thread_cpu_ns() - clock_before);
         if is_same_epoch() {
             self.evidence.add_samples(samples);
         }

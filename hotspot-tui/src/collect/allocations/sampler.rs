@@ -19,12 +19,12 @@ use crate::jvm::{
     memory::Memory,
 };
 
-const WINDOW_BYTES: u64 = 512;
+const WINDOW_BYTES: u64 = 256;
 /// When all is read, each piece of this size counts as a sample.
 const PIECE_BYTES: u64 = 16 << 10;
 /// What reading every object costs, if they are all small.
 const WHOLE_NS_PER_BYTE: f64 = 0.8;
-const WINDOW_NS: u64 = GATHERED_READ_NS + 600;
+const WINDOW_NS: u64 = GATHERED_READ_NS + 350;
 const MIN_WINDOWS: u64 = 4;
 const WINDOWS_PER_READ: usize = 64;
 /// Of the budget, for finding the starts of large objects.
@@ -215,7 +215,7 @@ impl Sampler {
 
     fn credit(&mut self, object: &Object, bytes: f64, ends: FillerEnds) -> Option<()> {
         let is_filler = |class: &str, ends: &BTreeSet<u64>| {
-            class.starts_with("jdk.internal.vm.Filler")
+            class.contains("jdk.internal.vm.Filler")
                 || class == "int[]"
                     && (object.has_filler_mark || ends.range(object.start..object.end()).next().is_some())
         };

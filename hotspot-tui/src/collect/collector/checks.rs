@@ -124,9 +124,8 @@ impl Collector {
             figures.gc = gc;
         } else {
             // A long pause is counted when it begins, and seen when it ends.
-            let expected = collections.max(gc.pauses.count());
             let seen = if self.gc.is_in_pause() { u64::MAX } else { figures.gc.pauses.count() };
-            if let Some(shortfall) = checks.collections.compare(expected, seen, LEAST_COLLECTIONS, &gc) {
+            if let Some(shortfall) = checks.collections.compare(collections, seen, LEAST_COLLECTIONS, &gc) {
                 equipment.fall_back(View::Gc, None, &disagreement(&shortfall, "collections"));
                 figures.gc.merge(&shortfall.missed);
             }

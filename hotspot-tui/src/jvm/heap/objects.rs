@@ -17,7 +17,7 @@ use crate::jvm::{
 /// Mark word, class and array length, in the widest layout.
 const HEADER_BYTES: u64 = 24;
 /// How far back a header is looked for at no extra cost.
-const NEAR_BYTES: u64 = 512;
+const NEAR_BYTES: u64 = 384;
 const SHORT_SEARCH_BYTES: u64 = 4096;
 const LONG_SEARCH_BYTES: u64 = 64 << 10;
 const STEPS_BETWEEN_SEARCHES: u64 = 128;
@@ -29,8 +29,7 @@ const UNLOCKED: u64 = 1;
 /// How JDK 8's compiled code marks the filler of a TLAB that it retires.
 const FILLER_MARK: u64 = 2 << 8 | UNLOCKED;
 
-// Roughly what reading costs us. The budget goes by these and not by the clock, so that the figures are as
-// good on a slow machine as on a fast one.
+// Roughly what reading costs us. They are only used to share out a budget.
 pub const READ_NS: u64 = 2000;
 pub const GATHERED_READ_NS: u64 = READ_NS / 2;
 const BYTES_PER_NS: u64 = 5;
