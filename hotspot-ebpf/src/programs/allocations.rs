@@ -45,10 +45,12 @@ fn report(hit: &Hit, thread: u64, fresh: &Allocation) {
         return add(&mut hit.state().skipped_allocations, 1);
     }
     let layout = &hit.config.layout;
+    // The reader may run at once, and must not take a TLAB whose place it was not told for new objects.
+    let is_placed = fresh.tlab.start != 0 || fresh.subject.tag == allocation_tag::OUTSIDE;
     send(
         hit,
         kind::ALLOCATION,
-        is_time_to_wake(hit, fresh.weight.max(fresh.tlab.end - fresh.tlab.start)),
+        is_placed && is_time_to_wake(hit, fresh.weight.max(fresh.tlab.end - fresh.tlab.start)),
         |record: &mut Allocation| {
             *record = *fresh;
             if fresh.tlab.start == 0 {

@@ -287,7 +287,15 @@ pub fn classes(library: &Library) -> Option<Group> {
 
 pub fn threads(library: &Library) -> Option<Group> {
     let start = entry(library, "_ZN10JavaThread3runEv", Role::ThreadStart, &[argument(0)]);
-    let stop = entry(library, "_ZN10JavaThread4exitE", Role::ThreadStop, &[argument(0)]);
+    // GCC can make a copy for the arguments that an ordinary thread ends with.
+    let copies = library
+        .symbols("_ZN10JavaThread4exitE")
+        .filter(|(name, _)| !name.contains(".cold") && !name.contains(".part"));
+    let stop = copies
+        .filter_map(|(_, copy)| {
+            Some(hook(sites::entry(library, copy.address)?, Role::ThreadStop, &[argument(0)]))
+        })
+        .collect();
     group(Program::Thread, [start, stop, entry(library, "_Z11before_exit", Role::Shutdown, &[])]).or_else(
         || {
             group(

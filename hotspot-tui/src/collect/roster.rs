@@ -206,7 +206,10 @@ impl Roster {
             (Some(record.java_id).filter(|&id| id != 0), Some(record.daemon != 0));
         (member.address, member.stack_range) =
             (record.address, record.stack_base.saturating_sub(record.stack_size)..record.stack_base);
-        member.has_allocated(record.tlab.allocated);
+        // On JDK 8 a thread's TLAB is not yet initialised when it starts.
+        if role == Role::ThreadStop {
+            member.has_allocated(record.tlab.allocated);
+        }
         self.by_address.insert(record.address, tid);
         self.by_java_id.insert(record.java_id, tid);
     }
@@ -348,6 +351,8 @@ impl Roster {
             }
             (member.state, member.is_described, member.allocated) = (ThreadState::Runnable, false, 0);
         }
+        // The kernel's list can skip a thread while others end.
+        member.seen_in_look = self.look;
         if member.address != address || !member.is_described {
             member.address = address;
             member.stack_range =

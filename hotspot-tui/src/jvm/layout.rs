@@ -104,7 +104,12 @@ pub fn read(memory: &impl Memory, structs: &Structs, flags: &Flags) -> Layout {
             stack_size: offset("JavaThread::_stack_size|Thread::_stack_size"),
             allocated_bytes: offset("Thread::_allocated_bytes"),
             tlab_start: in_tlab("ThreadLocalAllocBuffer::_start"),
-            tlab_top: in_tlab("ThreadLocalAllocBuffer::_top"),
+            // Without TLABs JDK 8 never initialises these, so the top is taken to be the start.
+            tlab_top: in_tlab(if flags.switch("UseTLAB") == Some(false) {
+                "ThreadLocalAllocBuffer::_start"
+            } else {
+                "ThreadLocalAllocBuffer::_top"
+            }),
             object: offset("JavaThread::_threadObj"),
             object_is_handle: structs.is_handle("JavaThread::_threadObj").into(),
             current_object: offset("JavaThread::_vthread"),

@@ -193,7 +193,10 @@ impl JavaThread<'_> {
     }
 
     pub fn allocated(&self) -> u64 {
-        self.jvm.layout.allocated(&self.memory, self.address)
+        // JDK 8 leaves a new thread's TLAB uninitialised until the thread runs.
+        let state = self.memory.field::<u32>(self.address, self.jvm.layout.threads.state).map(i64::from);
+        let is_new = state.is_some() && state == self.jvm.structs.constant("_thread_new");
+        if is_new { 0 } else { self.jvm.layout.allocated(&self.memory, self.address) }
     }
 
     pub fn object(&self) -> Option<u64> {

@@ -199,13 +199,6 @@ impl Workload {
         last_json(&watcher.stop())
     }
 
-    /// The same with no option but the views, as a user would run it.
-    pub fn measure_by_default(&mut self, views: &str) -> Value {
-        let watcher = self.watch(&format!("report --format json --top 0 --view {views}"));
-        self.go();
-        last_json(&watcher.stop())
-    }
-
     pub fn report(&self, arguments: &str) -> Value {
         last_json(&stdout(&mut tool(&format!("report --format json --top 0 -p {} {arguments}", self.pid))))
     }

@@ -27,6 +27,8 @@ pub struct Budget {
     /// What has lately been spent by the reader's own reckoning, and what that took by the clock.
     reckoned_ns: f64,
     clocked_ns: f64,
+    recent_seconds: f64,
+    recent_bytes: f64,
     /// The share of the time in which there is anything to look at.
     duty: f64,
     /// From 0 to 1: how many samples the program needs, beside the worst that there could be.
@@ -42,6 +44,8 @@ impl Budget {
             saved_ns: income * SAVED_SECONDS,
             reckoned_ns: 1.0,
             clocked_ns: 1.0,
+            recent_seconds: 0.0,
+            recent_bytes: 0.0,
             duty: 1.0,
             urgency: 1.0,
             last_look: time,
@@ -68,9 +72,12 @@ impl Budget {
         (self.saved_ns / SPENDING_SECONDS * self.urgency.clamp(MIN_URGENCY, 1.0)).min(peak)
     }
 
-    /// What may go into reading objects at a look that has cost `fixed_ns` so far.
-    pub fn allowance(&mut self, time: u64, fixed_ns: u64) -> u64 {
-        let seconds = (self.earn(time) / self.duty).min(1.0);
+    /// What may go into reading `bytes` of new objects, at a look that has cost `fixed_ns` so far. It goes by
+    /// the bytes, since samples that all stand for as many are worth the most.
+    pub fn allowance(&mut self, time: u64, fixed_ns: u64, bytes: u64) -> u64 {
+        self.recent_seconds = self.recent_seconds * MEMORY + (self.earn(time) / self.duty).min(1.0);
+        self.recent_bytes = self.recent_bytes * MEMORY + bytes as f64;
+        let seconds = (self.recent_seconds * bytes as f64 / self.recent_bytes.max(1.0)).min(1.0);
         let whole = (self.rate() * seconds) as u64;
         // Each tick has a look whatever that costs, and it must not leave nothing for the objects.
         let charged = fixed_ns.min(whole / 2);
@@ -104,7 +111,7 @@ mod tests {
         let mut budget = Budget { urgency, ..Budget::new(0.02, 0) };
         let mut turn = |tenth: u64| {
             budget.resume(tenth * SECOND / 10, duty);
-            let allowed = budget.allowance(((tenth as f64 + duty) * 1e8) as u64, 0);
+            let allowed = budget.allowance(((tenth as f64 + duty) * 1e8) as u64, 0, 1000);
             budget.spend(allowed, allowed * slowness);
             (allowed * slowness) as f64 / SECOND as f64
         };

@@ -120,6 +120,11 @@ impl Evidence {
         self.samples.extend(samples);
     }
 
+    pub fn covers_half_of(&self, total: u64) -> bool {
+        let sampled: f64 = self.samples.iter().map(|sample| sample.weight).sum();
+        2.0 * (sampled + self.outside_bytes() as f64) >= total as f64
+    }
+
     pub fn outside_bytes(&self) -> u64 {
         sum(self.outside.values().map(|cost| cost.amount))
     }

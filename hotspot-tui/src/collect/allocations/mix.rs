@@ -1,10 +1,13 @@
 //! What one tick's bytes were made of, and how well that is known.
 
+use std::hash::Hash;
+
 use rustc_hash::FxHashMap;
 
 use super::estimate::Part;
 use crate::model::{Allocations, Cost, Name, UNATTRIBUTED, VARIANCE_UNIT, share};
 
+const WELL_ATTRIBUTED: f64 = 0.9;
 /// Sizes are told apart in steps of this many bits when stacks are weighed.
 const SIZE_CLASS_BITS: u32 = 3;
 pub const SIZE_CLASSES: usize = (u64::BITS / SIZE_CLASS_BITS) as usize + 1;
@@ -32,6 +35,25 @@ pub struct Mix {
     pub variance: f64,
 }
 
+fn blend<K: Clone + Eq + Hash>(
+    own: &mut FxHashMap<K, Sums>,
+    other: &FxHashMap<K, Sums>,
+    keep: f64,
+    scale: f64,
+) {
+    for sums in own.values_mut() {
+        sums.bytes *= keep;
+        sums.objects *= keep;
+    }
+    // Less than an object is dropped, or a class would stay for ever.
+    for (key, other) in other.iter().filter(|(_, other)| other.objects * scale >= 1.0) {
+        let sums = own.entry(key.clone()).or_default();
+        sums.bytes += other.bytes * scale;
+        sums.objects += other.objects * scale;
+        sums.variance = sums.variance.max(other.variance * scale * scale);
+    }
+}
+
 impl Mix {
     pub fn of(total: u64) -> Self {
         Self { total, ..Self::default() }
@@ -47,15 +69,19 @@ impl Mix {
         }
     }
 
-    /// The same shares of another total, which brings no sample of its own.
-    pub fn applied_to(&self, total: u64) -> Self {
-        let (scale, mut mix) = (share(total, self.total), Self { total, samples: 0, ..self.clone() });
-        mix.variance *= scale * scale;
-        for sums in mix.classes.values_mut().chain(mix.sizes.values_mut()) {
-            let variance = sums.variance * scale * scale;
-            *sums = Sums { bytes: sums.bytes * scale, objects: sums.objects * scale, samples: 0, variance };
-        }
-        mix
+    /// As many samples of equal weight would be as good. 0 if much is not attributed.
+    pub fn worth(&self) -> f64 {
+        let (total, attributed) =
+            (self.total as f64, self.classes.values().map(|sums| sums.bytes).sum::<f64>());
+        if attributed <= WELL_ATTRIBUTED * total { 0.0 } else { total * total / self.variance }
+    }
+
+    /// Takes `weight` of each share from `other`. The figures get no more certain by that.
+    pub fn blend(&mut self, other: &Self, weight: f64) {
+        let scale = weight * share(self.total, other.total);
+        blend(&mut self.classes, &other.classes, 1.0 - weight, scale);
+        blend(&mut self.sizes, &other.sizes, 1.0 - weight, scale);
+        self.variance = self.variance.max(other.variance * scale * scale);
     }
 
     /// Samples from a few short turns cannot tell how the program behaved between them. How much the shares

@@ -6,8 +6,10 @@
 mod budget;
 mod estimate;
 mod exact;
+mod fillers;
 mod growth;
 mod mix;
+mod recent;
 mod sampler;
 mod sites;
 mod tlabs;
@@ -22,8 +24,8 @@ use hotspot_common::{
 
 pub use self::exact::ExactReader;
 use self::{
-    budget::Budget, estimate::Evidence, growth::Growth, mix::Mix, sampler::Sampler, sites::Sites,
-    tlabs::Tlabs,
+    budget::Budget, estimate::Evidence, fillers::PLAIN_FILLER, growth::Growth, recent::Recent,
+    sampler::Sampler, sites::Sites, tlabs::Tlabs,
 };
 use super::{meter::thread_cpu_ns, roster::Roster, session::now, texts::Texts};
 use crate::{
@@ -31,7 +33,7 @@ use crate::{
         Jvm, Target,
         heap::{Areas, Collector, Space, objects::READ_NS},
     },
-    model::{Figures, Name, Site, share, sum},
+    model::{Figures, Name, SECOND, Site, share, sum},
 };
 
 /// The owner of spans that are no one thread's.
@@ -44,6 +46,8 @@ const AREA_NS: u64 = 500;
 const TURN_NS: u64 = 400_000;
 /// The heap is looked at this often from one collection to the next, if the budget allows.
 const LOOKS_PER_EPOCH: u64 = 4;
+const INT_ARRAY_MEMORY_NS: u64 = 10 * SECOND;
+const RETRY_NS: u64 = 5_000_000;
 const FIRST_WAKE_BYTES: u64 = 4 << 20;
 
 /// Memory that is full of new objects, and the thread that made them.
@@ -66,6 +70,12 @@ pub struct Look {
     tlabs: Vec<(u32, Tlab)>,
 }
 
+#[derive(Clone, Copy)]
+struct SecondLook {
+    at: u64,
+    wait_ns: u64,
+}
+
 /// Why the heap is looked at.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
@@ -84,15 +94,16 @@ pub struct AllocationReader {
     eden: Option<Space>,
     has_tlabs: bool,
     tlab_reserve: u64,
+    /// When the hook last met an array of the program's that could pass for a filler.
+    int_array_met_at: u64,
     sampler: Sampler,
     budget: Budget,
     look_ns: u64,
     evidence: Evidence,
     sites: Sites,
-    last_mix: Mix,
+    recent: Recent,
     /// False between the turns of a part-time hook, when refills go unseen.
     is_following: bool,
-    has_ended_a_turn: bool,
     /// The threads that allocated in the last tick.
     allocators: Vec<u32>,
     epoch: u64,
@@ -100,6 +111,8 @@ pub struct AllocationReader {
     bytes_in_epoch: u64,
     /// How long the heap takes to grow by `wake_bytes`, at the latest rate.
     filling_ns: u64,
+    bytes_per_ns: f64,
+    second_look: Option<SecondLook>,
     pub wake_bytes: u64,
 }
 
@@ -115,19 +128,21 @@ impl AllocationReader {
             eden: None,
             has_tlabs,
             tlab_reserve: target.jvm.tlab_reserve(),
+            int_array_met_at: 0,
             sampler: Sampler::new(fastrand::Rng::new()),
             budget: Budget::new(max_overhead, now()),
             look_ns: WAKE_NS,
             evidence: Evidence::default(),
             sites: Sites::default(),
-            last_mix: Mix::default(),
+            recent: Recent::default(),
             is_following: true,
-            has_ended_a_turn: false,
             allocators: Vec::new(),
             epoch: 0,
             epoch_at_tick: 0,
             bytes_in_epoch: 0,
             filling_ns: 0,
+            bytes_per_ns: 1.0,
+            second_look: None,
             wake_bytes: FIRST_WAKE_BYTES,
         }
     }
@@ -147,8 +162,12 @@ impl AllocationReader {
             0 => subject.id > eden.end - eden.bottom,
             object => !(eden.bottom..eden.end).contains(&object) && subject.id > (eden.end - eden.bottom) / 8,
         };
+        if subject.name != 0 && subject.id >= self.tlab_reserve && &*texts.class_of(subject) == PLAIN_FILLER {
+            self.int_array_met_at = now();
+            growth.fillers.assumed_from = None;
+        }
         if is_refill {
-            growth.on_refill(tlab);
+            growth.on_refill(tid, tlab);
         } else if self.eden.is_some_and(is_beyond) {
             self.evidence.add_outside(ALL_THREADS, texts.class_of(subject), subject.id);
         }
@@ -166,6 +185,14 @@ impl AllocationReader {
             None => _ = self.observe(tid, tlab, 0),
         }
         self.forget_thread(tid);
+    }
+
+    pub fn on_duty(&mut self, duty: f64) {
+        if let Some((_, growth)) = &mut self.areas {
+            let is_assumed =
+                self.has_tlabs && duty < 1.0 && now() > self.int_array_met_at + INT_ARRAY_MEMORY_NS;
+            growth.fillers.assumed_from = is_assumed.then_some(self.tlab_reserve);
+        }
     }
 
     pub fn forget_thread(&mut self, tid: u32) {
@@ -191,12 +218,13 @@ impl AllocationReader {
     }
 
     pub fn is_due(&self) -> bool {
-        now() >= self.budget.last_look + self.gap_ns() / 2
+        now() >= self.second_look.map_or(self.budget.last_look + self.gap_ns() / 2, |look| look.at)
     }
 
     /// When to look next, if no hook will say.
     pub fn patience_ns(&self) -> Option<u64> {
-        self.areas.as_ref().map(|_| self.filling_ns.max(self.gap_ns()))
+        let second_look = self.second_look.map(|look| look.at.saturating_sub(now()).max(RETRY_NS));
+        self.areas.as_ref().map(|_| second_look.unwrap_or(self.filling_ns.max(self.gap_ns())))
     }
 
     /// A look has three steps. Records must be read between them, since they tell of threads that start and end.
@@ -207,7 +235,11 @@ impl AllocationReader {
             _ => {}
         }
         let epoch = jvm.memory.peek::<u32>(jvm.layout.objects.heap_epoch)?.into();
-        let spaces = self.areas.as_ref().map_or(Some(Vec::new()), |(areas, _)| areas.read(jvm))?;
+        let spaces = match &self.areas {
+            Some(_) if jvm.is_collecting() => return None,
+            Some((areas, _)) => areas.read(jvm)?,
+            None => Vec::new(),
+        };
         Some(Look { occasion, epoch, spaces, tlabs: Vec::new() })
     }
 
@@ -239,7 +271,6 @@ impl AllocationReader {
             Occasion::TurnEnds => {
                 self.read_new_objects(jvm, roster, look);
                 self.is_following = false;
-                self.has_ended_a_turn = true;
             }
             Occasion::Attach | Occasion::Routine => self.read_new_objects(jvm, roster, look),
         }
@@ -247,18 +278,31 @@ impl AllocationReader {
 
     fn read_new_objects(&mut self, jvm: &Jvm, roster: &mut Roster, look: Look) {
         let is_same_epoch = || jvm.layout.objects.epoch(&jvm.memory) == look.epoch;
-        let elapsed_ns = now().saturating_sub(self.budget.last_look);
-        let allowance_ns = self.budget.allowance(now(), self.look_ns);
         if !is_same_epoch() {
             return;
         }
+        if let Some((areas, growth)) = &mut self.areas
+            && !growth.is_comparable(look.epoch, areas.is_eden())
+        {
+            growth.look(look.epoch, &look.spaces, areas.is_eden(), &look.tlabs, self.tlab_reserve);
+            // The budget may allow fewer looks than there are collections, so they come in pairs.
+            let expected_ns = ((self.wake_bytes as f64 / self.bytes_per_ns) as u64).min(self.gap_ns());
+            // If this was the second, a collection came between the two.
+            let wait_ns =
+                self.second_look.map_or(expected_ns.clamp(RETRY_NS, SECOND / 4), |missed| missed.wait_ns / 3);
+            self.second_look = (wait_ns >= RETRY_NS).then(|| SecondLook { at: now() + wait_ns, wait_ns });
+            self.budget.spend(self.look_ns, self.look_ns);
+            return;
+        }
+        self.second_look = None;
+        let elapsed_ns = now().saturating_sub(self.budget.last_look);
         let cost_before = self.sampler.objects.cost_ns;
         let clock_before = thread_cpu_ns();
         let spans = match &mut self.areas {
             Some((areas, growth)) => {
                 self.eden = look.spaces.first().copied().filter(|_| areas.is_eden());
-                let tlabs: Vec<Tlab> = look.tlabs.iter().map(|&(_, tlab)| tlab).collect();
-                let grown = growth.look(look.epoch, &look.spaces, areas.is_eden(), &tlabs, self.tlab_reserve);
+                let grown =
+                    growth.look(look.epoch, &look.spaces, areas.is_eden(), &look.tlabs, self.tlab_reserve);
                 let grown = match *areas {
                     Areas::Regions { bytes, .. } if jvm.collector() == Collector::G1 => {
                         self.sampler.without_humongous_tails(jvm, grown, bytes)
@@ -276,21 +320,21 @@ impl AllocationReader {
                 self.tlabs.take_spans(look.epoch)
             }
         };
-        let ends = self.areas.as_ref().map(|(_, growth)| &growth.ends);
-        let samples = self.sampler.sample(jvm, &spans, ends, allowance_ns);
+        let filled = spans.iter().map(Span::bytes).sum();
+        let allowance_ns = self.budget.allowance(now(), self.look_ns, filled);
+        let fillers = self.areas.as_ref().map(|(_, growth)| &growth.fillers);
+        let samples = self.sampler.sample(jvm, &spans, fillers, allowance_ns);
         self.budget
             .spend(self.sampler.objects.cost_ns - cost_before + READ_NS, thread_cpu_ns() - clock_before);
         if is_same_epoch() {
             self.evidence.add_samples(samples);
         }
-        let filled = spans.iter().map(Span::bytes).sum();
         // A burst that a collection cut short must not pass for a lull.
         let has_collected = std::mem::replace(&mut self.epoch, look.epoch) != look.epoch;
-        self.filling_ns = if has_collected {
-            0
-        } else {
-            (elapsed_ns as f64 * share(self.wake_bytes, u64::max(filled, 1))) as u64
-        };
+        let by_this_look = elapsed_ns as f64 * share(self.wake_bytes, u64::max(filled, 1));
+        // Nor must a moment in which the threads had no CPU.
+        let by_last_tick = self.wake_bytes as f64 / self.bytes_per_ns;
+        self.filling_ns = if has_collected { 0 } else { by_this_look.min(by_last_tick) as u64 };
     }
 
     /// Whether the hook tells where new objects lie, and so can be checked against the threads' counters.
@@ -308,19 +352,14 @@ impl AllocationReader {
         } else {
             evidence.estimate(threads, hook_saw_all)
         };
-        let had_a_turn = std::mem::take(&mut self.has_ended_a_turn);
-        if !self.is_following && !had_a_turn {
-            // A report can end a tick before the hook's next turn.
-            mix = self.last_mix.applied_to(total);
-        } else if had_a_turn {
-            mix.doubt_beside(&self.last_mix);
-        }
+        self.recent.steady(&mut mix, threads, !evidence.covers_half_of(total));
         mix.book(&mut figures.sampled_allocations);
         self.sites.book(&mix, &mut figures.allocation_stacks);
-        self.last_mix = mix;
+        self.sampler.forgive_debt();
         self.budget.urgency = evidence.unevenness().unwrap_or(self.budget.urgency);
         self.allocators = threads.iter().map(|&(tid, ..)| tid).collect();
 
+        self.bytes_per_ns = share(total, figures.duration_ns);
         self.bytes_in_epoch = self.bytes_in_epoch.saturating_add(total);
         let collections = self.epoch.wrapping_sub(std::mem::replace(&mut self.epoch_at_tick, self.epoch));
         self.wake_bytes = match collections {

@@ -3,16 +3,14 @@
 //! Every byte has the same chance to be in a window, whatever object it belongs to and wherever that lies
 //! in its TLAB, so no rhythm in the program can favour a class.
 
-use std::{
-    collections::{BTreeSet, hash_map::Entry},
-    ops::Range,
-};
+use std::{collections::hash_map::Entry, ops::Range};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     Span,
     estimate::{Part, Reach, Sample},
+    fillers::Fillers,
 };
 use crate::jvm::{
     heap::objects::{GATHERED_READ_NS, Heap, Object, ObjectReader, READ_NS},
@@ -28,7 +26,10 @@ const WINDOW_NS: u64 = GATHERED_READ_NS + 350;
 const MIN_WINDOWS: u64 = 4;
 const WINDOWS_PER_READ: usize = 64;
 /// Of the budget, for finding the starts of large objects.
-const FAR_SHARE: f64 = 0.3;
+const FAR_SHARE: f64 = 0.4;
+/// The same once this many searches running have found the same class.
+const UNIFORM_FAR_SHARE: f64 = 0.1;
+const UNIFORM_STREAK: u32 = 20;
 
 struct Window<'a> {
     span: &'a Span,
@@ -43,12 +44,11 @@ pub struct Sampler {
     /// What may still be spent on finding the starts of large objects.
     far_credit_ns: i64,
     meets_large_objects: bool,
+    last_far_class: Option<u64>,
+    far_streak: u32,
     /// By class and the size's number of bits.
     parts: FxHashMap<(u64, u32), Part>,
 }
-
-/// Fillers are no objects of the program's. They occur only in spans that are not a thread's own.
-pub type FillerEnds<'a> = Option<&'a BTreeSet<u64>>;
 
 impl Sampler {
     pub fn new(random: fastrand::Rng) -> Self {
@@ -57,22 +57,26 @@ impl Sampler {
             random,
             far_credit_ns: 0,
             meets_large_objects: false,
+            last_far_class: None,
+            far_streak: 0,
             parts: FxHashMap::default(),
         }
     }
 
+    /// There are `fillers` only in spans that are not a thread's own.
     pub fn sample(
         &mut self,
         heap: &impl Heap,
         spans: &[Span],
-        ends: FillerEnds,
+        fillers: Option<&Fillers>,
         budget_ns: u64,
     ) -> Vec<Sample> {
         self.objects.forget_memory();
         let total: u64 = spans.iter().map(Span::bytes).sum();
         let is_affordable =
             total as f64 * WHOLE_NS_PER_BYTE + (spans.len() as u64 * READ_NS) as f64 <= budget_ns as f64;
-        let far_ns = (budget_ns as f64 * FAR_SHARE) as u64;
+        let far_share = if self.far_streak < UNIFORM_STREAK { FAR_SHARE } else { UNIFORM_FAR_SHARE };
+        let far_ns = (budget_ns as f64 * far_share) as u64;
         let near_ns = if self.meets_large_objects { budget_ns - far_ns } else { budget_ns };
         let windows = match is_affordable {
             true => self.draw(spans, PIECE_BYTES, u64::MAX),
@@ -94,13 +98,18 @@ impl Sampler {
                 if !window.span.range.contains(&known) {
                     known = window.span.range.start;
                 }
-                samples.extend(self.read(heap, window, &mut known, ends));
+                samples.push(self.read(heap, window, &mut known, fillers));
             }
         }
         if !samples.is_empty() {
             self.meets_large_objects = samples.iter().any(|sample| sample.reach != Reach::Near);
         }
         samples
+    }
+
+    /// Each tick is estimated by itself, so each needs a far search of its own.
+    pub fn forgive_debt(&mut self) {
+        self.far_credit_ns = 0;
     }
 
     /// Lays the spans end to end, cuts them into cells, and draws one from each of `wanted` equal stretches.
@@ -161,8 +170,8 @@ impl Sampler {
         heap: &impl Heap,
         window: &Window,
         known: &mut u64,
-        ends: FillerEnds,
-    ) -> Option<Sample> {
+        fillers: Option<&Fillers>,
+    ) -> Sample {
         let &Window { span, range: ref window, scale } = window;
         let bytes = (window.end - window.start) as f64;
         let mut sample = Sample {
@@ -180,13 +189,18 @@ impl Sampler {
         };
         *known = match near {
             Some(start) => start,
-            None if self.far_credit_ns < 0 => return Some(Sample { reach: Reach::Unread, ..sample }),
+            None if self.far_credit_ns < 0 => return Sample { reach: Reach::Unread, ..sample },
             None => {
                 let before = self.objects.cost_ns;
                 let start = self.objects.start_far(heap, *known, window.start, &span.range);
                 self.far_credit_ns -= (self.objects.cost_ns - before) as i64;
+                let Some(start) = start else { return Sample { reach: Reach::Unread, ..sample } };
                 sample.reach = Reach::Far;
-                start?
+                let class =
+                    self.objects.object(heap, start, window.end, &span.range).map(|object| object.klass);
+                let is_same = std::mem::replace(&mut self.last_far_class, class) == class;
+                self.far_streak = if is_same { self.far_streak.saturating_add(1) } else { 0 };
+                start
             }
         };
         self.parts.clear();
@@ -194,7 +208,7 @@ impl Sampler {
         while let Some(object) = self.objects.object(heap, *known, window.end, &span.range) {
             let overlap = object.end().min(window.end).saturating_sub(object.start.max(window.start));
             if overlap != 0 {
-                self.credit(&object, overlap as f64, ends);
+                self.credit(&object, overlap as f64, fillers);
             }
             if object.end() > window.end || object.end() == span.range.end {
                 break;
@@ -202,7 +216,7 @@ impl Sampler {
             *known = object.end();
         }
         sample.parts = self.parts.drain().map(|(_, part)| part).collect();
-        Some(sample)
+        sample
     }
 
     fn covers(&mut self, heap: &impl Heap, span: &Span, start: u64, address: u64) -> bool {
@@ -213,14 +227,9 @@ impl Sampler {
                 .is_some_and(|object| object.end() > address)
     }
 
-    fn credit(&mut self, object: &Object, bytes: f64, ends: FillerEnds) -> Option<()> {
-        let is_filler = |class: &str, ends: &BTreeSet<u64>| {
-            class.contains("jdk.internal.vm.Filler")
-                || class == "int[]"
-                    && (object.has_filler_mark || ends.range(object.start..object.end()).next().is_some())
-        };
-        if let Some(ends) = ends
-            && is_filler(&self.objects.class(object)?.name, ends)
+    fn credit(&mut self, object: &Object, bytes: f64, fillers: Option<&Fillers>) -> Option<()> {
+        if let Some(fillers) = fillers
+            && fillers.has(object, &self.objects.class(object)?.name)
         {
             return None;
         }

@@ -204,8 +204,11 @@ impl Collector {
         );
         for (program, duty) in orders.duties.drain(..) {
             let is_exempt = program == Program::Monitor && self.equipment.is_exact(View::Locks);
-            let cycle_ns =
-                if program == Program::Allocation { self.allocations.cycle_ns() } else { u64::MAX };
+            let mut cycle_ns = u64::MAX;
+            if program == Program::Allocation {
+                self.allocations.on_duty(duty);
+                cycle_ns = self.allocations.cycle_ns();
+            }
             for hook in self.equipment.hot.iter().filter(|hook| hook.program == program) {
                 hook.set_duty(if is_exempt { 1.0 } else { duty }, cycle_ns);
             }

@@ -12,6 +12,13 @@ const MAX_REGIONS: usize = 1 << 16;
 const Z_GRANULE_SHIFT: u32 = 21;
 /// ZGC reserves this many times the heap's size.
 const Z_ADDRESS_RATIO: u64 = 16;
+const Z_LARGE_PAGE: u8 = 2;
+
+/// `None` until the object has its header.
+fn object_bytes(jvm: &Jvm, object: u64) -> Option<u64> {
+    let (layout, memory) = (&jvm.layout, &jvm.memory);
+    layout.object_bytes(memory, object, layout.layout_helper(memory, layout.objects.klass(memory, object)?)?)
+}
 
 /// Where the areas' bounds are kept.
 #[derive(Clone)]
@@ -31,6 +38,8 @@ pub enum Areas {
         count: usize,
         start: u32,
         top: u32,
+        kind: u32,
+        cycle: u32,
         base: u64,
     },
 }
@@ -88,6 +97,10 @@ impl Areas {
             start: offset("Page::_virtual")? + offset("VirtualMemory::_start")?,
             // JDK 11 does not publish it, and has it right after the page's two bounds.
             top: offset("Page::_top").or(offset("Page::_virtual").map(|bounds| bounds + 16))?,
+            // And this right before them.
+            cycle: offset("Page::_seqnum")
+                .or(offset("Page::_virtual").and_then(|bounds| bounds.checked_sub(4)))?,
+            kind: offset("Page::_type")?,
             base,
         })
     }
@@ -111,14 +124,24 @@ impl Areas {
             Self::Regions { table, count, bottom, top, bytes } => entries(table, count)?
                 .filter_map(|region| {
                     let bottom: u64 = memory.field(region, bottom)?;
-                    Some(Space { bottom, top: memory.field(region, top)?, end: bottom.checked_add(bytes)? })
+                    Some(Space {
+                        bottom,
+                        top: memory.field(region, top)?,
+                        end: bottom.checked_add(bytes)?,
+                        incarnation: 0,
+                    })
                 })
                 .collect(),
-            Self::Pages { table, count, start, top, base } => {
+            Self::Pages { table, count, start, top, kind, cycle, base } => {
                 let base: u64 = memory.peek(base)?;
                 let space = |page| {
-                    let top = memory.field::<u64>(page, top)? | base;
-                    Some(Space { bottom: memory.field::<u64>(page, start)? | base, top, end: top })
+                    let bottom = memory.field::<u64>(page, start)? | base;
+                    let top = match memory.field::<u8>(page, kind)? {
+                        // It has one object, and its top is rounded up.
+                        Z_LARGE_PAGE => bottom.checked_add(object_bytes(jvm, bottom).unwrap_or(0))?,
+                        _ => memory.field::<u64>(page, top)? | base,
+                    };
+                    Some(Space { bottom, top, end: top, incarnation: memory.field(page, cycle)? })
                 };
                 entries(table, count)?.filter_map(space).collect()
             }

@@ -25,6 +25,8 @@ pub struct Space {
     pub bottom: u64,
     pub top: u64,
     pub end: u64,
+    /// Tells a page of ZGC's from an earlier one in its place.
+    pub incarnation: u32,
 }
 
 impl Collector {
@@ -74,6 +76,16 @@ impl Jvm {
         }
     }
 
+    /// The epoch rises early in a pause, when the heap is still as the last epoch left it.
+    pub fn is_collecting(&self) -> bool {
+        if self.collector() == Collector::Shenandoah {
+            return self.layout.objects.epoch(&self.memory) % 2 == 1;
+        }
+        let is_active =
+            |heap| self.get::<u8>(heap, "CollectedHeap::_is_stw_gc_active|CollectedHeap::_is_gc_active");
+        self.heap().and_then(is_active).is_some_and(|is_active| is_active != 0)
+    }
+
     pub fn collections(&self) -> Option<u32> {
         self.get(self.heap()?, "CollectedHeap::_total_collections")
     }
@@ -103,7 +115,7 @@ impl Jvm {
             ],
         }
         .map(|field| self.get::<u64>(space, field));
-        Some(Space { bottom: bottom?, top: top?, end: end? })
+        Some(Space { bottom: bottom?, top: top?, end: end?, incarnation: 0 })
             .filter(|space| (space.bottom..=space.end).contains(&space.top))
     }
 

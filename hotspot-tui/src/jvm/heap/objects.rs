@@ -22,6 +22,8 @@ const SHORT_SEARCH_BYTES: u64 = 4096;
 const LONG_SEARCH_BYTES: u64 = 64 << 10;
 const STEPS_BETWEEN_SEARCHES: u64 = 128;
 const MAX_READ_BYTES: u64 = 64 << 10;
+/// An array can be full of what looks like mark words, so a search asks the JVM about only so many classes.
+const MAX_STRANGERS: u32 = 2;
 const MAX_CLASSES: usize = 8192;
 /// A new object is unlocked and has no hash. These bits may be set all the same, for biased locking.
 const BIAS_BITS: u64 = 0x784;
@@ -69,6 +71,10 @@ impl Heap for Jvm {
     }
 
     fn class(&self, klass: u64) -> Option<Class> {
+        // The address may be any data that looked like a header. A true class descends from `Object`.
+        let first_ancestor = |klass| self.get::<u64>(klass, "Klass::_primary_supers[0]");
+        first_ancestor(klass)
+            .filter(|&found| found != 0 && Some(found) == first_ancestor(self.layout.objects.string_klass))?;
         let helper = self.layout.layout_helper(&self.memory, klass).filter(|helper| helper.0 != 0)?;
         let name = self.class_name(&self.memory, klass)?;
         let sizing = match name.as_str() {
@@ -174,14 +180,20 @@ impl ObjectReader {
             self.load(heap, start..ahead.max(start), filled)?;
         }
         self.cost_ns += OBJECT_NS;
-        let klass = heap.layout().objects.klass(&self.copy, start)?;
         self.known_object(heap, start, filled).or_else(|| {
-            if let Entry::Vacant(unmet) = self.classes.entry(klass) {
-                self.cost_ns += 4 * READ_NS;
-                unmet.insert(heap.class(klass)?);
-            }
+            self.meet_class_of(heap, start)?;
             self.known_object(heap, start, filled)
         })
+    }
+
+    /// `None` unless the header at `start` names a true class that had not been met.
+    fn meet_class_of(&mut self, heap: &impl Heap, start: u64) -> Option<()> {
+        let klass = heap.layout().objects.klass(&self.copy, start)?;
+        let Entry::Vacant(unmet) = self.classes.entry(klass) else { return None };
+        self.cost_ns += READ_NS;
+        unmet.insert(heap.class(klass)?);
+        self.cost_ns += 4 * READ_NS;
+        Some(())
     }
 
     fn known_object(&self, heap: &impl Heap, start: u64, filled: &Range<u64>) -> Option<Object> {
@@ -214,8 +226,8 @@ impl ObjectReader {
         })
     }
 
-    /// The last place in `range` that surely starts an object: it has a new object's mark word and a class
-    /// that has been met, and so has what follows it, as far as that is at hand.
+    /// The last place in `range` that surely starts an object: it has a new object's mark word and a true
+    /// class, and so has what follows it, as far as that is at hand.
     fn find_header(
         &mut self,
         heap: &impl Heap,
@@ -227,18 +239,21 @@ impl ObjectReader {
         let objects = &heap.layout().objects;
         let mark_bits =
             if objects.mark_klass_shift == 0 { u64::MAX } else { (1 << (objects.mark_klass_shift & 63)) - 1 };
-        let is_followed = |object: Object| {
-            let next = object.end();
-            !self.has(&(next..next + HEADER_BYTES)) || self.known_object(heap, next, filled).is_some()
+        let mut strangers = MAX_STRANGERS;
+        let mut object_at = |reader: &mut Self, start| {
+            reader.known_object(heap, start, filled).or_else(|| {
+                strangers = strangers.checked_sub(1)?;
+                reader.meet_class_of(heap, start)?;
+                reader.known_object(heap, start, filled)
+            })
         };
-        let bytes = self.copy.bytes.get((range.start - self.copy.start) as usize..)?;
-        let words = bytes.as_chunks::<8>().0.iter().take((range.end - range.start).div_ceil(8) as usize);
-        words
-            .enumerate()
-            .rev()
-            .filter(|&(_, &word)| u64::from_le_bytes(word) & mark_bits & !BIAS_BITS == UNLOCKED)
-            .map(|(index, _)| range.start + 8 * index as u64)
-            .find(|&address| self.known_object(heap, address, filled).is_some_and(is_followed))
+        let words = (0..(range.end - range.start).div_ceil(8)).rev();
+        words.map(|word| range.start + 8 * word).find(|&address| {
+            self.copy.peek::<u64>(address).is_some_and(|mark| mark & mark_bits & !BIAS_BITS == UNLOCKED)
+                && object_at(self, address).map(|object| object.end()).is_some_and(|next| {
+                    !self.has(&(next..next + HEADER_BYTES)) || object_at(self, next).is_some()
+                })
+        })
     }
 
     /// The start of an object at or shortly before `window`, in one read. `known` starts an earlier object.
