@@ -34,7 +34,7 @@ pub mod kind {
     pub const LOCK_STACK: u16 = 12;
     pub const ALLOCATION: u16 = 13;
     pub const LAST_COUNTS: u16 = 14;
-    /// All the CPU time that a thread used, once the kernel has let go of it.
+    /// All the CPU time that a thread used: as it stops, and again once the kernel has let go of it.
     pub const THREAD_CPU: u16 = 15;
     pub const LOCK_MOVED: u16 = 16;
 }

@@ -78,12 +78,21 @@ pub fn thread(context: ProbeContext) -> u32 {
     })
 }
 
-/// The kernel brings a thread's CPU time up to date only at a tick or a switch, and a short thread
-/// has had neither when it stops. So that time is read when its task is freed.
+#[inline(always)]
+fn report_cpu(hit: &Hit, task: u64) {
+    send(hit, kind::THREAD_CPU, false, |used: &mut u64| read_kernel(used, task + hit.config.task_runtime));
+}
+
+/// The kernel brings a thread's CPU time up to date only at a tick or a switch, and a short thread may have
+/// had neither when it stops. So that time is read again when its task is freed, which now and then is not seen.
 #[inline(always)]
 pub fn await_end(hit: &Hit) {
-    // SAFETY: the helper has no preconditions.
-    let _ = ENDED_TASKS.insert(unsafe { bpf_get_current_task() }, hit.tid, 0);
+    if hit.config.task_runtime != 0 {
+        // SAFETY: the helper has no preconditions.
+        let task = unsafe { bpf_get_current_task() };
+        report_cpu(hit, task);
+        let _ = ENDED_TASKS.insert(task, hit.tid, 0);
+    }
 }
 
 /// Runs for every task on the host. Argument: the `task_struct*`.
@@ -98,9 +107,7 @@ pub fn task_freed(context: RawTracePointContext) -> u32 {
         let _ = ENDED_TASKS.remove(task);
         hit.tid = tid;
         hit.time = now();
-        send(&hit, kind::THREAD_CPU, false, |used: &mut u64| {
-            read_kernel(used, task + hit.config.task_runtime)
-        });
+        report_cpu(&hit, task);
     }
     0
 }

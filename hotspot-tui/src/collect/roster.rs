@@ -119,7 +119,8 @@ impl Member {
 
     /// Returns what is new.
     fn has_run_for(&mut self, cpu_ns: u64) -> u64 {
-        let more = cpu_ns.saturating_sub(std::mem::replace(&mut self.cpu_ns, cpu_ns));
+        let more = cpu_ns.saturating_sub(self.cpu_ns);
+        self.cpu_ns += more;
         self.unbooked.cpu_ns.merge(&more);
         more
     }

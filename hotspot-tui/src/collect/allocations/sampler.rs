@@ -38,6 +38,13 @@ struct Window<'a> {
     scale: f64,
 }
 
+impl Window<'_> {
+    fn sample(&self, reach: Reach, parts: Vec<Part>) -> Sample {
+        let read = (self.range.end - self.range.start) as f64;
+        Sample { owner: self.span.owner, read, weight: read * self.scale, reach, parts }
+    }
+}
+
 pub struct Sampler {
     pub objects: ObjectReader,
     random: fastrand::Rng,
@@ -98,7 +105,7 @@ impl Sampler {
                 if !window.span.range.contains(&known) {
                     known = window.span.range.start;
                 }
-                samples.push(self.read(heap, window, &mut known, fillers));
+                samples.extend(self.read(heap, window, &mut known, fillers).into_iter().flatten());
             }
         }
         if !samples.is_empty() {
@@ -171,38 +178,57 @@ impl Sampler {
         window: &Window,
         known: &mut u64,
         fillers: Option<&Fillers>,
-    ) -> Sample {
-        let &Window { span, range: ref window, scale } = window;
-        let bytes = (window.end - window.start) as f64;
-        let mut sample = Sample {
-            owner: span.owner,
-            read: bytes,
-            weight: bytes * scale,
-            reach: Reach::Near,
-            parts: Vec::new(),
-        };
+    ) -> [Option<Sample>; 2] {
+        let (filled, range) = (&window.span.range, &window.range);
         // When every cell is read, `known` is at the window or starts a large object that reaches into it.
-        let near = if scale == 1.0 && self.covers(heap, span, *known, window.start) {
+        let near = if window.scale == 1.0 && self.covers(heap, window.span, *known, range.start) {
             Some(*known)
         } else {
-            self.objects.start_near(heap, *known, window, &span.range)
+            self.objects.start_near(heap, *known, range, filled)
         };
-        *known = match near {
-            Some(start) => start,
-            None if self.far_credit_ns < 0 => return Sample { reach: Reach::Unread, ..sample },
-            None => {
-                let before = self.objects.cost_ns;
-                let start = self.objects.start_far(heap, *known, window.start, &span.range);
-                self.far_credit_ns -= (self.objects.cost_ns - before) as i64;
-                let Some(start) = start else { return Sample { reach: Reach::Unread, ..sample } };
-                sample.reach = Reach::Far;
-                let class =
-                    self.objects.object(heap, start, window.end, &span.range).map(|object| object.klass);
-                let is_same = std::mem::replace(&mut self.last_far_class, class) == class;
-                self.far_streak = if is_same { self.far_streak.saturating_add(1) } else { 0 };
-                start
-            }
-        };
+        if let Some(start) = near {
+            *known = start;
+            return [Some(self.walk(heap, window, known, fillers)), None];
+        }
+        // The window begins in a large object. What follows that is at hand, and needs no stand-in.
+        let split = self.objects.first_start_in(heap, range, filled).unwrap_or(range.end);
+        let mut after = split;
+        let rest = (split < range.end)
+            .then(|| self.walk(heap, &Window { range: split..range.end, ..*window }, &mut after, fillers));
+        let large = self.read_far(heap, &Window { range: range.start..split, ..*window }, known, fillers);
+        if rest.is_some() {
+            *known = after;
+        }
+        [Some(large), rest]
+    }
+
+    fn read_far(
+        &mut self,
+        heap: &impl Heap,
+        window: &Window,
+        known: &mut u64,
+        fillers: Option<&Fillers>,
+    ) -> Sample {
+        let (filled, range, before) = (&window.span.range, &window.range, self.objects.cost_ns);
+        let has_credit = self.far_credit_ns >= 0;
+        let start = has_credit.then(|| self.objects.start_far(heap, *known, range.start, filled)).flatten();
+        self.far_credit_ns -= (self.objects.cost_ns - before) as i64;
+        let Some(start) = start else { return window.sample(Reach::Unread, Vec::new()) };
+        let class = self.objects.object(heap, start, start, filled).map(|object| object.klass);
+        let is_same = std::mem::replace(&mut self.last_far_class, class) == class;
+        self.far_streak = if is_same { self.far_streak.saturating_add(1) } else { 0 };
+        *known = start;
+        Sample { reach: Reach::Far, ..self.walk(heap, window, known, fillers) }
+    }
+
+    fn walk(
+        &mut self,
+        heap: &impl Heap,
+        whole: &Window,
+        known: &mut u64,
+        fillers: Option<&Fillers>,
+    ) -> Sample {
+        let (span, window) = (whole.span, &whole.range);
         self.parts.clear();
         // The newest object may have no header yet. What was read until then still counts.
         while let Some(object) = self.objects.object(heap, *known, window.end, &span.range) {
@@ -214,9 +240,11 @@ impl Sampler {
                 break;
             }
             *known = object.end();
+            if *known == window.end {
+                break;
+            }
         }
-        sample.parts = self.parts.drain().map(|(_, part)| part).collect();
-        sample
+        whole.sample(Reach::Near, self.parts.drain().map(|(_, part)| part).collect())
     }
 
     fn covers(&mut self, heap: &impl Heap, span: &Span, start: u64, address: u64) -> bool {

@@ -247,7 +247,7 @@ impl ObjectReader {
                 reader.known_object(heap, start, filled)
             })
         };
-        let words = (0..(range.end - range.start).div_ceil(8)).rev();
+        let words = (0..range.end.saturating_sub(range.start).div_ceil(8)).rev();
         words.map(|word| range.start + 8 * word).find(|&address| {
             self.copy.peek::<u64>(address).is_some_and(|mark| mark & mark_bits & !BIAS_BITS == UNLOCKED)
                 && object_at(self, address).map(|object| object.end()).is_some_and(|next| {
@@ -269,6 +269,22 @@ impl ObjectReader {
             return Some(known);
         }
         self.find_header(heap, from..window.start + 8, window.end, filled)
+    }
+
+    /// The first object that starts in `window`, after its beginning.
+    pub fn first_start_in(
+        &mut self,
+        heap: &impl Heap,
+        window: &Range<u64>,
+        filled: &Range<u64>,
+    ) -> Option<u64> {
+        let mut first = None;
+        while let Some(start) =
+            self.find_header(heap, window.start + 8..first.unwrap_or(window.end), window.end, filled)
+        {
+            first = Some(start);
+        }
+        first
     }
 
     /// The start of the object that covers `address`, however large it is. `known` starts an earlier one.
