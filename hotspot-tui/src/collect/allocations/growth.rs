@@ -8,7 +8,7 @@ use std::ops::Range;
 use hotspot_common::record::Tlab;
 use rustc_hash::FxHashMap;
 
-use super::fillers::Fillers;
+use super::{MAX_PENDING, fillers::Fillers};
 use crate::jvm::heap::Space;
 
 #[derive(Default)]
@@ -52,10 +52,12 @@ fn without(mut ranges: Vec<Range<u64>>, mut holes: Vec<Range<u64>>) -> Vec<Range
 
 impl Growth {
     pub fn on_refill(&mut self, tid: u32, tlab: &Tlab) {
+        self.announced.truncate(MAX_PENDING);
         self.announced.push((tid, *tlab));
     }
 
     pub fn on_thread_end(&mut self, tlab: &Tlab) {
+        self.abandoned.truncate(MAX_PENDING);
         self.abandoned.push((tlab.epoch, tlab.top..tlab.end));
     }
 

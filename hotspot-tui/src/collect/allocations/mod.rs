@@ -47,6 +47,9 @@ const TURN_NS: u64 = 400_000;
 /// The heap is looked at this often from one collection to the next, if the budget allows.
 const LOOKS_PER_EPOCH: u64 = 4;
 const INT_ARRAY_MEMORY_NS: u64 = 10 * SECOND;
+const FEW_THREADS: usize = 32;
+/// What is kept from one look to the next, should looks keep failing.
+const MAX_PENDING: usize = 1 << 18;
 const RETRY_NS: u64 = 5_000_000;
 const FIRST_WAKE_BYTES: u64 = 4 << 20;
 
@@ -70,6 +73,12 @@ pub struct Look {
     tlabs: Vec<(u32, Tlab)>,
 }
 
+impl Look {
+    fn cost_ns(&self) -> u64 {
+        WAKE_NS + THREAD_NS * self.tlabs.len() as u64 + AREA_NS * self.spaces.len() as u64
+    }
+}
+
 #[derive(Clone, Copy)]
 struct SecondLook {
     at: u64,
@@ -84,6 +93,7 @@ pub enum Occasion {
     /// The hook is on again, and for this share of the time.
     TurnBegins(f64),
     TurnEnds,
+    Tick,
     Routine,
 }
 
@@ -214,7 +224,11 @@ impl AllocationReader {
 
     /// How often a part-time hook can have a turn, each of which takes two looks.
     pub fn cycle_ns(&self) -> u64 {
-        if self.areas.is_some() { u64::MAX } else { self.budget.period_ns(2 * self.look_ns + TURN_NS) }
+        if self.areas.is_some() {
+            u64::MAX
+        } else {
+            self.budget.period_ns(2 * THREAD_NS * self.allocators.len() as u64 + TURN_NS)
+        }
     }
 
     pub fn is_due(&self) -> bool {
@@ -231,7 +245,7 @@ impl AllocationReader {
     pub fn begin_look(&self, jvm: &Jvm, occasion: Occasion) -> Option<Look> {
         match occasion {
             Occasion::TurnBegins(_) | Occasion::TurnEnds if self.areas.is_some() => return None,
-            Occasion::Routine if !self.is_following => return None,
+            Occasion::Routine | Occasion::Tick if !self.is_following => return None,
             _ => {}
         }
         let epoch = jvm.memory.peek::<u32>(jvm.layout.objects.heap_epoch)?.into();
@@ -247,8 +261,11 @@ impl AllocationReader {
         let wanted: Vec<u32> = match look.occasion {
             _ if !self.has_tlabs => Vec::new(),
             Occasion::TurnBegins(_) => self.allocators.clone(),
-            Occasion::Routine | Occasion::TurnEnds if self.areas.is_none() => self.tlabs.holders().collect(),
-            _ => roster.members.keys().copied().collect(),
+            _ if self.areas.is_some() => roster.members.keys().copied().collect(),
+            // The TLABs that the hook has seen retired cost nothing to find, and are then most of the bytes.
+            Occasion::Routine if self.tlabs.holders().count() > FEW_THREADS => Vec::new(),
+            Occasion::Routine | Occasion::Tick | Occasion::TurnEnds => self.tlabs.holders().collect(),
+            Occasion::Attach => roster.members.keys().copied().collect(),
         };
         let (tids, threads): (Vec<u32>, Vec<u64>) =
             wanted.into_iter().filter_map(|tid| Some((tid, roster.address_if_alive(tid)?))).unzip();
@@ -260,7 +277,9 @@ impl AllocationReader {
     }
 
     pub fn finish_look(&mut self, jvm: &Jvm, roster: &mut Roster, mut look: Look) {
-        self.look_ns = WAKE_NS + THREAD_NS * look.tlabs.len() as u64 + AREA_NS * look.spaces.len() as u64;
+        if look.occasion == Occasion::Routine || self.areas.is_some() {
+            self.look_ns = look.cost_ns();
+        }
         look.tlabs.retain(|&(tid, _)| roster.address_if_alive(tid).is_some());
         match look.occasion {
             Occasion::TurnBegins(duty) => {
@@ -272,7 +291,7 @@ impl AllocationReader {
                 self.read_new_objects(jvm, roster, look);
                 self.is_following = false;
             }
-            Occasion::Attach | Occasion::Routine => self.read_new_objects(jvm, roster, look),
+            Occasion::Attach | Occasion::Tick | Occasion::Routine => self.read_new_objects(jvm, roster, look),
         }
     }
 
@@ -321,7 +340,7 @@ impl AllocationReader {
             }
         };
         let filled = spans.iter().map(Span::bytes).sum();
-        let allowance_ns = self.budget.allowance(now(), self.look_ns, filled);
+        let allowance_ns = self.budget.allowance(now(), look.cost_ns(), filled);
         let fillers = self.areas.as_ref().map(|(_, growth)| &growth.fillers);
         let samples = self.sampler.sample(jvm, &spans, fillers, allowance_ns);
         self.budget

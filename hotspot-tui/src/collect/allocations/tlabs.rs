@@ -5,7 +5,7 @@ use std::ops::Range;
 use hotspot_common::record::Tlab;
 use rustc_hash::FxHashMap;
 
-use super::Span;
+use super::{MAX_PENDING, Span};
 
 #[derive(Default)]
 pub struct Tlabs {
@@ -41,7 +41,9 @@ impl Tlabs {
         }
         let before = std::mem::replace(before, now);
         let (inside, mut add) = (inside?, |epoch, range: Range<u64>| {
-            self.spans.extend((!range.is_empty()).then_some((epoch, Span { owner: tid, range })));
+            if !range.is_empty() && self.spans.len() < MAX_PENDING {
+                self.spans.push((epoch, Span { owner: tid, range }));
+            }
         });
         let in_new = if is_same { 0 } else { now.top - now.start };
         let in_old = inside.checked_sub(in_new).filter(|&bytes| is_same || bytes <= room)?;

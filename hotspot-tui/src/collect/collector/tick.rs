@@ -52,7 +52,7 @@ impl Collector {
         };
         self.drain();
         self.stacks.iter_mut().for_each(|stacks| stacks.cache().prepare_for(time, now()));
-        self.look_at_heap(Occasion::Routine);
+        self.look_at_heap(Occasion::Tick);
         self.counters.refresh(&self.target.jvm);
         self.figures.duration_ns = duration_ns;
         let coverage = |program| coverages.get(&program).copied().unwrap_or(Coverage::Full);
