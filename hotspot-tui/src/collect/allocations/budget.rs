@@ -5,11 +5,11 @@ use crate::model::SECOND;
 
 /// Of the cost limit, taken as a share of one core.
 const SHARE_OF_LIMIT: f64 = 0.05;
-/// The most that savings may add up to, by the clock.
+/// The most that is spent at any time.
 const PEAK_SHARE_OF_LIMIT: f64 = 0.5;
 /// A higher limit buys no more.
 const MAX_LIMIT: f64 = 0.04;
-const SAVED_SECONDS: f64 = 50.0;
+const SAVED_SECONDS: f64 = 60.0;
 /// Savings are spent over about this long.
 const SPENDING_SECONDS: f64 = 4.0;
 /// Being woken and looking at the threads may take this much of the budget. The rest is for objects.
@@ -17,8 +17,6 @@ const LOOKING_SHARE: f64 = 0.3;
 /// What the sums of recent costs keep of themselves from look to look.
 const MEMORY: f64 = 0.9;
 const MIN_GAP_NS: u64 = 5_000_000;
-/// Even samples that are all alike are worth this much of the savings' full rate.
-const MIN_URGENCY: f64 = 0.15;
 
 pub struct Budget {
     /// Nanoseconds in each second.
@@ -66,27 +64,32 @@ impl Budget {
         self.duty = duty;
     }
 
-    /// In nanoseconds a second.
-    fn rate(&self) -> f64 {
-        let peak = self.income / SHARE_OF_LIMIT * PEAK_SHARE_OF_LIMIT * self.reckoned_ns / self.clocked_ns;
-        (self.saved_ns / SPENDING_SECONDS * self.urgency.clamp(MIN_URGENCY, 1.0)).min(peak)
+    /// What could be spent, in nanoseconds a second.
+    fn full_rate(&self) -> f64 {
+        (self.saved_ns / SPENDING_SECONDS).min(self.income / SHARE_OF_LIMIT * PEAK_SHARE_OF_LIMIT)
     }
 
-    /// What may go into reading `bytes` of new objects, at a look that has cost `fixed_ns` so far. It goes by
-    /// the bytes, since samples that all stand for as many are worth the most.
+    /// Savings go on top of the income only as far as the program needs them.
+    fn rate(&self) -> f64 {
+        self.full_rate() - (self.full_rate() - self.income).max(0.0) * (1.0 - self.urgency.clamp(0.0, 1.0))
+    }
+
+    /// What may go into reading `bytes` of new objects, at a look that has cost `fixed_ns` so far. It is in
+    /// the reader's own reckoning, and goes by the bytes: samples of equal weight are worth the most.
     pub fn allowance(&mut self, time: u64, fixed_ns: u64, bytes: u64) -> u64 {
         self.recent_seconds = self.recent_seconds * MEMORY + (self.earn(time) / self.duty).min(1.0);
         self.recent_bytes = self.recent_bytes * MEMORY + bytes as f64;
         let seconds = (self.recent_seconds * bytes as f64 / self.recent_bytes.max(1.0)).min(1.0);
-        let whole = (self.rate() * seconds) as u64;
+        let whole = self.rate() * seconds;
         // Each tick has a look whatever that costs, and it must not leave nothing for the objects.
-        let charged = fixed_ns.min(whole / 2);
-        self.saved_ns -= charged as f64;
-        whole - charged
+        let charged = (whole / 2.0).min(fixed_ns as f64);
+        // Savings that a busy program does not need lapse, or they would only be spent later.
+        self.saved_ns -= charged + (self.full_rate() - self.rate()) * seconds;
+        ((whole - charged) * self.reckoned_ns / self.clocked_ns) as u64
     }
 
     pub fn spend(&mut self, reckoned_ns: u64, clocked_ns: u64) {
-        self.saved_ns -= reckoned_ns as f64;
+        self.saved_ns -= clocked_ns as f64;
         self.reckoned_ns = self.reckoned_ns * MEMORY + reckoned_ns as f64;
         self.clocked_ns = self.clocked_ns * MEMORY + clocked_ns as f64;
     }
@@ -121,7 +124,7 @@ mod tests {
 
     #[test]
     fn spending_starts_as_high_as_the_program_needs_and_settles_at_the_income() {
-        for (urgency, duty, at_first) in [(1.0, 1.0, 0.01), (1.0, 0.1, 0.01), (0.0, 1.0, 0.002)] {
+        for (urgency, duty, at_first) in [(1.0, 1.0, 0.01), (1.0, 0.1, 0.01), (0.0, 1.0, 0.001)] {
             let [first, last] = spending(urgency, duty, 1);
             assert!((first - at_first).abs() < 0.001 && (last - 0.001).abs() < 1e-5, "{first} {last}");
         }

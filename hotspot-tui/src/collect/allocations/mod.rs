@@ -375,7 +375,10 @@ impl AllocationReader {
         mix.book(&mut figures.sampled_allocations);
         self.sites.book(&mix, &mut figures.allocation_stacks);
         self.sampler.forgive_debt();
-        self.budget.urgency = evidence.unevenness().unwrap_or(self.budget.urgency);
+        // The first tick is a moment, and says little about the program.
+        if figures.duration_ns > SECOND / 2 {
+            self.budget.urgency = evidence.unevenness().unwrap_or(self.budget.urgency);
+        }
         self.allocators = threads.iter().map(|&(tid, ..)| tid).collect();
 
         self.bytes_per_ns = share(total, figures.duration_ns);
