@@ -15,6 +15,8 @@ const LEAN_STACK_BUDGET: u32 = 20;
 /// Once over the limit, the hot hooks together get this share of it. The rest is for all other work,
 /// and leaves the whole well under the limit.
 const HOT_SHARE: f64 = 0.12;
+/// The allocation hook gets more, since its turns are the only time in which new objects can be found.
+const ALLOCATION_PORTIONS: f64 = 2.0;
 /// Full detail returns when all of it would fit in this share of the limit.
 const CALM_SHARE: f64 = 0.7;
 const MIN_DUTY: f64 = 0.001;
@@ -129,7 +131,8 @@ impl Governor {
             let duty = if !self.is_rationing || cost <= fair.max(allowed * HOT_SHARE) {
                 1.0
             } else {
-                (fair / cost).max(MIN_DUTY)
+                let portions = if program == Program::Allocation { ALLOCATION_PORTIONS } else { 1.0 };
+                (portions * fair / cost).clamp(MIN_DUTY, 1.0)
             };
             left -= (cost * duty).min(fair);
             duties.push((program, duty));

@@ -7,7 +7,7 @@ use super::mix::Mix;
 use crate::model::{Name, share, sum, tree::pool_of};
 
 /// A tick with samples of this worth stands by itself.
-const ENOUGH_SAMPLES: f64 = 300.0;
+const ENOUGH_SAMPLES: f64 = 800.0;
 const MAX_WORTH: f64 = 2000.0;
 const MIN_WORTH: f64 = 10.0;
 /// What earlier samples keep of their worth from tick to tick.
