@@ -51,6 +51,7 @@ fn kind_of(key: &Key) -> LockKind {
 /// A concurrent collector leaves old copies as they were, or has moved on by now, so there this cannot be told.
 fn is_at(jvm: &Jvm, class: &str, address: u64) -> bool {
     !jvm.collector().is_concurrent()
+        && jvm.is_vacated(address) != Some(true)
         && jvm.memory.peek(address).is_some_and(|mark| forwardee(mark).is_none())
         && jvm.class_of(address).is_some_and(|found| found == class)
 }

@@ -140,7 +140,8 @@ impl LockPlaces {
         let newest = |locks: Vec<(usize, &Known)>| {
             locks.into_iter().max_by_key(|(_, lock)| lock.seen_at).map(|(index, _)| index)
         };
-        let is_lost = |lock: &Known| lock.seen_at < self.untraced_move_at;
+        // A young collection leaves its trail even if a full one follows in the same pause.
+        let is_lost = |lock: &Known| lock.seen_at <= self.untraced_move_at;
         let may_have_moved =
             |lock: &Known| is_lost(lock) || places.iter().any(|&place| epoch_of(place) != lock.epoch);
         let by_monitor = || {
@@ -234,6 +235,15 @@ mod tests {
         places.untraced_move_at = 10;
         assert_eq!(row(&mut places, 1, 8000, from(64)), 800);
         assert_eq!(row(&mut places, 1, 9600, from(96)), 9600, "either of two could be meant");
+    }
+
+    #[test]
+    fn a_trail_from_the_pause_of_a_full_collection_is_not_trusted() {
+        let mut places = LockPlaces::default();
+        row(&mut places, 0, 800, from(64));
+        places.untraced_move_at = 10;
+        places.on_move(800, 8000, 10);
+        assert_eq!(row(&mut places, 1, 9600, from(64)), 800);
     }
 
     #[test]

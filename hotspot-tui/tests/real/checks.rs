@@ -67,7 +67,7 @@ fn collections_compilations_and_classes_fall_back_to_the_counters_and_lose_none(
 
 #[test]
 fn stacks_that_do_not_reach_their_root_are_called_into_doubt() {
-    assert_only_failure(&measure_without("frames", &mut Workload::start(17, "Shapes steady 2")), "calls");
+    assert_only_failure(&measure_without("frames", &mut Workload::start(17, "Shapes steady 5")), "calls");
 }
 
 #[test]

@@ -4,6 +4,8 @@ import java.util.concurrent.locks.ReentrantLock;
 public final class Moving {
     static final class Gate {}
 
+    static volatile boolean isResting;
+
     static void hold(Gate gate) throws InterruptedException {
         synchronized (gate) {
             Thread.sleep(20);
@@ -22,12 +24,16 @@ public final class Moving {
         return Workload.start(name, () -> {
             while (System.nanoTime() < end) {
                 body.run();
+                while (isResting) {
+                    Thread.sleep(1);
+                }
             }
         });
     }
 
     public static void main(String[] arguments) throws Exception {
         boolean collectsFully = arguments.length > 1;
+        boolean restsMeanwhile = collectsFully && arguments[1].equals("full-between-waits");
         Workload.ready();
         Gate left = new Gate();
         Gate right = new Gate();
@@ -47,8 +53,11 @@ public final class Moving {
                 Thread.sleep(1);
             }),
             repeat("collector", collectsFully ? end : System.nanoTime(), () -> {
-                Thread.sleep(400);
+                Thread.sleep(300);
+                isResting = restsMeanwhile;
+                Thread.sleep(100);
                 System.gc();
+                isResting = false;
             }),
         };
         for (Thread thread : threads) {

@@ -262,8 +262,10 @@ impl AllocationReader {
             _ if !self.has_tlabs => Vec::new(),
             Occasion::TurnBegins(_) => self.allocators.clone(),
             _ if self.areas.is_some() => roster.members.keys().copied().collect(),
-            // The TLABs that the hook has seen retired cost nothing to find, and are then most of the bytes.
-            Occasion::Routine if self.tlabs.holders().count() > FEW_THREADS => Vec::new(),
+            // What a thread filled must be read to its end: a TLAB ends in mid-request, and would favour the start.
+            Occasion::Routine if self.tlabs.holders().count() > FEW_THREADS => {
+                self.tlabs.with_spans_in(look.epoch)
+            }
             Occasion::Routine | Occasion::Tick | Occasion::TurnEnds => self.tlabs.holders().collect(),
             Occasion::Attach => roster.members.keys().copied().collect(),
         };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hotspot_common::record::Tlab;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{MAX_PENDING, Span};
 
@@ -59,6 +59,12 @@ impl Tlabs {
     /// The threads that can allocate without the hook's knowing.
     pub fn holders(&self) -> impl Iterator<Item = u32> {
         self.latest.iter().filter(|(_, tlab)| tlab.start != 0).map(|(&tid, _)| tid)
+    }
+
+    /// The threads that `take_spans` would have something of.
+    pub fn with_spans_in(&self, epoch: u64) -> Vec<u32> {
+        let spans = self.spans.iter().filter(|&&(filled_in, _)| filled_in == epoch);
+        spans.map(|(_, span)| span.owner).collect::<FxHashSet<_>>().into_iter().collect()
     }
 
     /// What was filled since the last call and has not been collected.

@@ -52,20 +52,7 @@ impl Areas {
             Collector::Serial | Collector::Parallel | Collector::Cms | Collector::Epsilon => {
                 jvm.eden().map(Self::Eden)
             }
-            Collector::G1 => {
-                let manager = jvm.within(heap, "G1CollectedHeap::_hrm")?;
-                let table =
-                    jvm.within(manager, "G1HeapRegionManager::_regions|HeapRegionManager::_regions")?;
-                Some(Self::Regions {
-                    table: jvm.get(table, "G1HeapRegionTable::_base")?,
-                    count: jvm.get::<u64>(table, "G1HeapRegionTable::_length")? as usize,
-                    bottom: offset("G1HeapRegion::_bottom|HeapRegion::_bottom|Space::_bottom")?,
-                    top: offset(
-                        "G1HeapRegion::_top|HeapRegion::_top|G1ContiguousSpace::_top|G1OffsetTableContigSpace::_top",
-                    )?,
-                    bytes: jvm.global("G1HeapRegion::GrainBytes|HeapRegion::GrainBytes")?,
-                })
-            }
+            Collector::G1 => Self::of_g1(jvm),
             Collector::Shenandoah => Some(Self::Regions {
                 table: jvm.get(heap, "ShenandoahHeap::_regions")?,
                 count: jvm.get::<u64>(heap, "ShenandoahHeap::_num_regions")? as usize,
@@ -75,6 +62,21 @@ impl Areas {
             }),
             Collector::Z => Self::of_z(target),
         }
+    }
+
+    fn of_g1(jvm: &Jvm) -> Option<Self> {
+        let (heap, offset) = (jvm.heap()?, |names: &str| jvm.structs.offset(names));
+        let manager = jvm.within(heap, "G1CollectedHeap::_hrm")?;
+        let table = jvm.within(manager, "G1HeapRegionManager::_regions|HeapRegionManager::_regions")?;
+        Some(Self::Regions {
+            table: jvm.get(table, "G1HeapRegionTable::_base")?,
+            count: jvm.get::<u64>(table, "G1HeapRegionTable::_length")? as usize,
+            bottom: offset("G1HeapRegion::_bottom|HeapRegion::_bottom|Space::_bottom")?,
+            top: offset(
+                "G1HeapRegion::_top|HeapRegion::_top|G1ContiguousSpace::_top|G1OffsetTableContigSpace::_top",
+            )?,
+            bytes: jvm.global("G1HeapRegion::GrainBytes|HeapRegion::GrainBytes")?,
+        })
     }
 
     fn of_z(target: &Target) -> Option<Self> {
@@ -147,5 +149,32 @@ impl Areas {
             }
         };
         Some(spaces.into_iter().filter(|space| space.bottom <= space.top).collect())
+    }
+}
+
+impl Jvm {
+    /// Whether an address lies above the top of its space or region. A full collection leaves old copies there whole.
+    pub fn is_vacated(&self, address: u64) -> Option<bool> {
+        if self.collector() == Collector::G1 {
+            let Areas::Regions { table, count, bottom, top, bytes } = Areas::of_g1(self)? else {
+                return None;
+            };
+            let heap_start: u64 = self.memory.field(self.memory.pointer(table, 0)?, bottom)?;
+            let index =
+                address.checked_sub(heap_start)?.checked_div(bytes).filter(|&index| index < count as u64)?;
+            let region = self.memory.pointer(table.wrapping_add(8 * index), 0)?;
+            return Some(address >= self.memory.field(region, top)?);
+        }
+        let young = self.generations()?[0];
+        let empty_survivors = match self.collector() {
+            Collector::Parallel => self.get(young, "PSYoungGen::_to_space"),
+            _ => self.get(young, "DefNewGeneration::_to_space"),
+        };
+        let spaces = self.generation_spaces()?.into_iter().chain([empty_survivors]).flatten();
+        Some(
+            spaces
+                .filter_map(|space| self.space(space))
+                .any(|space| (space.top..space.end).contains(&address)),
+        )
     }
 }

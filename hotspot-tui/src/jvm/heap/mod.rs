@@ -149,6 +149,22 @@ impl Jvm {
         }
     }
 
+    /// The addresses of eden, the survivors and the old generation, as far as they are plain spaces.
+    fn generation_spaces(&self) -> Option<[Option<u64>; 3]> {
+        let [young, old] = self.generations()?;
+        let [survivors, old] = match self.collector() {
+            Collector::Parallel => {
+                [self.get(young, "PSYoungGen::_from_space"), self.get(old, "PSOldGen::_object_space")]
+            }
+            collector => [
+                self.get(young, "DefNewGeneration::_from_space"),
+                self.get(old, "TenuredGeneration::_the_space|OneContigSpaceCardGeneration::_the_space")
+                    .filter(|_| collector == Collector::Serial),
+            ],
+        };
+        Some([self.eden(), survivors, old])
+    }
+
     /// The address of ZGC's heap, and the letter that its classes' names start with: the kind without
     /// generations became X when the other came.
     fn z_heap(&self) -> Option<(u64, char)> {

@@ -49,22 +49,11 @@ impl Jvm {
     }
 
     fn generation_pools(&self, counters: &Counters) -> Option<Vec<LivePool>> {
-        let [young, old] = self.generations()?;
-        let [survivors, old] = match self.collector() {
-            Collector::Parallel => {
-                [self.get(young, "PSYoungGen::_from_space"), self.get(old, "PSOldGen::_object_space")]
-            }
-            collector => [
-                self.get(young, "DefNewGeneration::_from_space"),
-                self.get(old, "TenuredGeneration::_the_space|OneContigSpaceCardGeneration::_the_space")
-                    .filter(|_| collector == Collector::Serial),
-            ],
-        };
         let pool = |(index, space): (usize, Option<u64>)| match space {
             Some(space) => Some(LivePool::of_space(self.pool_names()[index], self.space(space)?)),
             None => self.counted_pool(counters, index),
         };
-        [self.eden(), survivors, old].into_iter().enumerate().map(pool).collect()
+        self.generation_spaces()?.into_iter().enumerate().map(pool).collect()
     }
 
     fn g1_pools(&self) -> Option<Vec<LivePool>> {
