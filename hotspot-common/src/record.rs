@@ -12,11 +12,8 @@ pub const MAX_POOLS: usize = 12;
 pub const LAST_COUNTS: usize = 256;
 /// The most that is copied of one stack. The leaf end is kept.
 pub const MAX_STACK_BYTES: usize = 256 * 1024;
-/// The words of x86-64's `struct pt_regs`.
-pub const REGISTER_WORDS: usize = 21;
-pub const FP_WORD: usize = 4;
-pub const PC_WORD: usize = 16;
-pub const SP_WORD: usize = 19;
+/// The kernel's `struct pt_regs`. Each side's `arch` knows what the words are.
+pub type SavedRegisters = [u64; 21];
 
 pub mod kind {
     pub const TEXT: u16 = 1;
@@ -145,7 +142,7 @@ plain! {
 
     /// Followed by `length` bytes of the stack, from `start` upwards.
     pub struct Stack {
-        pub registers: [u64; REGISTER_WORDS],
+        pub registers: SavedRegisters,
         /// Empty unless the walk is to start from it.
         pub anchor: Anchor,
         pub start: u64,

@@ -90,6 +90,10 @@ impl Site {
 }
 
 impl Operand {
+    /// Reads as 0.
+    pub const NONE: Self =
+        Self { value: 0, register: 0, kind: operand_kind::CONSTANT, unused_bits: 0, signed: 0 };
+
     /// Cuts a raw word down to the operand's width, and extends it again.
     #[inline(always)]
     pub fn extend(&self, raw: u64) -> u64 {

@@ -18,8 +18,9 @@ use hotspot_common::{
 use super::{
     count::{Row, add},
     emit::{send, tell_once, tell_once_as},
-    hit::{Hit, User, opaque, timed},
+    hit::{Hit, timed},
     maps::{ALLOCATIONS, RECORDS, REFILL_EPOCHS, SIZES},
+    memory::{User, opaque},
     stack,
 };
 

@@ -12,8 +12,9 @@ use hotspot_common::{
 
 use super::{
     count::add,
-    hit::{Hit, User},
+    hit::Hit,
     maps::{RECORDS, TOLD},
+    memory::User,
 };
 
 /// What the kernel itself puts before each record.

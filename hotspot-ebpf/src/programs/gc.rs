@@ -12,8 +12,9 @@ use hotspot_common::{
 use super::{
     count::Row,
     emit::{send, tell},
-    hit::{Hit, User, timed},
+    hit::{Hit, timed},
     maps::{OPERATIONS, PENDING},
+    memory::User,
     moves,
     probes::{arguments, pass_on},
 };

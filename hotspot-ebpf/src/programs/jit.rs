@@ -8,11 +8,7 @@ use hotspot_common::{
     totals::thread_slot,
 };
 
-use super::{
-    hit::{User, timed},
-    maps::PENDING,
-    probes::pass_on,
-};
+use super::{hit::timed, maps::PENDING, memory::User, probes::pass_on};
 
 /// Other compilers may have put this many OSR methods of the class ahead of ours meanwhile.
 const OSR_SEARCH: u32 = 4;

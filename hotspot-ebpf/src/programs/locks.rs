@@ -12,8 +12,9 @@ use hotspot_common::{
 use super::{
     count::{Row, add},
     emit::{send, tell_once},
-    hit::{Hit, User, opaque, timed},
+    hit::{Hit, timed},
     maps::{IDLE_BLOCKERS, LOCKS, PENDING, WAITS},
+    memory::{User, opaque},
     moves, stack,
 };
 

@@ -1,6 +1,7 @@
 //! A file for each family of events, and what they share.
 
 mod allocations;
+mod arch;
 mod calls;
 mod count;
 mod emit;
@@ -9,6 +10,7 @@ mod hit;
 mod jit;
 mod locks;
 mod maps;
+mod memory;
 mod moves;
 mod probes;
 mod samples;

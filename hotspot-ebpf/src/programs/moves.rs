@@ -8,8 +8,9 @@ use hotspot_common::{
 
 use super::{
     emit::send,
-    hit::{Hit, User},
+    hit::Hit,
     maps::{FOLLOWED, IS_FOLLOWED},
+    memory::User,
 };
 
 #[inline(always)]

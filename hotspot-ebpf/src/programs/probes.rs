@@ -10,7 +10,8 @@ use hotspot_common::{
 
 use super::{
     emit::{send, tell, tell_once},
-    hit::{Hit, User, timed},
+    hit::{Hit, timed},
+    memory::User,
     threads,
 };
 

@@ -6,13 +6,10 @@ use aya_ebpf::{
     macros::perf_event,
     programs::PerfEventContext,
 };
-use hotspot_common::{
-    config::Program,
-    record::{PC_WORD, kind},
-    totals::Key,
-};
+use hotspot_common::{config::Program, record::kind, totals::Key};
 
 use super::{
+    arch,
     hit::{Hit, now},
     stack::{self, Request},
 };
@@ -24,13 +21,13 @@ pub fn sample(context: PerfEventContext) -> u32 {
     let stride = hit.config.sample_stride.max(1);
     // SAFETY: the helper has no preconditions.
     if unsafe { bpf_get_prandom_u32() } % stride == 0 {
-        // SAFETY: the context starts with the interrupted registers, and the task is the current one.
-        let (interrupted_pc, registers) = unsafe {
-            (*context.as_ptr().cast::<i64>().add(PC_WORD), bpf_task_pt_regs(bpf_get_current_task_btf()))
-        };
+        // SAFETY: this is a perf event's program.
+        let in_kernel = unsafe { arch::interrupted_the_kernel(context.as_ptr()) };
+        // SAFETY: the task is the current one.
+        let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
         let request = Request {
             kind: kind::CPU_STACK,
-            in_kernel: interrupted_pc < 0,
+            in_kernel,
             registers: registers as u64,
             thread: hit.java_thread().unwrap_or(0),
             weight: u64::from(stride),

@@ -4,15 +4,17 @@ use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use hotspot_common::{
     config::Thinning,
     layout::Peek,
-    record::{Anchor, MAX_STACK_BYTES, PC_WORD, SP_WORD, Stack},
+    record::{Anchor, MAX_STACK_BYTES, Stack},
     totals::Key,
 };
 
 use super::{
+    arch,
     count::add,
     emit::{Record, header, wakeup},
-    hit::{Hit, User, opaque, read_kernel},
+    hit::Hit,
     maps::STACKS,
+    memory::{User, opaque, read_kernel},
 };
 
 const WINDOW_NS: u64 = 1_000_000_000;
@@ -66,9 +68,8 @@ struct Extent {
 fn measure(hit: &Hit, request: &Request, into: &mut Extent) -> Option<()> {
     Some(request.thread).filter(|&thread| thread != 0)?;
     let (config, layout) = (hit.config, &hit.config.layout);
-    let (mut pc, mut sp) = (0u64, 0u64);
-    read_kernel(&mut pc, request.registers + 8 * PC_WORD as u64);
-    read_kernel(&mut sp, request.registers + 8 * SP_WORD as u64);
+    let pc = arch::pc(request.registers);
+    let sp = arch::sp(request.registers);
     let anchor = layout.anchor(&User, request.thread)?;
     let base: u64 = User.field(request.thread, layout.threads.stack_base)?;
     let size: u64 = User.field(request.thread, layout.threads.stack_size)?;
@@ -84,8 +85,7 @@ fn measure(hit: &Hit, request: &Request, into: &mut Extent) -> Option<()> {
         into.base = base;
         return None;
     }
-    // One word more, since an anchor's pc may be the return address just below its sp.
-    let start = if from_anchor { anchor.sp } else { sp }.wrapping_sub(8);
+    let start = arch::stack_start(if from_anchor { anchor.sp } else { sp });
     *into = Extent {
         anchor: if from_anchor { anchor } else { Anchor::default() },
         start,

@@ -17,8 +17,9 @@ use hotspot_common::{
 
 use super::{
     emit::send,
-    hit::{Hit, User, now, read_kernel, timed},
+    hit::{Hit, now, timed},
     maps::{ENDED_TASKS, REFILL_EPOCHS, THREADS},
+    memory::{User, read_kernel},
 };
 
 #[inline(always)]

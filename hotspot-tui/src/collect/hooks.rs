@@ -8,12 +8,9 @@ use hotspot_common::{
 
 use crate::jvm::{
     Target,
+    arch::{self, argument, narrow_argument, pointee},
     library::Library,
     usdt::Probe,
-    x86::{
-        operand::{NOTHING, argument, narrow_argument, pointee},
-        sites,
-    },
 };
 
 #[derive(Clone)]
@@ -50,7 +47,7 @@ fn hook(address: u64, role: Role, operands: &[Operand]) -> Hook {
         texts_are_fleeting: 0,
         takes_klass: 0,
         is_off: 0,
-        operands: [NOTHING; MAX_OPERANDS],
+        operands: [Operand::NONE; MAX_OPERANDS],
     };
     site.operands.iter_mut().zip(operands).for_each(|(into, operand)| *into = *operand);
     Hook { address, role, probe: None, site }
@@ -62,19 +59,22 @@ fn with(mut hooks: Vec<Hook>, change: impl Fn(&mut Site)) -> Vec<Hook> {
 }
 
 fn entry(library: &Library, function: &str, role: Role, operands: &[Operand]) -> Vec<Hook> {
-    let address = library.function(function).and_then(|function| sites::entry(library, function.address));
+    let address = library
+        .image
+        .function(function)
+        .and_then(|function| arch::entry_site(&library.image, function.address));
     address.map(|address| hook(address, role, operands)).into_iter().collect()
 }
 
 fn exits(library: &Library, function: &str, role: Role) -> Vec<Hook> {
-    sites::exits(library, function).into_iter().map(|address| hook(address, role, &[])).collect()
+    arch::exit_sites(&library.image, function).into_iter().map(|address| hook(address, role, &[])).collect()
 }
 
 /// A wait that lasts as long as `function`, whose first argument is what is waited for.
 fn wait(library: &Library, function: &str, callers: &[&str]) -> Vec<Hook> {
-    let Some(callee) = library.function(function) else { return Vec::new() };
-    let calls = callers.iter().flat_map(|caller| sites::around_calls(library, caller, callee));
-    let (begins, mut ends): (Vec<u64>, Vec<u64>) = calls.unzip();
+    let Some(callee) = library.image.function(function) else { return Vec::new() };
+    let calls = callers.iter().flat_map(|caller| arch::around_calls(&library.image, caller, callee));
+    let (begins, mut ends): (Vec<u64>, Vec<u64>) = calls.map(|call| (call.start, call.end)).unzip();
     ends.sort_unstable();
     ends.dedup();
     let begins = begins.into_iter().map(|call| hook(call, Role::WaitBegin, &[argument(0)]));
@@ -97,8 +97,12 @@ pub fn text_arguments(probe: &str) -> u16 {
 }
 
 pub fn of_probe(probe: &Probe, role: Role) -> Hook {
-    let operands: Vec<Operand> =
-        probe.operands.iter().filter(|_| !probe.is_jni).map(|operand| operand.unwrap_or(NOTHING)).collect();
+    let operands: Vec<Operand> = probe
+        .operands
+        .iter()
+        .filter(|_| !probe.is_jni)
+        .map(|operand| operand.unwrap_or(Operand::NONE))
+        .collect();
     let mut hook = Hook { probe: Some(probe.name.clone()), ..hook(probe.address, role, &operands) };
     hook.site.texts = text_arguments(&probe.name);
     hook.site.texts_are_fleeting = (probe.name.starts_with("thread__")
@@ -122,14 +126,14 @@ pub fn allocations(library: &Library) -> Option<Group> {
     let find = |name: &str| {
         let prefixes = [name.to_owned(), format!("{name}_event")]
             .map(|name| format!("_ZN11AllocTracer{}{name}E", name.len()));
-        prefixes.into_iter().find(|prefix| library.function(prefix).is_some())
+        prefixes.into_iter().find(|prefix| library.image.function(prefix).is_some())
     };
     let (new_tlab, outside) = (find("send_allocation_in_new_tlab")?, find("send_allocation_outside_tlab")?);
     let hooks = |function: &str, role, places: &[usize]| {
         entry(library, function, role, &places.iter().map(|&index| argument(index)).collect::<Vec<_>>())
     };
     // Before 8u262, and on 9, they are given neither the object nor the thread.
-    if library.symbols(&new_tlab).any(|(name, _)| name.ends_with("KlassHandlemm")) {
+    if library.image.symbols(&new_tlab).any(|(name, _)| name.ends_with("KlassHandlemm")) {
         let fill = hooks("_ZN22ThreadLocalAllocBuffer4fillE", Role::TlabFill, &[1, 2, 3]);
         return group(
             Program::Allocation,
@@ -147,16 +151,20 @@ pub fn allocations(library: &Library) -> Option<Group> {
 
 /// The probe passes no object and often a wrong size, so the functions around it are hooked instead.
 pub fn exact_allocations(library: &Library) -> Option<Group> {
-    let functions = library.symbols("_ZN13SharedRuntime").filter(|(name, _)| !name.contains('.'));
-    let fires = |function: &crate::jvm::library::Symbol| {
+    let functions = library.image.symbols("_ZN13SharedRuntime").filter(|(name, _)| !name.contains('.'));
+    let fires = |function: &crate::jvm::image::Symbol| {
         library
             .probes_named("object__alloc")
             .any(|probe| probe.address.wrapping_sub(function.address) < function.size)
     };
     let hooks = functions.filter(|(_, function)| fires(function)).filter_map(|(name, function)| {
         let object = usize::from(name.contains("Thread"));
-        let size = if name.ends_with("oopDesc") { NOTHING } else { narrow_argument(object + 1, 32) };
-        Some(hook(sites::entry(library, function.address)?, Role::Object, &[argument(object), size]))
+        let size = if name.ends_with("oopDesc") { Operand::NONE } else { narrow_argument(object + 1, 32) };
+        Some(hook(
+            arch::entry_site(&library.image, function.address)?,
+            Role::Object,
+            &[argument(object), size],
+        ))
     });
     group(Program::ExactAllocation, [hooks.collect()])
 }
@@ -213,7 +221,8 @@ pub fn parks(target: &Target) -> Option<Group> {
     .or_else(|| group(Program::Park, [wait(library, "_ZN6Parker4parkE", &["Unsafe_Park"])]))?;
     // There is one function for each collector that freezes a virtual thread, and this is the one in use.
     let freeze = library.address("_ZL12freeze_entry").and_then(|entry| target.jvm.memory.pointer(entry, 0));
-    let freeze = freeze.and_then(|address| sites::entry(library, address.wrapping_sub(library.bias)));
+    let freeze =
+        freeze.and_then(|address| arch::entry_site(&library.image, address.wrapping_sub(library.bias)));
     parks.hooks.extend(freeze.map(|address| hook(address, Role::Unmount, &[])));
     Some(parks)
 }
@@ -289,11 +298,12 @@ pub fn threads(library: &Library) -> Option<Group> {
     let start = entry(library, "_ZN10JavaThread3runEv", Role::ThreadStart, &[argument(0)]);
     // GCC can make a copy for the arguments that an ordinary thread ends with.
     let copies = library
+        .image
         .symbols("_ZN10JavaThread4exitE")
         .filter(|(name, _)| !name.contains(".cold") && !name.contains(".part"));
     let stop = copies
         .filter_map(|(_, copy)| {
-            Some(hook(sites::entry(library, copy.address)?, Role::ThreadStop, &[argument(0)]))
+            Some(hook(arch::entry_site(&library.image, copy.address)?, Role::ThreadStop, &[argument(0)]))
         })
         .collect();
     group(Program::Thread, [start, stop, entry(library, "_Z11before_exit", Role::Shutdown, &[])]).or_else(

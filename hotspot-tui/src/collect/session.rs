@@ -121,14 +121,14 @@ impl Session {
     pub fn prepare(&mut self, library: &Library, group: Group) -> Result<Prepared> {
         let mut sites = Vec::new();
         for hook in group.hooks {
-            let offset = library.file_offset(hook.address).context("a probe lies outside libjvm.so")?;
+            let offset = library.image.file_offset(hook.address).context("a probe lies outside libjvm.so")?;
             sites.push((offset, self.kernel.probes.register(hook.site)?));
             self.hooks.push(hook);
         }
         Ok(Prepared {
             program: group.program,
             probes: self.kernel.probes.clone(),
-            library: descriptor_path(&library.file),
+            library: descriptor_path(&library.image.file),
             pid: self.pid,
             sites,
         })

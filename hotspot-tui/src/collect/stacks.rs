@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use hotspot_common::{
     layout::Peek,
-    record::{self, MAX_STACK_BYTES, PC_WORD},
+    record::{self, MAX_STACK_BYTES},
 };
 use rustc_hash::FxHashMap;
 
@@ -12,6 +12,7 @@ use super::session::now;
 use crate::{
     jvm::{
         Target,
+        arch::{self, Registers},
         memory::{Copied, Memory},
         process::mapped_path,
         walk::{Cache, Ending, Sample, Walked, Walker},
@@ -109,7 +110,9 @@ impl Stacks {
         bytes: &[u8],
         is_cpu_sample: bool,
     ) -> Unwound {
-        let (pc, bytes) = (record.registers[PC_WORD], &bytes[..bytes.len().min(record.length as usize)]);
+        let registers = Registers(record.registers);
+        let pc = registers.position().pc;
+        let bytes = &bytes[..bytes.len().min(record.length as usize)];
         self.walker.cache.prepare_for(time, now());
         let in_java_code = self.walker.code_bounds().contains(&pc);
         let stack = Copied { start: record.start, bytes };
@@ -121,7 +124,7 @@ impl Stacks {
             },
             _ if record.start == 0 => Walked { frames: Vec::new(), ending: Ending::Root, stub: None },
             base => self.walker.walk(&Sample {
-                registers: Some(&record.registers),
+                registers: Some(&registers),
                 anchor: record.anchor,
                 stack,
                 base,
@@ -152,7 +155,7 @@ impl Stacks {
                 == jvm.layout.threads.state_in_java;
             return (!in_java).then(Stack::default);
         };
-        let (base, start) = (thread.stack_base_and_size()?.0, anchor.sp.checked_sub(8)?);
+        let (base, start) = (thread.stack_base_and_size()?.0, arch::anchor_pc_slot(anchor.sp));
         let read = || {
             jvm.memory.array::<u8>(
                 start,

@@ -3,12 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use procfs::process::MemoryMap;
 
 use super::{
     Jvm,
     library::Library,
-    process::{Process, mapped_path},
+    process::{Process, is_named},
 };
 
 /// A process this young may be a launcher that has not loaded its JVM yet.
@@ -20,10 +19,6 @@ pub struct Listed {
     pub uptime: Option<Duration>,
     pub version: Option<String>,
     pub main_class: Option<String>,
-}
-
-pub fn is_named(map: &MemoryMap, file: &str) -> bool {
-    mapped_path(map).is_some_and(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with(file)))
 }
 
 pub fn has_libjvm(process: &Process) -> Result<bool> {

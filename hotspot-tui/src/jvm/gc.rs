@@ -79,7 +79,7 @@ impl Target {
 
     fn vtable_symbol(&self, vtable: u64) -> Option<&str> {
         let address = vtable.wrapping_sub(self.library.bias);
-        let mut tables = self.library.symbols("_ZTV");
+        let mut tables = self.library.image.symbols("_ZTV");
         tables.find(|(_, table)| address.wrapping_sub(table.address) < table.size).map(|(symbol, _)| symbol)
     }
 }

@@ -6,10 +6,7 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::Read,
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{FileExt, MetadataExt},
-    },
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -20,14 +17,14 @@ use object::{
 };
 
 use super::{
-    discover::is_named,
-    process::{PRIVILEGE_FIX, Process, mapped_path, open_regular_file},
+    arch,
+    image::{Image, Segment, Symbol},
+    process::{PRIVILEGE_FIX, Process, is_named, mapped_path, open_regular_file},
     usdt::{self, Probe},
 };
 
 const MAX_FILE_BYTES: u64 = 2 << 30;
 const MAX_TABLE_BYTES: u64 = 64 << 20;
-const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_KEPT_SYMBOLS: usize = 20_000;
 const MAX_SYMBOL_NAME: usize = 256;
 
@@ -95,22 +92,12 @@ fn with_elf<T>(file: &File, read: impl FnOnce(&Elf) -> T) -> Result<T> {
     Ok(read(&Elf::parse(Bounded(&cache))?))
 }
 
-/// Addresses here are the file's own; `Library::bias` turns them into the process's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Symbol {
-    pub address: u64,
-    pub size: u64,
-}
-
 pub struct Library {
-    pub file: File,
+    pub image: Image,
     pub path: PathBuf,
     pub bias: u64,
     pub probes: Vec<Probe>,
     pub has_symbols: bool,
-    symbols: BTreeMap<String, Vec<Symbol>>,
-    /// Address, file offset and size of each loaded segment.
-    segments: Vec<(u64, u64, u64)>,
 }
 
 impl Library {
@@ -149,23 +136,27 @@ impl Library {
                 )
             })?;
         let mut library = Self::parse(file, path, whole)?;
-        library.bias = start.wrapping_sub(library.segments.first().map_or(0, |segment| segment.0));
+        library.bias =
+            start.wrapping_sub(library.image.segments.first().map_or(0, |segment| segment.address));
         Ok(library)
     }
 
     pub fn parse(file: File, path: &Path, whole: bool) -> Result<Self> {
         let mut library = Self {
-            file: file.try_clone()?,
+            image: Image { file: file.try_clone()?, symbols: BTreeMap::new(), segments: Vec::new() },
             path: path.to_owned(),
             bias: 0,
             probes: Vec::new(),
             has_symbols: false,
-            symbols: BTreeMap::new(),
-            segments: Vec::new(),
         };
-        let is_x86 = with_elf(&file, |elf| {
-            library.segments =
-                elf.segments().map(|s| (s.address(), s.file_range().0, s.file_range().1)).collect();
+        let is_native = with_elf(&file, |elf| {
+            library.image.segments = elf
+                .segments()
+                .map(|segment| {
+                    let (file_offset, size) = segment.file_range();
+                    Segment { address: segment.address(), file_offset, size }
+                })
+                .collect();
             library.add_symbols(elf, elf.elf_dynamic_symbol_table());
             let notes = elf.section_by_name(".note.stapsdt").and_then(|section| section.data().ok());
             let base = elf.section_by_name(".stapsdt.base").map(|section| section.address());
@@ -173,10 +164,14 @@ impl Library {
             if whole {
                 library.add_symbols(elf, elf.elf_symbol_table());
             }
-            elf.architecture() == object::Architecture::X86_64
+            elf.architecture() == arch::ELF_ARCHITECTURE
         })
         .with_context(|| format!("{path:?} is not a 64-bit ELF library"))?;
-        ensure!(is_x86, "{path:?} is not built for x86-64, the only architecture that hotspot-top supports");
+        ensure!(
+            is_native,
+            "{path:?} is not built for {}, the only architecture that hotspot-top supports",
+            arch::NAME
+        );
         Ok(library)
     }
 
@@ -202,7 +197,7 @@ impl Library {
         });
         for (name, symbol) in wanted.take(MAX_KEPT_SYMBOLS) {
             self.has_symbols |= name.starts_with("_ZN20SafepointSynchronize");
-            let same_name = self.symbols.entry(name.to_owned()).or_default();
+            let same_name = self.image.symbols.entry(name.to_owned()).or_default();
             if same_name.len() < 8 && !same_name.contains(&symbol) {
                 same_name.push(symbol);
             }
@@ -219,7 +214,7 @@ impl Library {
                 .map(|(name, crc)| (OsStr::from_bytes(name).to_owned(), crc));
             (elf.build_id().ok().flatten().map(<[u8]>::to_vec), link)
         };
-        let Ok((build_id, link)) = with_elf(&self.file, identity) else { return };
+        let Ok((build_id, link)) = with_elf(&self.image.file, identity) else { return };
         let folder = self.path.parent().unwrap_or(Path::new("/"));
         let mut places = Vec::new();
         if let Some([first, rest @ ..]) = build_id.as_deref() {
@@ -252,34 +247,9 @@ impl Library {
         File::open(process.path("exe")).is_ok_and(|file| has_heap(file).unwrap_or(false))
     }
 
-    pub fn symbols<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, Symbol)> {
-        let matching =
-            self.symbols.range(prefix.to_owned()..).take_while(move |(name, _)| name.starts_with(prefix));
-        matching.flat_map(|(name, symbols)| symbols.iter().map(|&symbol| (name.as_str(), symbol)))
-    }
-
-    /// The function itself, not a cold part or a clone that the compiler split from it.
-    pub fn function(&self, prefix: &str) -> Option<Symbol> {
-        self.symbols(prefix).find(|(name, _)| !name.contains('.')).map(|(_, symbol)| symbol)
-    }
-
     /// Where a variable is in the process.
     pub fn address(&self, name: &str) -> Option<u64> {
-        Some(self.symbols.get(name)?.first()?.address.wrapping_add(self.bias))
-    }
-
-    pub fn file_offset(&self, address: u64) -> Option<u64> {
-        let within = |&(start, offset, size): &(u64, u64, u64)| {
-            address.checked_sub(start).filter(|&at| at < size)?.checked_add(offset)
-        };
-        self.segments.iter().find_map(within)
-    }
-
-    /// Read from the file, since the process's copy may have breakpoints in it.
-    pub fn code(&self, function: Symbol) -> Option<Vec<u8>> {
-        let mut code = (function.size <= MAX_FUNCTION_BYTES).then(|| vec![0; function.size as usize])?;
-        self.file.read_exact_at(&mut code, self.file_offset(function.address)?).ok()?;
-        Some(code)
+        Some(self.image.symbols.get(name)?.first()?.address.wrapping_add(self.bias))
     }
 
     pub fn probes_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Probe> {
@@ -322,7 +292,7 @@ mod tests {
             file.write_all(&bytes).unwrap();
             let everything = Symbol { address: 0, size: u64::MAX };
             match Library::parse(file, Path::new("/libjvm.so"), true) {
-                Ok(library) => prop_assert!(!library.has_symbols && library.code(everything).is_none()),
+                Ok(library) => prop_assert!(!library.has_symbols && library.image.code(everything).is_none()),
                 Err(error) => prop_assert!(!damage.is_empty() && error.to_string().contains("libjvm.so")),
             }
         }

@@ -1,5 +1,6 @@
 //! What HotSpot is: its library, its tables, its objects and its stacks, all read from outside.
 
+pub mod arch;
 pub mod attach;
 pub mod classes;
 mod code;
@@ -8,6 +9,7 @@ pub mod discover;
 mod flags;
 pub mod gc;
 pub mod heap;
+pub mod image;
 pub mod launch;
 mod layout;
 pub mod library;
@@ -24,7 +26,6 @@ pub mod threads;
 mod unsigned5;
 pub mod usdt;
 pub mod walk;
-pub mod x86;
 
 use std::{
     sync::Arc,

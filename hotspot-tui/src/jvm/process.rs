@@ -35,6 +35,10 @@ pub fn mapped_path(map: &MemoryMap) -> Option<&str> {
     path.to_str().map(|path| path.strip_suffix(" (deleted)").unwrap_or(path))
 }
 
+pub fn is_named(map: &MemoryMap, file: &str) -> bool {
+    mapped_path(map).is_some_and(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with(file)))
+}
+
 /// Opens `path` as if `root` were `/`, so that no link leads out of it.
 pub fn open_under(root: &Path, path: &Path, flags: OFlags, mode: Mode) -> std::io::Result<File> {
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;

@@ -2,7 +2,7 @@
 
 use hotspot_common::layout::Peek;
 
-use super::{Jvm, Target, memory::Memory, x86::sites};
+use super::{Jvm, Target, arch, memory::Memory};
 
 const MAX_BUCKETS: usize = 1 << 22;
 const MAX_STRINGS: u64 = 1 << 22;
@@ -18,17 +18,20 @@ impl Target {
         if let Some(table) = library.address("_ZN11StringTable10_the_tableE") {
             // Interning adds to the count, and to no other field of the table.
             let mut offsets = library
+                .image
                 .symbols("_ZN11StringTable9do_intern")
-                .flat_map(|(_, code)| sites::atomic_counters(library, code));
+                .flat_map(|(_, code)| arch::atomic_counters(&library.image, code));
             return Some(StringCounter(
                 self.jvm.memory.peek::<u64>(table)?.wrapping_add(offsets.find(|&offset| offset != 0)?),
             ));
         }
         // Several tables have a static of this name.
         let candidates: Vec<u64> =
-            library.symbols("_ZL12_items_count").map(|(_, symbol)| symbol.address).collect();
-        let mut used =
-            library.symbols("_ZN11StringTable").flat_map(|(_, code)| sites::variables(library, code));
+            library.image.symbols("_ZL12_items_count").map(|(_, symbol)| symbol.address).collect();
+        let mut used = library
+            .image
+            .symbols("_ZN11StringTable")
+            .flat_map(|(_, code)| arch::referenced_variables(&library.image, code));
         used.find(|address| candidates.contains(address))
             .map(|address| StringCounter(address.wrapping_add(library.bias)))
     }

@@ -3,7 +3,7 @@
 use hotspot_common::site::{MAX_OPERANDS, MAX_SITES, Operand};
 use object::{LittleEndian, elf::FileHeader64, read::elf::NoteIterator};
 
-use super::x86::operand;
+use super::arch;
 
 const NT_STAPSDT: u32 = 3;
 
@@ -35,7 +35,7 @@ fn parse_probe(payload: &[u8], base: Option<u64>) -> Option<Probe> {
         is_jni: provider == "hotspot_jni",
         name: name.to_owned(),
         address: address.wrapping_add(base.unwrap_or(linked_base).wrapping_sub(linked_base)),
-        operands: operands.split_whitespace().take(MAX_OPERANDS).map(operand::parse).collect(),
+        operands: operands.split_whitespace().take(MAX_OPERANDS).map(arch::parse_operand).collect(),
     })
 }
 

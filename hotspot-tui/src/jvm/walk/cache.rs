@@ -8,13 +8,10 @@ use super::blobs::Blobs;
 use crate::{
     jvm::{
         Jvm,
+        arch::{self, UnwindRule},
         code::{Blob, CodeCache, Nmethod},
         memory::{Memory, Overlay},
         methods::JavaMethod,
-        x86::{
-            jumps,
-            unwind::{self, Rule},
-        },
     },
     model::{Frame, FrameKind},
 };
@@ -39,7 +36,7 @@ pub struct Outlook {
     /// Whose next recorded address names the frames. One that lies behind a jump is other code's.
     pub landing: u64,
     /// If the method is about to return.
-    pub epilogue: Option<Rule>,
+    pub epilogue: Option<UnwindRule>,
 }
 
 struct Scope {
@@ -54,7 +51,7 @@ pub struct Cache {
     pub blobs: Blobs,
     /// By compilation, and by offset among its scopes.
     scopes: FxHashMap<(u32, u32), Scope>,
-    rules: FxHashMap<(u32, u64), Option<Rule>>,
+    rules: FxHashMap<(u32, u64), Option<UnwindRule>>,
     outlooks: FxHashMap<(u32, u64), Outlook>,
     methods: FxHashMap<u64, Arc<JavaMethod>>,
     /// When the round began.
@@ -221,19 +218,19 @@ impl Cache {
     }
 
     /// `code_id` tells compiled methods at one address apart, and is 0 for code that never moves.
-    pub fn rule(&mut self, memory: &impl Memory, code_id: u32, pc: u64) -> Option<Rule> {
+    pub fn rule(&mut self, memory: &impl Memory, code_id: u32, pc: u64) -> Option<UnwindRule> {
         *self
             .rules
             .entry((code_id, pc))
-            .or_insert_with(|| unwind::follow_to_return(memory, pc, unwind::WHOLE_FUNCTION))
+            .or_insert_with(|| arch::follow_to_return(memory, pc, arch::WHOLE_FUNCTION))
     }
 
     pub fn outlook(&mut self, memory: &impl Memory, blob: &Blob, code_id: u32, pc: u64) -> Outlook {
         *self.outlooks.entry((code_id, pc)).or_insert_with(|| {
-            let code = Overlay::of(memory, pc, jumps::REACH);
+            let code = Overlay::of(memory, pc, arch::LOOKAHEAD_BYTES);
             Outlook {
-                landing: jumps::landing(&code, pc, |from| blob.next_recorded(from)),
-                epilogue: unwind::follow_to_return(&code, pc, unwind::EPILOGUE),
+                landing: arch::landing(&code, pc, |from| blob.next_recorded(from)),
+                epilogue: arch::follow_to_return(&code, pc, arch::EPILOGUE),
             }
         })
     }

@@ -5,21 +5,15 @@ mod cache;
 
 use std::{ops::Range, sync::Arc};
 
-use hotspot_common::{
-    layout::Peek,
-    record::{Anchor, FP_WORD, PC_WORD, REGISTER_WORDS, SP_WORD},
-};
+use hotspot_common::{layout::Peek, record::Anchor};
 
 use self::blobs::Call;
 pub use self::cache::Cache;
 use super::{
     Jvm,
+    arch::{self, InterpretedFrame, Location, Position, Registers, Transition, UnwindRule},
     code::{Blob, CodeCache},
     memory::{Copied, Memory, Remote},
-    x86::{
-        self, interpreted,
-        unwind::{self, Holder, Rule, Transition},
-    },
 };
 use crate::model::{Frame, FrameKind};
 
@@ -29,7 +23,7 @@ const MAX_NATIVE_FRAMES: usize = 32;
 
 pub struct Sample<'a> {
     /// `None` to start from the anchor, as for a thread that is not running.
-    pub registers: Option<&'a [u64; REGISTER_WORDS]>,
+    pub registers: Option<&'a Registers>,
     pub anchor: Anchor,
     pub stack: Copied<&'a [u8]>,
     pub base: u64,
@@ -50,13 +44,6 @@ pub struct Walked {
     pub ending: Ending,
     /// The generated stub that was running, if it was one.
     pub stub: Option<String>,
-}
-
-#[derive(Clone, Copy)]
-struct Position {
-    pc: u64,
-    sp: u64,
-    fp: u64,
 }
 
 /// How the walk came to a position, which says how far HotSpot's tables hold there.
@@ -125,11 +112,7 @@ struct Walk<'a, M> {
 
 impl<M: Memory> Walk<'_, M> {
     fn run(&mut self) -> Option<()> {
-        let sampled = self.sample.registers.map(|words| Position {
-            pc: words[PC_WORD],
-            sp: words[SP_WORD],
-            fp: words[FP_WORD],
-        });
+        let sampled = self.sample.registers.map(Registers::position);
         let (mut at, mut arrival) = match sampled {
             _ if self.sample.anchor.sp != 0 => (self.anchored(self.sample.anchor)?, Arrival::FromAnchor),
             Some(at) if self.code.contains(at.pc) => (at, Arrival::Interrupted),
@@ -141,7 +124,7 @@ impl<M: Memory> Walk<'_, M> {
                 return None;
             }
             let (next, how) = if at.pc == self.code.call_stub_return {
-                let wrapper = self.word(at.fp.wrapping_add_signed(x86::CALL_WRAPPER))?;
+                let wrapper = self.word(arch::call_wrapper_slot(at.fp))?;
                 let anchor: Anchor = self.read(wrapper.wrapping_add(self.wrapper_anchor.into()))?;
                 if anchor.sp == 0 {
                     return Some(());
@@ -153,7 +136,7 @@ impl<M: Memory> Walk<'_, M> {
                 self.cache.blobs.call(at.pc, self.sample.time).filter(|_| arrival.is_at_call())
             {
                 self.walked.frames.extend_from_slice(&call.frames);
-                let whole_frame = Rule::frame(call.frame_bytes);
+                let whole_frame = arch::whole_frame(call.frame_bytes);
                 (self.sender(at, whole_frame)?, Arrival::FromJava)
             } else {
                 let blob = self.cache.blob(self.jvm, self.code, at.pc, self.sample.time)?;
@@ -185,14 +168,14 @@ impl<M: Memory> Walk<'_, M> {
     }
 
     fn anchored(&mut self, anchor: Anchor) -> Option<Position> {
-        let pc = if anchor.pc == 0 { self.word(anchor.sp.wrapping_sub(8))? } else { anchor.pc };
+        let pc = if anchor.pc == 0 { self.word(arch::anchor_pc_slot(anchor.sp))? } else { anchor.pc };
         Some(Position { pc, sp: anchor.sp, fp: anchor.fp })
     }
 
-    fn sender(&mut self, at: Position, rule: Rule) -> Option<Position> {
-        let slot = rule.return_address.resolve(at.sp, at.fp);
-        let fp = rule.saved_fp.map_or(Some(at.fp), |saved| self.word(saved.resolve(at.sp, at.fp)))?;
-        Some(Position { pc: self.word(slot)?, sp: slot.wrapping_add(8), fp })
+    fn sender(&mut self, at: Position, rule: UnwindRule) -> Option<Position> {
+        let slot = rule.return_address.resolve(at);
+        let fp = rule.saved_fp.map_or(Some(at.fp), |saved| self.word(saved.resolve(at)))?;
+        Some(Position { pc: self.word(slot)?, sp: arch::sender_sp(slot), fp })
     }
 
     fn follow(&mut self, code_id: u32, at: Position) -> Option<Position> {
@@ -209,10 +192,6 @@ impl<M: Memory> Walk<'_, M> {
             at = self.follow(0, at)?;
         }
         None
-    }
-
-    fn register(&self, register: iced_x86::Register) -> Option<u64> {
-        Some(self.sample.registers?[x86::word_of(register)?])
     }
 
     fn push_interpreted(&mut self, address: u64, bytecode_pointers: &[Option<u64>]) -> Option<()> {
@@ -232,23 +211,23 @@ impl<M: Memory> Walk<'_, M> {
         if arrival == Arrival::Interrupted {
             let entry = self.code.method_entries.iter().find(|entry| entry.contains(&at.pc));
             let entering =
-                entry.and_then(|entry| unwind::interpreter_entry(&self.jvm.memory, entry.start, at.pc));
-            if let Some(transition) = entering.or_else(|| unwind::interpreter_exit(&self.jvm.memory, at.pc)) {
+                entry.and_then(|entry| arch::interpreter_entry(&self.jvm.memory, entry.start, at.pc));
+            if let Some(transition) = entering.or_else(|| arch::interpreter_exit(&self.jvm.memory, at.pc)) {
                 return self.in_transition(at, transition);
             }
-            live_bytecode = self.register(x86::BYTECODE_REGISTER);
+            live_bytecode = self.sample.registers.and_then(Registers::bytecode_pointer);
         }
         if at.fp < at.sp {
             return None;
         }
-        let mut slot = |offset| self.word(at.fp.wrapping_add_signed(offset));
+        let slots = InterpretedFrame::at(at.fp);
         let sender = Position {
-            pc: slot(interpreted::RETURN_PC)?,
-            sp: slot(interpreted::SENDER_SP)?,
-            fp: slot(interpreted::SENDER_FP)?,
+            pc: self.word(slots.return_pc)?,
+            sp: self.word(slots.sender_sp)?,
+            fp: self.word(slots.sender_fp)?,
         };
-        let (method, [saved, saved_before_jdk_9]) =
-            (slot(interpreted::METHOD)?, interpreted::BYTECODE_SLOTS.map(&mut slot));
+        let method = self.word(slots.method)?;
+        let [saved, saved_before_jdk_9] = slots.bytecode_pointers.map(|slot| self.word(slot));
         self.push_interpreted(method, &[live_bytecode, saved, saved_before_jdk_9])?;
         Some(sender)
     }
@@ -256,13 +235,13 @@ impl<M: Memory> Walk<'_, M> {
     fn in_transition(&mut self, at: Position, transition: Transition) -> Option<Position> {
         let registers = self.sample.registers?;
         let mut value = |holder| match holder {
-            Holder::Register(word) => registers.get(word).copied(),
-            Holder::Slot(place) => self.word(unwind::Place::resolve(place, at.sp, at.fp)),
+            Location::Register(word) => registers.word(word),
+            Location::Slot(place) => self.word(place.resolve(at)),
         };
-        let fp = transition.saved_fp.map_or(Some(at.fp), |place| value(Holder::Slot(place)))?;
+        let fp = transition.saved_fp.map_or(Some(at.fp), |place| value(Location::Slot(place)))?;
         let sender = Position { pc: value(transition.return_pc)?, sp: value(transition.sender_sp)?, fp };
         if transition.entering {
-            self.push_interpreted(self.register(x86::METHOD_REGISTER)?, &[])?;
+            self.push_interpreted(registers.entered_method()?, &[])?;
         }
         Some(sender)
     }
@@ -282,7 +261,7 @@ impl<M: Memory> Walk<'_, M> {
             return None;
         }
         self.walked.frames.extend_from_slice(&site.frames);
-        let whole_frame = Rule::frame(blob.frame_bytes);
+        let whole_frame = arch::whole_frame(blob.frame_bytes);
         if arrival.is_at_call() {
             if site.is_exact {
                 let call =
@@ -292,15 +271,13 @@ impl<M: Memory> Walk<'_, M> {
             return self.sender(at, whole_frame);
         }
         let Some(outlook) = outlook else {
-            return self
-                .sender(at, unwind::follow_prologue(&self.jvm.memory, nmethod.prologue.start, at.pc)?);
+            return self.sender(at, arch::follow_prologue(&self.jvm.memory, nmethod.prologue.start, at.pc)?);
         };
         // Older C1s do not say where their prologue ends, and none marks the one at an OSR entry.
         let entries = [nmethod.prologue.start, nmethod.osr_entry]
             .into_iter()
             .filter(|&entry| at.pc.wrapping_sub(entry) < MAX_PROLOGUE_BYTES);
-        let mut building =
-            entries.filter_map(|entry| unwind::follow_prologue(&self.jvm.memory, entry, at.pc));
+        let mut building = entries.filter_map(|entry| arch::follow_prologue(&self.jvm.memory, entry, at.pc));
         if let Some(rule) = building.find(|rule| rule.return_address != whole_frame.return_address) {
             return self.sender(at, rule);
         }
@@ -329,22 +306,20 @@ impl<M: Memory> Walk<'_, M> {
         match arrival {
             // Such as the barrier behind which a virtual thread's older frames lie in the heap.
             Arrival::FromJava => None,
-            Arrival::FromAnchor if blob.frame_bytes != 0 => self.sender(at, Rule::frame(blob.frame_bytes)),
+            Arrival::FromAnchor if blob.frame_bytes != 0 => {
+                self.sender(at, arch::whole_frame(blob.frame_bytes))
+            }
             Arrival::Interrupted if blob.name.contains("adapters") => self.adapter(at),
             _ => self.follow(0, at),
         }
     }
 
-    /// An adapter moves the return address about, through `rax`. An interpreted caller is found
-    /// by its frame pointer all the same; a compiled one only before the adapter has begun.
     fn adapter(&mut self, at: Position) -> Option<Position> {
-        let (on_top, in_register) = (self.word(at.sp)?, self.register(iced_x86::Register::RAX)?);
-        if self.is_call_of_java(on_top) && !self.code.interpreter.contains(&on_top) && on_top != in_register {
-            return Some(Position { pc: on_top, sp: at.sp.wrapping_add(8), fp: at.fp });
-        }
-        let sender_sp = self.register(x86::BYTECODE_REGISTER)?;
-        let pc = [in_register, on_top].into_iter().find(|&pc| self.is_call_of_java(pc))?;
-        (at.sp..self.sample.base).contains(&sender_sp).then_some(Position { pc, sp: sender_sp, fp: at.fp })
+        let on_top = self.word(at.sp)?;
+        let Self { sample, code, .. } = *self;
+        arch::adapter_sender(sample.registers?, on_top, sample.base, &code.interpreter, |pc| {
+            self.is_call_of_java(pc)
+        })
     }
 }
 
@@ -365,12 +340,12 @@ mod tests {
             let (structs, flags) = (Structs::made_up(&sources, seed), Flags::default());
             let layout = layout::read(&memory, &structs, &flags);
             let stack = memory.clone();
-            let registers: [u64; REGISTER_WORDS] = stack.peek(stack.start + 8 * first_register as u64).unwrap();
+            let registers: hotspot_common::record::SavedRegisters = stack.peek(stack.start + 8 * first_register as u64).unwrap();
             let code = CodeCache::made_up(seed);
             let mut walker = Walker { jvm: Arc::new(Jvm { memory, structs, flags, layout, excludes_zero: seed.is_multiple_of(2) }), code, wrapper_anchor: 32, cache: Cache::default() };
             for anchor in [Anchor::zeroed(), Anchor { sp: registers[0], pc: registers[1], fp: registers[2] }] {
                 let stack = Copied { start: stack.start, bytes: &stack.bytes[..] };
-                let walked = walker.walk(&Sample { registers: Some(&registers), anchor, stack, base: 8192, time: 0 });
+                let walked = walker.walk(&Sample { registers: Some(&Registers(registers)), anchor, stack, base: 8192, time: 0 });
                 prop_assert!(walked.frames.len() <= 2 * MAX_FRAMES);
             }
         }

@@ -3,19 +3,16 @@
 use hotspot_common::site::{Operand, operand_kind};
 use iced_x86::Register;
 
-use super::word_of;
-
-pub const NOTHING: Operand =
-    Operand { value: 0, register: 0, kind: operand_kind::CONSTANT, unused_bits: 0, signed: 0 };
+use super::registers::word_of;
 
 /// A function's integer argument number `index`, on entry.
 pub fn argument(index: usize) -> Operand {
     use Register::*;
     let word = [RDI, RSI, RDX, RCX, R8, R9].get(index).copied().and_then(word_of);
-    word.map_or(NOTHING, |word| Operand {
+    word.map_or(Operand::NONE, |word| Operand {
         register: word as u32 * 8,
         kind: operand_kind::REGISTER,
-        ..NOTHING
+        ..Operand::NONE
     })
 }
 
@@ -49,7 +46,7 @@ fn register(name: &str) -> Option<u32> {
 }
 
 /// Parses `8@%r13`, `-4@$-1` or `-8@-56(%rbp)`. A negative size means a signed value.
-pub fn parse(text: &str) -> Option<Operand> {
+pub fn parse_operand(text: &str) -> Option<Operand> {
     let (size, place) = text.split_once('@')?;
     let size: i8 = size.parse().ok().filter(|size: &i8| matches!(size.unsigned_abs(), 1 | 2 | 4 | 8))?;
     let (kind, register, value) = if let Some(constant) = place.strip_prefix('$') {
@@ -74,15 +71,15 @@ mod tests {
 
     #[test]
     fn operands_of_real_builds_are_understood() {
-        let place = |text| parse(text).map(|operand| (operand.kind, operand.register, operand.value));
+        let place = |text| parse_operand(text).map(|operand| (operand.kind, operand.register, operand.value));
         assert_eq!(place("8@%r13"), Some((operand_kind::REGISTER, 16, 0)));
         assert_eq!(place("1@%dil"), Some((operand_kind::REGISTER, 112, 0)));
         assert_eq!(place("-8@-56(%rbp)"), Some((operand_kind::MEMORY, 32, -56)));
         assert_eq!(place("-4@$-1"), Some((operand_kind::CONSTANT, 0, -1)));
-        assert_eq!(parse("-4@%r14d").unwrap().extend(0x1_ffff_fffe), -2i64 as u64);
-        assert_eq!(parse("1@%al").unwrap().extend(0x1ff), 0xff);
+        assert_eq!(parse_operand("-4@%r14d").unwrap().extend(0x1_ffff_fffe), -2i64 as u64);
+        assert_eq!(parse_operand("1@%al").unwrap().extend(0x1ff), 0xff);
         for unreadable in ["8@(%rax,%rbx,8)", "8@table(%rip)", "3@%rax", "-128@%rax", "1@%ah", "8@%r7", ""] {
-            assert_eq!(parse(unreadable), None, "{unreadable}");
+            assert_eq!(parse_operand(unreadable), None, "{unreadable}");
         }
     }
 }

@@ -4,82 +4,57 @@
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use rustc_hash::FxHashSet;
 
-use super::{decode, word_of};
-use crate::jvm::memory::Memory;
-
-/// An address, as an offset from a register's value at the sampled instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    Sp(i64),
-    Fp(i64),
-}
-
-impl Place {
-    fn plus(self, bytes: i64) -> Self {
-        match self {
-            Self::Sp(offset) => Self::Sp(offset.wrapping_add(bytes)),
-            Self::Fp(offset) => Self::Fp(offset.wrapping_add(bytes)),
-        }
-    }
-
-    pub fn resolve(self, sp: u64, fp: u64) -> u64 {
-        match self {
-            Self::Sp(offset) => sp.wrapping_add_signed(offset),
-            Self::Fp(offset) => fp.wrapping_add_signed(offset),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rule {
-    pub return_address: Place,
-    /// `None` if `rbp` still holds the caller's value.
-    pub saved_fp: Option<Place>,
-}
-
-impl Rule {
-    /// For a whole frame of this size.
-    pub fn frame(bytes: u64) -> Self {
-        Self { return_address: Place::Sp(bytes as i64 - 8), saved_fp: Some(Place::Sp(bytes as i64 - 16)) }
-    }
-}
+use super::{
+    decoder::decode,
+    registers::{BYTECODE_REGISTER, METHOD_REGISTER, word_of},
+};
+use crate::jvm::{
+    arch::rules::{Location, Slot, Transition, UnwindRule},
+    memory::Memory,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum FramePointer {
     Unchanged,
-    At(Place),
-    LoadedFrom(Place),
+    At(Slot),
+    LoadedFrom(Slot),
     Unknown,
 }
 
 #[derive(Clone, Copy)]
+struct PushedFp {
+    slot: Option<Slot>,
+    value: FramePointer,
+}
+
+#[derive(Clone, Copy)]
 struct Machine {
-    sp: Option<Place>,
+    sp: Option<Slot>,
     fp: FramePointer,
     /// Where this path saved `rbp`, and what it held. That slot is not in the sampled stack.
-    pushed_fp: Option<(Option<Place>, FramePointer)>,
+    pushed_fp: Option<PushedFp>,
 }
 
 impl Machine {
-    const START: Self = Self { sp: Some(Place::Sp(0)), fp: FramePointer::Unchanged, pushed_fp: None };
+    const START: Self = Self { sp: Some(Slot::Sp(0)), fp: FramePointer::Unchanged, pushed_fp: None };
 
-    fn value(&self, register: Register) -> Option<Place> {
+    fn value(&self, register: Register) -> Option<Slot> {
         match (register, self.fp) {
             (Register::RSP, _) => self.sp,
-            (Register::RBP, FramePointer::Unchanged) => Some(Place::Fp(0)),
+            (Register::RBP, FramePointer::Unchanged) => Some(Slot::Fp(0)),
             (Register::RBP, FramePointer::At(place)) => Some(place),
             _ => None,
         }
     }
 
-    fn address(&self, at: &Instruction) -> Option<Place> {
+    fn address(&self, at: &Instruction) -> Option<Slot> {
         let base = self.value(at.memory_base()).filter(|_| at.memory_index() == Register::None)?;
         Some(base.plus(at.memory_displacement64() as i64))
     }
 
-    fn load_fp(&mut self, slot: Option<Place>) {
+    fn load_fp(&mut self, slot: Option<Slot>) {
         self.fp = match (self.pushed_fp, slot) {
-            (Some((pushed, value)), _) if pushed == slot => value,
+            (Some(pushed), _) if pushed.slot == slot => pushed.value,
             (_, Some(slot)) => FramePointer::LoadedFrom(slot),
             (_, None) => FramePointer::Unknown,
         };
@@ -100,7 +75,7 @@ impl Machine {
             }
             (Mnemonic::Push, Register::RBP) => {
                 self.move_sp(-8);
-                self.pushed_fp = self.pushed_fp.or(Some((self.sp, self.fp)));
+                self.pushed_fp = self.pushed_fp.or(Some(PushedFp { slot: self.sp, value: self.fp }));
             }
             (Mnemonic::Pop, Register::RBP) => {
                 self.load_fp(self.sp);
@@ -146,13 +121,13 @@ impl Machine {
         }
     }
 
-    fn at_return(&self) -> Option<Rule> {
+    fn at_return(&self) -> Option<UnwindRule> {
         let saved_fp = match self.fp {
             FramePointer::Unchanged => None,
             FramePointer::LoadedFrom(slot) => Some(slot),
             FramePointer::At(_) | FramePointer::Unknown => return None,
         };
-        Some(Rule { return_address: self.sp.filter(|sp| !matches!(sp, Place::Sp(..0)))?, saved_fp })
+        Some(UnwindRule { return_address: self.sp.filter(|sp| !matches!(sp, Slot::Sp(..0)))?, saved_fp })
     }
 }
 
@@ -161,7 +136,7 @@ pub const EPILOGUE: usize = 6;
 pub const WHOLE_FUNCTION: usize = 4000;
 
 /// Follows the code at `pc` to a `ret`. Every path leaves the stack alike, so any one will do.
-pub fn follow_to_return(memory: &impl Memory, pc: u64, mut budget: usize) -> Option<Rule> {
+pub fn follow_to_return(memory: &impl Memory, pc: u64, mut budget: usize) -> Option<UnwindRule> {
     let (mut info, mut seen) = (InstructionInfoFactory::new(), FxHashSet::default());
     let (mut paths, mut tail_call) = (vec![(pc, Machine::START)], None);
     let is_thorough = budget > EPILOGUE;
@@ -211,7 +186,7 @@ pub fn follow_to_return(memory: &impl Memory, pc: u64, mut budget: usize) -> Opt
 }
 
 /// For an instruction part of the way through the prologue that starts at `entry`.
-pub fn follow_prologue(memory: &impl Memory, entry: u64, pc: u64) -> Option<Rule> {
+pub fn follow_prologue(memory: &impl Memory, entry: u64, pc: u64) -> Option<UnwindRule> {
     let (mut machine, mut info) = (Machine::START, InstructionInfoFactory::new());
     let code = memory.array(entry, pc.saturating_sub(entry) as usize, 1024)?;
     for at in decode(&code, entry) {
@@ -220,56 +195,39 @@ pub fn follow_prologue(memory: &impl Memory, entry: u64, pc: u64) -> Option<Rule
         }
         machine.step(&at, &mut info);
     }
-    let Place::Sp(grown) = machine.sp? else { return None };
-    let return_address = Place::Sp(grown.wrapping_neg());
-    Some(Rule {
+    let Slot::Sp(grown) = machine.sp? else { return None };
+    let return_address = Slot::Sp(grown.wrapping_neg());
+    Some(UnwindRule {
         return_address,
         saved_fp: (machine.fp != FramePointer::Unchanged).then_some(return_address.plus(-8)),
     })
 }
 
-/// Where the interpreter has a value while a frame is being built or taken down.
-#[derive(Clone, Copy, Debug)]
-pub enum Holder {
-    /// The register with this word in `struct pt_regs`.
-    Register(usize),
-    Slot(Place),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Transition {
-    /// Whether the method is being entered, and so is still in its register.
-    pub entering: bool,
-    pub return_pc: Holder,
-    pub sender_sp: Holder,
-    pub saved_fp: Option<Place>,
-}
-
 /// The state at `pc` of the method entry that starts at `entry`. `None` once the frame is usable.
 pub fn interpreter_entry(memory: &impl Memory, entry: u64, pc: u64) -> Option<Transition> {
-    let on_top = Holder::Slot(Place::Sp(0));
+    let on_top = Location::Slot(Slot::Sp(0));
     let mut state = Transition {
         entering: true,
         return_pc: on_top,
-        sender_sp: Holder::Register(word_of(super::BYTECODE_REGISTER)?),
+        sender_sp: Location::Register(word_of(BYTECODE_REGISTER)?),
         saved_fp: None,
     };
     let code = memory.array(entry, (pc - entry) as usize, 1 << 16)?;
     for at in decode(&code, entry) {
-        let has_frame = state.saved_fp == Some(Place::Fp(0));
+        let has_frame = state.saved_fp == Some(Slot::Fp(0));
         match (at.mnemonic(), at.op0_register()) {
             (Mnemonic::Pop, Register::RAX) if !has_frame => {
-                state.return_pc = Holder::Register(word_of(Register::RAX)?)
+                state.return_pc = Location::Register(word_of(Register::RAX)?)
             }
             (Mnemonic::Push, Register::RAX) if !has_frame => state.return_pc = on_top,
-            (Mnemonic::Push, Register::RBP) if !has_frame => state.return_pc = Holder::Slot(Place::Sp(8)),
+            (Mnemonic::Push, Register::RBP) if !has_frame => state.return_pc = Location::Slot(Slot::Sp(8)),
             (Mnemonic::Mov, Register::RBP) => {
-                (state.return_pc, state.saved_fp) = (Holder::Slot(Place::Fp(8)), Some(Place::Fp(0)))
+                (state.return_pc, state.saved_fp) = (Location::Slot(Slot::Fp(8)), Some(Slot::Fp(0)))
             }
-            (Mnemonic::Push, super::BYTECODE_REGISTER) if has_frame => {
-                state.sender_sp = Holder::Slot(Place::Fp(-8))
+            (Mnemonic::Push, BYTECODE_REGISTER) if has_frame => {
+                state.sender_sp = Location::Slot(Slot::Fp(-8))
             }
-            (Mnemonic::Push, super::METHOD_REGISTER) if has_frame => return None,
+            (Mnemonic::Push, METHOD_REGISTER) if has_frame => return None,
             _ => {}
         }
     }
@@ -289,22 +247,25 @@ pub fn interpreter_exit(memory: &impl Memory, pc: u64) -> Option<Transition> {
         .next()
         .filter(|at| at.mnemonic() == Mnemonic::Jmp && at.op0_kind() == OpKind::Register)?
         .op0_register();
-    if restored.is_none() && target != super::BYTECODE_REGISTER {
+    if restored.is_none() && target != BYTECODE_REGISTER {
         return None;
     }
-    let return_pc =
-        if popped == Some(target) { Holder::Slot(Place::Sp(0)) } else { Holder::Register(word_of(target)?) };
+    let return_pc = if popped == Some(target) {
+        Location::Slot(Slot::Sp(0))
+    } else {
+        Location::Register(word_of(target)?)
+    };
     Some(Transition {
         entering: false,
         return_pc,
-        sender_sp: Holder::Register(word_of(restored.unwrap_or(Register::RSP))?),
+        sender_sp: Location::Register(word_of(restored.unwrap_or(Register::RSP))?),
         saved_fp: None,
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::frames::whole_frame, *};
     use crate::jvm::memory::Copied;
 
     #[test]
@@ -314,17 +275,17 @@ mod tests {
         bytes.resize(4096, 0xcc);
         let code = Copied { start: 0, bytes };
         for (pc, return_address, saved_fp) in [
-            (0, Place::Sp(0), None),
-            (1, Place::Sp(8), Some(Place::Sp(0))),
-            (4, Place::Fp(8), Some(Place::Fp(0))),
-            (9, Place::Sp(0), None),
+            (0, Slot::Sp(0), None),
+            (1, Slot::Sp(8), Some(Slot::Sp(0))),
+            (4, Slot::Fp(8), Some(Slot::Fp(0))),
+            (9, Slot::Sp(0), None),
         ] {
             assert_eq!(
                 follow_to_return(&code, pc, WHOLE_FUNCTION),
-                Some(Rule { return_address, saved_fp }),
+                Some(UnwindRule { return_address, saved_fp }),
                 "at {pc}"
             );
         }
-        assert_eq!(follow_prologue(&code, 0, 8), Some(Rule::frame(48)));
+        assert_eq!(follow_prologue(&code, 0, 8), Some(whole_frame(48)));
     }
 }

@@ -2,11 +2,11 @@
 
 use iced_x86::FlowControl;
 
-use super::decode;
+use super::decoder::decode;
 use crate::jvm::memory::Memory;
 
 /// How much code is looked at from one place.
-pub const REACH: u32 = 128;
+pub const LOOKAHEAD_BYTES: u32 = 128;
 const MAX_JUMPS: usize = 4;
 
 /// Follows the jumps that the code at `pc` must take before it gets to a recorded address, and
@@ -14,7 +14,7 @@ const MAX_JUMPS: usize = 4;
 pub fn landing(memory: &impl Memory, pc: u64, next_recorded: impl Fn(u64) -> Option<u64>) -> u64 {
     let jump = |&from: &u64| {
         let (code, recorded) =
-            (memory.prefix(from, REACH as usize)?, next_recorded(from).unwrap_or(u64::MAX));
+            (memory.prefix(from, LOOKAHEAD_BYTES as usize)?, next_recorded(from).unwrap_or(u64::MAX));
         let runs_on = |flow| {
             use FlowControl::*;
             matches!(flow, Next | ConditionalBranch | Call | IndirectCall)

@@ -1,0 +1,41 @@
+//! All that differs by CPU, for x86-64. The front end has its own `arch`.
+
+use core::ffi::c_void;
+
+use super::memory::read_kernel;
+
+// Words of `struct pt_regs`.
+const PC_WORD: usize = 16;
+const SP_WORD: usize = 19;
+
+/// `registers` is the kernel address of a `struct pt_regs`.
+#[inline(always)]
+fn register(registers: u64, word: usize) -> u64 {
+    let mut value = 0;
+    read_kernel(&mut value, registers + 8 * word as u64);
+    value
+}
+
+#[inline(always)]
+pub fn pc(registers: u64) -> u64 {
+    register(registers, PC_WORD)
+}
+
+#[inline(always)]
+pub fn sp(registers: u64) -> u64 {
+    register(registers, SP_WORD)
+}
+
+/// Where the copy of a stack begins: one word early, since an anchor's pc may lie just below its sp.
+#[inline(always)]
+pub fn stack_start(sp: u64) -> u64 {
+    sp.wrapping_sub(8)
+}
+
+/// # Safety
+/// `context` must be that of a perf event's program.
+#[inline(always)]
+pub unsafe fn interrupted_the_kernel(context: *mut c_void) -> bool {
+    // SAFETY: such a context starts with the interrupted registers.
+    unsafe { *context.cast::<i64>().add(PC_WORD) < 0 }
+}

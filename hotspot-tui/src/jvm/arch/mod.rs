@@ -1,0 +1,22 @@
+//! All that differs by CPU. The rest of the program uses only what is listed here, so another CPU is another
+//! folder that has these names. The eBPF crate has its own `arch`.
+
+mod rules;
+mod x86_64;
+
+pub use self::{
+    rules::{Location, Position, Transition, UnwindRule},
+    x86_64::{
+        ELF_ARCHITECTURE, NAME,
+        frames::{
+            InterpretedFrame, adapter_sender, anchor_pc_slot, call_wrapper_slot, sender_sp, whole_frame,
+        },
+        jumps::{LOOKAHEAD_BYTES, landing},
+        operand::{argument, narrow_argument, parse_operand, pointee},
+        registers::Registers,
+        sites::{around_calls, atomic_counters, entry_site, exit_sites, referenced_variables},
+        unwind::{
+            EPILOGUE, WHOLE_FUNCTION, follow_prologue, follow_to_return, interpreter_entry, interpreter_exit,
+        },
+    },
+};

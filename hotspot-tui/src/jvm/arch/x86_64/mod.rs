@@ -1,0 +1,12 @@
+//! x86-64: its registers, HotSpot's frames there, operand syntax and instruction decoding.
+
+mod decoder;
+pub mod frames;
+pub mod jumps;
+pub mod operand;
+pub mod registers;
+pub mod sites;
+pub mod unwind;
+
+pub const NAME: &str = "x86-64";
+pub const ELF_ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
