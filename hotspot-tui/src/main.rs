@@ -3,6 +3,7 @@
 mod cli;
 mod collect;
 mod filter;
+mod format;
 mod invoker;
 mod jvm;
 mod model;

@@ -2,9 +2,18 @@
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{
+    Args, Parser, Subcommand, ValueEnum,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
+};
+use strum::VariantArray;
 
-use crate::{filter::Filter, model::View, output::export};
+use crate::{
+    filter::Filter,
+    format::view_name,
+    model::{StackView, View},
+    output::export,
+};
 
 /// A live dashboard for a running HotSpot JVM: allocations, calls, locks, GC, threads, JIT and
 /// class loaders, with no flag, restart or agent.
@@ -45,7 +54,7 @@ pub enum Command {
     /// Write a snapshot's stacks for other tools
     Export {
         file: PathBuf,
-        #[arg(long, default_value = "calls", ignore_case = true)]
+        #[arg(long, default_value = "calls", value_parser = ViewName(StackView::VARIANTS), ignore_case = true)]
         view: StackView,
         #[arg(long, default_value = "folded", ignore_case = true)]
         format: export::Format,
@@ -75,7 +84,7 @@ pub struct Target {
     #[arg(short, long, value_name = "'java …'", conflicts_with = "pid", value_parser = words)]
     pub command: Option<Words>,
     /// Count every event in these views; needs the JVM's DTrace flags, and slows it a lot
-    #[arg(long, value_name = "VIEWS", value_delimiter = ',', num_args = 0..=1, default_missing_values = ["alloc", "calls", "locks"], value_parser = Trimmed::<StackView>::new(), ignore_case = true)]
+    #[arg(long, value_name = "VIEWS", value_delimiter = ',', num_args = 0..=1, default_missing_values = ["alloc", "calls", "locks"], value_parser = ViewName(StackView::VARIANTS), ignore_case = true)]
     pub exact: Vec<StackView>,
     /// Show only names that contain this; * is a wildcard
     #[arg(long, value_name = "TEXT")]
@@ -101,7 +110,7 @@ pub struct Lists {
     #[arg(long, value_name = "N", default_value_t = 25)]
     pub top: usize,
     /// Only these views
-    #[arg(long, value_name = "VIEWS", value_delimiter = ',', value_parser = Trimmed::<View>::new(), ignore_case = true)]
+    #[arg(long, value_name = "VIEWS", value_delimiter = ',', value_parser = ViewName(View::ALL), ignore_case = true)]
     pub view: Vec<View>,
 }
 
@@ -168,19 +177,6 @@ pub enum Format {
     Json,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum StackView {
-    Alloc,
-    Calls,
-    Locks,
-}
-
-impl StackView {
-    pub fn view(self) -> View {
-        [View::Alloc, View::Calls, View::Locks][self as usize]
-    }
-}
-
 impl Target {
     pub fn filter(&self) -> Filter {
         Filter::new(self.filter.as_deref().unwrap_or_default())
@@ -190,17 +186,17 @@ impl Target {
 #[derive(Clone)]
 pub struct Words(pub Vec<OsString>);
 
-/// Takes `alloc, gc` as it takes `alloc,gc`.
+/// Parses a view's name. It takes `alloc, gc` as it takes `alloc,gc`.
 #[derive(Clone)]
-struct Trimmed<T: ValueEnum + Send + Sync + 'static>(clap::builder::EnumValueParser<T>);
+struct ViewName<T: 'static>(&'static [T]);
 
-impl<T: ValueEnum + Send + Sync> Trimmed<T> {
-    fn new() -> Self {
-        Self(Default::default())
+impl<T: Copy + Into<View> + Send + Sync> ViewName<T> {
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(|&view| view_name(view.into()))
     }
 }
 
-impl<T: ValueEnum + Send + Sync> clap::builder::TypedValueParser for Trimmed<T> {
+impl<T: Copy + Into<View> + Send + Sync> TypedValueParser for ViewName<T> {
     type Value = T;
 
     fn parse_ref(
@@ -209,11 +205,17 @@ impl<T: ValueEnum + Send + Sync> clap::builder::TypedValueParser for Trimmed<T> 
         argument: Option<&clap::Arg>,
         value: &std::ffi::OsStr,
     ) -> Result<T, clap::Error> {
-        self.0.parse_ref(command, argument, value.to_string_lossy().trim().as_ref())
+        let typed = PossibleValuesParser::new(self.names()).parse_ref(
+            command,
+            argument,
+            value.to_string_lossy().trim().as_ref(),
+        )?;
+        let index = self.names().position(|name| name.eq_ignore_ascii_case(&typed));
+        index.map(|index| self.0[index]).ok_or_else(|| clap::Error::new(clap::error::ErrorKind::InvalidValue))
     }
 
-    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = clap::builder::PossibleValue> + '_>> {
-        self.0.possible_values()
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(self.names().map(PossibleValue::new)))
     }
 }
 

@@ -8,10 +8,12 @@ use super::{
 };
 use crate::{
     collect::{self, exact_flag, privileges},
+    format::{mode_name, view_name},
     jvm::launch::Launched,
     model::{Mode, SECOND, Window},
-    output::{json::view_name, text},
+    output::text,
     units::printable,
+    view,
 };
 
 /// A hook is judged only once the JVM has counted what it should have seen.
@@ -79,21 +81,21 @@ impl Checklist {
             snapshot.apply(message.update);
         }
         let scene = snapshot.scene(Window::All, None);
-        for &view in snapshot.sources.views.keys() {
-            let source = scene.source(view);
-            let what = format!("{} ({})", view_name(view), text::mode_name(source.mode));
-            let is_whole = source.mode != Mode::Unavailable
-                && !source.totals_only
-                && !source.has_failed_check
-                && !source.reason.starts_with("estimates");
+        for &view in snapshot.statuses.views.keys() {
+            let status = view::status(&scene, view);
+            let what = format!("{} ({})", view_name(view), mode_name(status.mode));
+            let is_whole = status.mode != Mode::Unavailable
+                && !status.totals_only
+                && !status.has_failed_check
+                && !status.reason.starts_with("estimates");
             self.note(
                 is_whole,
                 false,
-                &if is_whole { format!("{what}: {}", source.reason) } else { what },
-                &source.reason,
+                &if is_whole { format!("{what}: {}", status.reason) } else { what },
+                &status.reason,
             )?;
             if exact_flag(view).is_some() {
-                let obstacle = snapshot.sources.exact_obstacles.get(&view);
+                let obstacle = snapshot.statuses.exact_obstacles.get(&view);
                 self.note(
                     obstacle.is_none(),
                     false,

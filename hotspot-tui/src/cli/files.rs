@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 
 use super::{arguments::Format, print};
 use crate::{
     filter::Filter,
-    model::{Snapshot, View, Window},
-    output::{Selection, export, files, json, snapshot_file, text},
+    format::{self, Selection, view_name},
+    model::{Snapshot, StackView, Window},
+    output::{export, files, snapshot_file, text},
     signals::Stop,
     ui::{self, Origin, Screen, State},
     view::changes,
@@ -33,15 +33,10 @@ pub async fn diff(before: &Path, after: &Path, format: Option<Format>, selection
     }
     let (before, after) = (before.scene(Window::All, None), after.scene(Window::All, None));
     let views = [None].into_iter().chain(selection.views.iter().copied().map(Some));
-    let sections = views.map(|view| {
-        (view.map_or("totals".to_owned(), json::view_name), changes::between(&before, &after, view))
-    });
+    let sections =
+        views.map(|view| (view.map_or("totals", view_name), changes::between(&before, &after, view)));
     if let Some(Format::Json) = format {
-        let mut document = json!({"format_version": json::FORMAT_VERSION});
-        sections.for_each(|(name, rows)| {
-            document[name] = json!(rows.iter().take(selection.top).collect::<Vec<_>>())
-        });
-        return print(format!("{document}\n"));
+        return print(format::diff::json(sections, selection.top)? + "\n");
     }
     let mut lines = String::new();
     for (name, rows) in sections.filter(|(_, rows)| !rows.is_empty()) {
@@ -52,7 +47,7 @@ pub async fn diff(before: &Path, after: &Path, format: Option<Format>, selection
     print(lines)
 }
 
-pub fn export(path: &Path, view: View, format: export::Format, output: Option<&Path>) -> Result<()> {
+pub fn export(path: &Path, view: StackView, format: export::Format, output: Option<&Path>) -> Result<()> {
     let bytes = export::export(&snapshot_file::load(path)?.scene(Window::All, None), view, format)?;
     match output {
         Some(output) if output.symlink_metadata().is_ok_and(|found| !found.is_file()) => {

@@ -7,7 +7,7 @@ use crate::{
     invoker::user_name,
     jvm::discover::{self, Listed},
     output::text,
-    view::{Cell, Row, Table},
+    view::{Cell, Column, Row, Table},
 };
 
 pub fn table(jvms: &[Listed]) -> Table {
@@ -22,7 +22,13 @@ pub fn table(jvms: &[Listed]) -> Table {
         Row::new(jvm.pid, cells)
     };
     Table::ordered(
-        &[("PID", 7), ("USER", -10), ("UPTIME", 8), ("VERSION", -16), ("MAIN CLASS", 0)],
+        &[
+            Column::right("PID", 7),
+            Column::left("USER", 10),
+            Column::right("UPTIME", 8),
+            Column::left("VERSION", 16),
+            Column::name("MAIN CLASS"),
+        ],
         jvms.iter().map(row),
     )
 }

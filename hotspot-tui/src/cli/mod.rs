@@ -12,22 +12,15 @@ mod trace;
 use std::io::Write;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, ValueEnum};
+use clap::{CommandFactory, Parser};
 
 use self::arguments::{Arguments, Command, Lists};
-use crate::{
-    filter::Filter,
-    model::View,
-    output::{self, Selection},
-    units::printable,
-};
+use crate::{filter::Filter, format::Selection, model::View, output, units::printable};
 
 impl Lists {
     fn selection(&self, filter: Filter) -> Selection {
-        let wanted = View::value_variants()
-            .iter()
-            .copied()
-            .filter(|view| self.view.is_empty() || self.view.contains(view));
+        let wanted =
+            View::ALL.iter().copied().filter(|view| self.view.is_empty() || self.view.contains(view));
         Selection { views: wanted.collect(), top: if self.top == 0 { usize::MAX } else { self.top }, filter }
     }
 }
@@ -62,7 +55,7 @@ async fn dispatch(arguments: Arguments) -> Result<()> {
             files::diff(&before, &after, format, &lists.selection(Filter::default())).await
         }
         Some(Command::Export { file, view, format, output }) => {
-            files::export(&file, view.view(), format, output.as_deref())
+            files::export(&file, view, format, output.as_deref())
         }
         Some(Command::List) => list::run(),
         Some(Command::Doctor(target)) => doctor::run(&target).await,

@@ -11,20 +11,21 @@ use super::{
 };
 use crate::{
     collect::Command,
+    format::{self, Selection, view_name},
     jvm::launch::Launched,
     model::{Snapshot, View, Window},
-    output::{Selection, files, json, snapshot_file, text},
+    output::{files, snapshot_file, text},
     signals::Stop,
 };
 
 const READER_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
-fn render(snapshot: &Snapshot, format: Format, selection: &Selection) -> String {
+fn render(snapshot: &Snapshot, format: Format, selection: &Selection) -> Result<String> {
     let scene = snapshot.scene(Window::All, None);
-    match format {
+    Ok(match format {
         Format::Text => text::report(&scene, selection),
-        Format::Json => format!("{}\n", json::report(&scene, selection)),
-    }
+        Format::Json => format::report::json(&scene, selection)? + "\n",
+    })
 }
 
 /// True if a signal came meanwhile. A reader that has stalled then gets only so long.
@@ -50,19 +51,19 @@ pub async fn run(report: Report) -> Result<()> {
     if let Some(path) = &report.from {
         let snapshot = snapshot_file::load(path)?;
         return Ok(files::results(report.output.as_deref())?
-            .write_all(render(&snapshot, report.format, &selection).as_bytes())?);
+            .write_all(render(&snapshot, report.format, &selection)?.as_bytes())?);
     }
     report.save.as_deref().map(snapshot_file::check_place).transpose()?;
     let found = report.target.find(None, None)?;
     let (output, mut stop) = (files::results(report.output.as_deref())?, Stop::listen()?);
     let (mut collection, mut snapshot, launched) = found.watch(&report.target, &report.recording)?;
-    for view in report.target.exact.iter().map(|view| view.view()) {
+    for view in report.target.exact.iter().map(|&view| View::from(view)) {
         snapshot
-            .sources
+            .statuses
             .exact_obstacles
             .get(&view)
             .iter()
-            .for_each(|why| say(&format!("hotspot-top: no exact mode for {}: {why}", json::view_name(view))));
+            .for_each(|why| say(&format!("hotspot-top: no exact mode for {}: {why}", view_name(view))));
     }
     say(&format!("attached to {}", text::describe_jvm(&snapshot.jvm)));
     launched.iter().for_each(Launched::release);
@@ -96,7 +97,7 @@ pub async fn run(report: Report) -> Result<()> {
                 if snapshot.has_exited || message.answers_survey && is_ending && surveys == 0 {
                     break;
                 }
-                let is_stopped = message.answers_survey && write(&output, render(&snapshot, report.format, &selection), &mut stop).await?;
+                let is_stopped = message.answers_survey && write(&output, render(&snapshot, report.format, &selection)?, &mut stop).await?;
                 is_ending |= is_stopped;
                 is_stopped
             }
@@ -110,6 +111,6 @@ pub async fn run(report: Report) -> Result<()> {
         .save
         .as_deref()
         .map_or(Ok(()), |path| snapshot_file::save(&snapshot, path, files::Existing::Replace));
-    let written = write(&output, render(&snapshot, report.format, &selection), &mut stop).await.map(drop);
+    let written = write(&output, render(&snapshot, report.format, &selection)?, &mut stop).await.map(drop);
     saved.and(written)
 }

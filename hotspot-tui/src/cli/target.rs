@@ -30,7 +30,7 @@ impl Target {
         self.pid.filter(|&pid| procfs::process::Process::new(pid).is_err()).map(Process::open).transpose()?;
         privileges::check()?;
         if let Some(words) = &self.command {
-            let flags = self.exact.iter().filter_map(|view| exact_flag(view.view())).chain(flag);
+            let flags = self.exact.iter().filter_map(|&view| exact_flag(view.into())).chain(flag);
             let (launched, process) = Launch {
                 words: words.0.clone(),
                 probe_flags: flags.map(|flag| format!("-XX:+{flag}")).collect(),
@@ -66,7 +66,7 @@ impl Found {
         recording: &Recording,
     ) -> Result<(Collection, Snapshot, Option<Launched>)> {
         self.launched.iter().try_for_each(Launched::advance)?;
-        let exact = target.exact.iter().map(|view| view.view()).collect();
+        let exact = target.exact.iter().map(|&view| view.into()).collect();
         let options =
             collect::Options { exact, frequency: recording.frequency, max_overhead: recording.max_overhead };
         let (collection, snapshot) = collect::start(self.process, options, self.launched.is_some())?;

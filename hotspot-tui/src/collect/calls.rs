@@ -7,7 +7,7 @@ use hotspot_common::{
 use rustc_hash::FxHashMap;
 
 use super::{roster::Roster, texts::Texts};
-use crate::model::{Calls, Cost, Frame, FrameKind, Method, RowKey, Site, Stack, stack::INCOMPLETE};
+use crate::model::{Calls, Cost, Frame, FrameKind, Method, RowKey, Stack, StackKey, stack::INCOMPLETE};
 
 pub const MAX_PATHS: usize = 262_144;
 const MAX_METHODS: usize = 100_000;
@@ -59,13 +59,13 @@ impl CallReader {
         into.stacks.raise_limit(MAX_PATHS);
         let subject: crate::model::Name = "".into();
         for (key, totals) in nodes {
-            let site = |(tid, stack): &(u32, Stack)| Site {
+            let site = |(tid, stack): &(u32, Stack)| StackKey {
                 thread: roster.name(*tid),
                 subject: subject.clone(),
                 stack: stack.clone(),
             };
             into.stacks.add(
-                self.nodes.get(&key.id).map_or_else(Site::other, site),
+                self.nodes.get(&key.id).map_or_else(StackKey::other, site),
                 Cost { count: totals.count, amount: totals.amount },
             );
         }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     jvm::{Target, heap::Collector, perf::Counters, walk::Walker},
-    model::{Mode, SECOND, Source, Sources, View},
+    model::{Mode, SECOND, Status, Statuses, View},
 };
 
 pub const NO_SYMBOLS: &str = "libjvm.so is stripped: install this JDK's debug symbols (openjdk-N-dbg on Debian and Ubuntu, java-N-openjdk-headless-debuginfo on Red Hat)";
@@ -46,14 +46,14 @@ pub struct Equipment {
     pub hot: Vec<DutyHook>,
     links: Vec<Link>,
     exact: BTreeMap<View, (Prepared, Option<Link>)>,
-    defaults: BTreeMap<View, Source>,
+    defaults: BTreeMap<View, Status>,
     obstacles: BTreeMap<View, String>,
     /// What each view has without its hook.
-    fallbacks: BTreeMap<View, Source>,
+    fallbacks: BTreeMap<View, Status>,
 }
 
-fn source(mode: Mode, reason: impl Into<String>) -> Source {
-    Source { mode, reason: reason.into(), totals_only: false, has_failed_check: false }
+fn source(mode: Mode, reason: impl Into<String>) -> Status {
+    Status { mode, reason: reason.into(), totals_only: false, has_failed_check: false }
 }
 
 impl Equipment {
@@ -156,7 +156,7 @@ impl Equipment {
 
         let has_threads = target.jvm.thread_addresses().is_some();
         let fallback = |is_there: bool, mode, totals_only, what: &str| match is_there {
-            true => Source { totals_only, ..source(mode, what) },
+            true => Status { totals_only, ..source(mode, what) },
             false => source(Mode::Unavailable, ""),
         };
         let of_counters =
@@ -223,9 +223,9 @@ impl Equipment {
         Ok(equipment)
     }
 
-    fn fallback(&self, view: View, why: &str) -> Source {
+    fn fallback(&self, view: View, why: &str) -> Status {
         match self.fallbacks.get(&view).filter(|fallback| fallback.mode != Mode::Unavailable) {
-            Some(fallback) => Source { reason: format!("{}; {why}", fallback.reason), ..fallback.clone() },
+            Some(fallback) => Status { reason: format!("{}; {why}", fallback.reason), ..fallback.clone() },
             None => source(Mode::Unavailable, why),
         }
     }
@@ -235,7 +235,7 @@ impl Equipment {
         log::warn!("{view:?} falls back: {why}");
         self.hot.retain(|hook| Some(hook.program) != hot);
         let why = format!("{why}, so it does not fit this JDK");
-        self.defaults.insert(view, Source { has_failed_check: true, ..self.fallback(view, &why) });
+        self.defaults.insert(view, Status { has_failed_check: true, ..self.fallback(view, &why) });
     }
 
     fn prepare_exact(&mut self, target: &Target, session: &mut Session) {
@@ -274,11 +274,11 @@ impl Equipment {
     }
 
     /// `wanted` are the views whose exact mode was asked for: if it cannot work, their reason says why.
-    pub fn sources(&self, wanted: &[View]) -> Sources {
-        let mut sources = Sources {
+    pub fn sources(&self, wanted: &[View]) -> Statuses {
+        let mut sources = Statuses {
             views: self.defaults.clone(),
             exact_obstacles: self.obstacles.clone(),
-            ..Sources::default()
+            ..Statuses::default()
         };
         for (&view, default) in &mut sources.views {
             if self.is_exact(view) {

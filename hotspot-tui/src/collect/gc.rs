@@ -11,7 +11,10 @@ use rustc_hash::FxHashMap;
 use super::session::Session;
 use crate::{
     jvm::{Target, heap::LivePool, perf::Counters},
-    model::{Change, Cost, Gc, Moment, Name, OTHER, Pause, Pool, PoolWork, UNKNOWN, sum},
+    model::{
+        Cost, Gc, ManagedPool, Moment, Name, OTHER, Pause, PauseKind, Pool, PoolChange, PoolWork, UNKNOWN,
+        sum,
+    },
 };
 
 struct Operation {
@@ -86,8 +89,10 @@ fn is_heap(pool: &str) -> bool {
 
 fn record(gc: &mut Gc, pause: Pause) {
     gc.pauses.record(pause.duration_ns);
-    gc.kinds
-        .add((pause.kind.clone(), pause.cause.clone().unwrap_or_default()), Cost::once(pause.duration_ns));
+    gc.kinds.add(
+        PauseKind { kind: pause.kind.clone(), cause: pause.cause.clone() },
+        Cost::once(pause.duration_ns),
+    );
     gc.latest.push(pause);
 }
 
@@ -225,10 +230,10 @@ impl GcReader {
 
     fn note_pool(&mut self, manager: &Name, pool: Pool, before: Option<u64>, spent: u64, gc: &mut Gc) {
         gc.pools.add(
-            (manager.clone(), pool.name.clone()),
+            ManagedPool { manager: manager.clone(), pool: pool.name.clone() },
             PoolWork {
                 time: Cost::once(spent),
-                change: Change(before.map(|before| (before, pool.used))),
+                last_change: before.map(|before| PoolChange { before, after: pool.used }),
                 freed: before.unwrap_or(0).saturating_sub(pool.used),
             },
         );
@@ -290,7 +295,7 @@ impl GcReader {
             let kind: Name = counters.text(&counter(index, "name")).unwrap_or_default().into();
             let duration_ns = cost.amount / cost.count.max(1);
             gc.pauses.record_many(duration_ns, cost.count, cost.amount);
-            gc.kinds.add((kind.clone(), Name::default()), cost);
+            gc.kinds.add(PauseKind { kind: kind.clone(), cause: None }, cost);
             gc.managers.add(kind.clone(), cost);
             gc.latest.push(Pause { at_ns, duration_ns, kind, cause: None });
         }

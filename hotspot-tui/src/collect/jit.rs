@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::session::Session;
 use crate::{
     jvm::perf::Counters,
-    model::{Compilation, Cost, Jit, Name},
+    model::{Compilation, CompiledMethod, Cost, Jit, Name},
 };
 
 #[derive(Default)]
@@ -44,7 +44,10 @@ impl JitReader {
             jit.times.record(duration_ns);
             jit.failures += u64::from(failed);
             jit.compilers.add(compiler.clone(), Cost::once(duration_ns));
-            jit.methods.add((method.clone(), compiler.clone()), Cost::once(duration_ns));
+            jit.methods.add(
+                CompiledMethod { method: method.clone(), compiler: compiler.clone() },
+                Cost::once(duration_ns),
+            );
             jit.extremes.push(Compilation { method, compiler, duration_ns, failed });
         }
         id

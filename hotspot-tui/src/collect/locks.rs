@@ -21,8 +21,8 @@ use crate::{
         threads::{Obstacle, Owner},
     },
     model::{
-        Blocked, Cost, Figures, Lock, LockId, LockKind, Merge, Name, RowKey, Site, Stack, Tally, ThreadKey,
-        UNKNOWN,
+        Blocked, Cost, Figures, Lock, LockId, LockKind, Merge, Name, RowKey, Stack, StackKey, Tally,
+        ThreadKey, UNKNOWN,
     },
 };
 
@@ -382,7 +382,9 @@ impl Ongoing {
         row.waiters.add(waiter.clone(), cost);
         row.owners.add(self.owner.as_ref().map_or_else(|| UNKNOWN.into(), |owner| owner.name.clone()), cost);
         if let Some(stack) = self.stack.clone() {
-            figures.lock_stacks.add(Site { thread: waiter.clone(), subject: self.lock.label(), stack }, cost);
+            figures
+                .lock_stacks
+                .add(StackKey { thread: waiter.clone(), subject: self.lock.label(), stack }, cost);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! How full the code cache is.
 
 use super::{Jvm, code::FREE_SEGMENT, heap::LivePool, memory::Memory};
+use crate::model::CodeCacheUse;
 
 const MAX_SEGMENTS: usize = 32 << 20;
 /// Past this share HotSpot stops compiling, or throws code away to make room.
@@ -9,9 +10,7 @@ const NON_PROFILED: &str = "CodeHeap 'non-profiled nmethods'";
 const NON_METHODS: &str = "CodeHeap 'non-nmethods'";
 
 pub struct CodeUse {
-    pub used: u64,
-    pub reserved: u64,
-    pub is_full: bool,
+    pub total: CodeCacheUse,
     pub pools: Vec<LivePool>,
 }
 
@@ -44,6 +43,7 @@ impl Jvm {
             used = used.saturating_add(taken);
             reserved = reserved.saturating_add(heap.memory.end.saturating_sub(heap.memory.start));
         }
-        Some(CodeUse { used, reserved, is_full: used as f64 >= FULL * reserved as f64, pools })
+        let is_full = used as f64 >= FULL * reserved as f64;
+        Some(CodeUse { total: CodeCacheUse { used, reserved, is_full }, pools })
     }
 }

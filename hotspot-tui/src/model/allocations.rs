@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Cost, Distribution, Frame, Merge, Name, Profile, RowKey, Site, Stack, Tally, share, tally::additive,
+    Cost, Distribution, Frame, Merge, Name, Profile, RowKey, Stack, StackKey, Tally, Weighed, share,
+    tally::additive,
 };
 
 /// The row for bytes whose objects were not seen.
@@ -20,6 +21,12 @@ const GOOD_MARGIN: f64 = 0.02;
 const ENOUGH_STACKS: u64 = 10;
 
 additive! {
+    pub struct ClassEvidence {
+        pub samples: u64,
+        /// Of the class's bytes.
+        pub variance: u64,
+    }
+
     pub struct Allocations {
         /// For how long this mode was on.
         pub duration_ns: u64,
@@ -29,16 +36,21 @@ additive! {
         pub sizes: Distribution,
         /// False for exact mode, and in older snapshots, whose classes and stacks are both the hook's samples.
         pub is_from_heap: bool,
-        /// Each class's samples, and the variance of its bytes.
-        pub doubts: Tally<Name>,
+        pub evidence: Tally<Name, ClassEvidence>,
         /// The variance that a class would have if every sample were of it.
         pub variance: u64,
     }
 }
 
+impl Weighed for ClassEvidence {
+    fn weight(&self) -> u64 {
+        self.variance.max(self.samples)
+    }
+}
+
 /// How well a class's share is known.
 #[derive(Clone, Copy)]
-pub struct Doubt {
+pub struct Uncertainty {
     pub samples: u64,
     /// About how far the share may be off, 19 times in 20.
     pub margin: f64,
@@ -52,7 +64,8 @@ impl Allocations {
         let total = Some(self.classes.total().amount).filter(|&total| self.is_from_heap && total != 0)?;
         // A class that none of n samples has met can still have a share of 3/n.
         let unmet = (3.0 * self.variance as f64 * VARIANCE_UNIT / (total as f64).powi(2)).min(1.0);
-        let margins = self.classes.iter().filter_map(|(class, _)| Some(self.doubt(class, total)?.margin));
+        let margins =
+            self.classes.iter().filter_map(|(class, _)| Some(self.uncertainty(class, total)?.margin));
         Some(margins.fold(unmet, f64::max))
     }
 
@@ -61,13 +74,13 @@ impl Allocations {
     }
 
     /// `total` is that of all classes.
-    pub fn doubt(&self, class: &Name, total: u64) -> Option<Doubt> {
-        let (doubt, bytes) = (self.doubts.get(class)?, self.classes.get(class)?.amount);
-        let (own, all) = (doubt.amount as f64 * VARIANCE_UNIT, self.variance as f64 * VARIANCE_UNIT);
+    pub fn uncertainty(&self, class: &Name, total: u64) -> Option<Uncertainty> {
+        let (evidence, bytes) = (self.evidence.get(class)?, self.classes.get(class)?.amount);
+        let (own, all) = (evidence.variance as f64 * VARIANCE_UNIT, self.variance as f64 * VARIANCE_UNIT);
         let part = share(bytes, total);
         let variance = (1.0 - part).powi(2) * own + part.powi(2) * (all - own).max(0.0);
-        Some(Doubt {
-            samples: doubt.count,
+        Some(Uncertainty {
+            samples: evidence.samples,
             margin: (2.0 * variance.sqrt() / total.max(1) as f64).min(1.0),
             is_too_few: 2.0 * own.sqrt() > bytes as f64 / 2.0,
         })
@@ -75,23 +88,29 @@ impl Allocations {
 
     /// Shares out each class's bytes among its stacks, so that they add up to it.
     pub fn weigh(&self, stacks: &Profile) -> Profile {
-        let mut left = FxHashMap::<&Name, (u64, u64)>::default();
+        /// What a class has yet to hand out, and the weight of its stacks that are yet to get theirs.
+        struct Left {
+            bytes: u64,
+            weight: u64,
+        }
+        let mut left = FxHashMap::<&Name, Left>::default();
         for (site, cost) in stacks.iter() {
             let bytes = self.classes.get(&site.subject).map_or(0, |class| class.amount);
-            left.entry(&site.subject).or_insert((bytes, 0)).1.merge(&cost.amount);
+            left.entry(&site.subject).or_insert(Left { bytes, weight: 0 }).weight.merge(&cost.amount);
         }
         let mut weighed = Profile::default();
-        weighed.raise_limit(Site::LIMIT + Name::LIMIT);
+        weighed.raise_limit(StackKey::LIMIT + Name::LIMIT);
         let unseen = Stack::default().with(Frame::label(NO_STACK));
         for (class, cost) in
-            self.classes.iter().filter(|(class, _)| left.get(class).is_none_or(|&(_, weight)| weight == 0))
+            self.classes.iter().filter(|(class, _)| left.get(class).is_none_or(|left| left.weight == 0))
         {
-            let site = Site { thread: super::UNKNOWN.into(), subject: class.clone(), stack: unseen.clone() };
+            let site =
+                StackKey { thread: super::UNKNOWN.into(), subject: class.clone(), stack: unseen.clone() };
             weighed.add(site, Cost { count: 0, amount: cost.amount });
         }
         // In a fixed order, so that rounding comes out the same in a saved snapshot.
         for (site, cost) in stacks.ranked() {
-            let Some((bytes, weight)) = left.get_mut(&site.subject) else { continue };
+            let Some(Left { bytes, weight }) = left.get_mut(&site.subject) else { continue };
             let part =
                 (u128::from(*bytes) * u128::from(cost.amount.min(*weight))).checked_div((*weight).into());
             if let Some(amount @ 1..) = part.map(|part| part as u64) {
@@ -125,7 +144,7 @@ mod tests {
         ) {
             let classes = classes.into_iter().map(|(class, bytes)| (class.into(), Cost::once(bytes))).collect();
             let allocations = Allocations { classes, ..Allocations::default() };
-            let site = |class: String, method: &str| Site { thread: "main".into(), subject: class.into(), stack: Stack::default().with(Frame::label(method)) };
+            let site = |class: String, method: &str| StackKey { thread: "main".into(), subject: class.into(), stack: Stack::default().with(Frame::label(method)) };
             let stacks = stacks.into_iter().map(|(class, method, weight)| (site(class, &method), Cost::once(weight))).collect();
             let by_class: Tally<Name> = allocations.weigh(&stacks).iter().map(|(site, cost)| (site.subject.clone(), *cost)).collect();
             let amounts = |tally: &Tally<Name>| tally.ranked().into_iter().map(|(class, cost)| (class.clone(), cost.amount)).collect::<Vec<_>>();

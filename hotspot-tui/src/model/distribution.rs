@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
-use serde::{Deserialize, Serialize};
 
 use super::{Merge, Weighed, sum};
 
@@ -11,9 +10,10 @@ const SIGNIFICANT_BITS: u32 = 6;
 
 /// Sparse, because there is one for each lock in each second of the history. It becomes an HDR
 /// histogram when percentiles are wanted.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Distribution {
-    counts: BTreeMap<u64, u64>,
+    /// By value, rounded to a few bits.
+    pub counts: BTreeMap<u64, u64>,
     pub total: u64,
     pub max: u64,
 }
@@ -23,6 +23,12 @@ pub struct Percentiles {
     pub p50: u64,
     pub p99: u64,
     pub max: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Bucket {
+    pub from: u64,
+    pub count: u64,
 }
 
 impl Distribution {
@@ -51,8 +57,8 @@ impl Distribution {
         Some(Percentiles { p50: at(0.5), p99: at(0.99), max: self.max })
     }
 
-    /// Lower bounds and counts, in at most `rows` buckets that are each a power of two wide.
-    pub fn buckets(&self, rows: usize) -> Vec<(u64, u64)> {
+    /// At most `rows` buckets that are each a power of two wide.
+    pub fn buckets(&self, rows: usize) -> Vec<Bucket> {
         let octave = |value: &u64| value.checked_ilog2().unwrap_or(0);
         let (Some(low), Some(high)) =
             (self.counts.keys().next().map(octave), self.counts.keys().next_back().map(octave))
@@ -60,11 +66,13 @@ impl Distribution {
             return Vec::new();
         };
         let width = (high - low + 1).div_ceil(rows.clamp(1, 64) as u32);
-        let mut buckets: Vec<(u64, u64)> =
-            (low..=high).step_by(width as usize).map(|octave| (1 << octave, 0)).collect();
+        let mut buckets: Vec<Bucket> = (low..=high)
+            .step_by(width as usize)
+            .map(|octave| Bucket { from: 1 << octave, count: 0 })
+            .collect();
         self.counts
             .iter()
-            .for_each(|(value, count)| buckets[((octave(value) - low) / width) as usize].1.merge(count));
+            .for_each(|(value, count)| buckets[((octave(value) - low) / width) as usize].count.merge(count));
         buckets
     }
 }
@@ -101,7 +109,7 @@ mod tests {
             prop_assert!(spread.percentiles().unwrap().p50.abs_diff(median) <= median / 50);
             let buckets = spread.buckets(rows);
             prop_assert!(buckets.len() <= rows);
-            prop_assert_eq!(sum(buckets.iter().map(|bucket| bucket.1)), values.len() as u64);
+            prop_assert_eq!(sum(buckets.iter().map(|bucket| bucket.count)), values.len() as u64);
         }
     }
 }

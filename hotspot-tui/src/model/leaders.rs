@@ -1,24 +1,41 @@
 //! Cost by innermost method. The first screen needs it each second, so a live snapshot keeps a running
 //! total and need not go through all its stacks.
 
-use std::borrow::Cow;
+use super::{Figures, Merge, Method, Name, Profile, RowKey, Tally};
 
-use super::{Figures, Merge, Method, Name, Profile, RowKey, Scene, Tally, View};
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AllocationSite {
+    pub method: Method,
+    pub class: Name,
+}
+
+impl RowKey for AllocationSite {
+    const LIMIT: usize = Method::LIMIT;
+
+    fn other() -> Self {
+        Self { method: Method::other(), class: Name::other() }
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Leaders {
-    sampled_methods: Tally<Method>,
-    exact_methods: Tally<Method>,
-    allocation_sites: Tally<(Method, Name)>,
+    pub sampled_methods: Tally<Method>,
+    pub exact_methods: Tally<Method>,
+    pub allocation_sites: Tally<AllocationSite>,
 }
 
-fn methods(calls: &Profile) -> Tally<Method> {
+pub fn methods(calls: &Profile) -> Tally<Method> {
     let leaf = |stack: &super::Stack| Some(stack.innermost_java().or(stack.frames().next())?.method.clone());
     calls.iter().filter_map(|(site, cost)| Some((leaf(&site.stack)?, *cost))).collect()
 }
 
-fn sites(allocations: &Profile) -> Tally<(Method, Name)> {
-    let key = |site: &super::Site| Some((site.stack.innermost_java()?.method.clone(), site.subject.clone()));
+pub fn sites(allocations: &Profile) -> Tally<AllocationSite> {
+    let key = |site: &super::StackKey| {
+        Some(AllocationSite {
+            method: site.stack.innermost_java()?.method.clone(),
+            class: site.subject.clone(),
+        })
+    };
     allocations.iter().map(|(site, cost)| (key(site).unwrap_or_else(RowKey::other), *cost)).collect()
 }
 
@@ -30,42 +47,23 @@ impl Leaders {
     }
 }
 
-impl Scene<'_> {
-    /// Self time, with the VM's and the kernel's counted for the Java method that called them.
-    pub fn busy_methods(&self) -> Cow<'_, Tally<Method>> {
-        match self.leaders {
-            Some(leaders) if self.is_exact(View::Calls) => Cow::Borrowed(&leaders.exact_methods),
-            Some(leaders) => Cow::Borrowed(&leaders.sampled_methods),
-            None => Cow::Owned(methods(&self.calls().stacks)),
-        }
-    }
-
-    /// By method and class.
-    pub fn allocation_sites(&self) -> Cow<'_, Tally<(Method, Name)>> {
-        self.leaders.map_or_else(
-            || Cow::Owned(sites(&self.figures.allocation_stacks)),
-            |leaders| Cow::Borrowed(&leaders.allocation_sites),
-        )
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
     use crate::model::{
-        Cost, Frame, FrameKind, Moment, SECOND, Site, Snapshot, Tick, Update, Window, stack::Interner,
+        Cost, Frame, FrameKind, Moment, SECOND, Snapshot, StackKey, Tick, Update, Window, stack::Interner,
     };
 
     /// Names in lower case are Java methods.
-    fn site(interner: &mut Interner, leaf_first: &[String], class: &str) -> Site {
+    fn site(interner: &mut Interner, leaf_first: &[String], class: &str) -> StackKey {
         let frame = |name: &String| Frame {
             kind: if name.starts_with(char::is_lowercase) { FrameKind::C2 } else { FrameKind::Label },
             ..Frame::label(name)
         };
         let stack = interner.intern(&leaf_first.iter().map(frame).collect::<Vec<_>>());
-        Site { thread: "main".into(), subject: class.into(), stack }
+        StackKey { thread: "main".into(), subject: class.into(), stack }
     }
 
     fn apply(snapshot: &mut Snapshot, stacks: Profile) {
@@ -73,7 +71,7 @@ mod tests {
         figures.sampled_calls.stacks = stacks;
         let moment = Moment { at_ns: snapshot.now.at_ns + SECOND, ..Moment::default() };
         let tick = Tick { moment, figures };
-        snapshot.apply(Update { tick, sources: Default::default(), loaders: None, has_exited: false });
+        snapshot.apply(Update { tick, statuses: Default::default(), loaders: None, has_exited: false });
     }
 
     proptest! {
@@ -100,15 +98,18 @@ mod tests {
     #[test]
     fn past_the_limit_on_stacks_each_method_and_class_keeps_its_cost() {
         let (mut interner, mut stacks, all) =
-            (Interner::default(), Profile::default(), 3 * Site::LIMIT as u64);
+            (Interner::default(), Profile::default(), 3 * StackKey::LIMIT as u64);
         for path in 0..all {
             let names = ["VM".to_owned(), format!("leaf{}", path % 4), format!("caller{path}")];
             stacks.add(site(&mut interner, &names, ["P", "Q"][path as usize % 2]), Cost::once(5));
         }
-        assert!(stacks.iter().count() <= Site::LIMIT);
+        assert!(stacks.iter().count() <= StackKey::LIMIT);
         let each = Cost { count: all / 4, amount: 5 * all / 4 };
         assert_eq!(methods(&stacks).iter().map(|(_, cost)| *cost).collect::<Vec<_>>(), [each; 4]);
-        assert_eq!(sites(&stacks).get(&(Method::label("leaf3"), "Q".into())), Some(&each));
+        assert_eq!(
+            sites(&stacks).get(&AllocationSite { method: Method::label("leaf3"), class: "Q".into() }),
+            Some(&each)
+        );
         assert!(stacks.iter().all(|(site, _)| site.stack.frames().next().unwrap().method.name == "VM"));
     }
 }

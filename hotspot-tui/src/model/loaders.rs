@@ -1,18 +1,16 @@
 //! Class loaders at one moment.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Name, sum};
 
 pub const BOOTSTRAP: &str = "<bootstrap>";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct LoadedClass {
     pub name: Name,
     pub bytes: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Loader {
     pub id: u64,
     pub kind: Name,
@@ -44,7 +42,7 @@ impl Loader {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Loaders {
     pub rows: Vec<Loader>,
     /// How many loaders of each type there were at the attach.

@@ -1,44 +1,44 @@
-//! What was measured, as plain values. Nothing here touches the JVM, the kernel or a terminal.
+//! What was measured, as plain values. Nothing here knows the JVM, the kernel, a terminal or a file format.
 
 mod allocations;
+mod basics;
+mod calls;
+mod classes;
 mod distribution;
 mod figures;
-pub mod findings;
+mod gc;
+mod jit;
 mod leaders;
 mod loaders;
+mod locks;
+mod moment;
+mod profile;
+mod scene;
 mod snapshot;
 pub mod stack;
+mod status;
 mod tally;
+mod threads;
 pub mod tree;
 
 pub use self::{
     allocations::*,
+    basics::*,
+    calls::*,
+    classes::*,
     distribution::*,
     figures::*,
+    gc::*,
+    jit::*,
+    leaders::AllocationSite,
     loaders::*,
+    locks::*,
+    moment::*,
+    profile::*,
+    scene::*,
     snapshot::*,
     stack::{Frame, FrameKind, Method, Stack},
+    status::*,
     tally::*,
+    threads::*,
 };
-
-/// A name from the JVM. It can hold any character, so it is made safe where it is shown.
-pub type Name = std::sync::Arc<str>;
-
-/// The row that holds whatever is past a limit.
-pub const OTHER: &str = "[other]";
-pub const UNKNOWN: &str = "[unknown]";
-pub const SECOND: u64 = 1_000_000_000;
-
-/// `part` as a fraction of `whole`, and 0 of nothing.
-pub fn share(part: u64, whole: u64) -> f64 {
-    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
-}
-
-pub fn per_second(amount: u64, duration_ns: u64) -> f64 {
-    share(amount, duration_ns) * SECOND as f64
-}
-
-/// Adds up figures, which in a file may be anything.
-pub fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
-    values.into_iter().fold(0, u64::saturating_add)
-}

@@ -7,7 +7,6 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use super::{OTHER, RowKey};
 
@@ -23,8 +22,7 @@ pub struct MethodName {
     pub hash: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(from = "(String, String)", into = "(String, String)")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Method(Arc<MethodName>);
 
 impl Method {
@@ -54,18 +52,6 @@ impl Hash for Method {
     }
 }
 
-impl From<(String, String)> for Method {
-    fn from((name, signature): (String, String)) -> Self {
-        Self::new(name, signature)
-    }
-}
-
-impl From<Method> for (String, String) {
-    fn from(method: Method) -> Self {
-        (method.name.clone(), method.signature.clone())
-    }
-}
-
 impl RowKey for Method {
     const LIMIT: usize = 8192;
 
@@ -74,8 +60,7 @@ impl RowKey for Method {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FrameKind {
     Interpreted,
     C1,

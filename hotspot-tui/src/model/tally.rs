@@ -3,7 +3,6 @@
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use super::{Name, OTHER};
 
@@ -27,8 +26,7 @@ impl Merge for bool {
 macro_rules! additive {
     ($($(#[$meta:meta])* pub struct $name:ident { $($(#[$field_meta:meta])* pub $field:ident: $kind:ty,)* })*) => {$(
         $(#[$meta])*
-        #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-        #[serde(default)]
+        #[derive(Clone, Debug, Default)]
         pub struct $name { $($(#[$field_meta])* pub $field: $kind,)* }
 
         impl $crate::model::Merge for $name {
@@ -81,14 +79,6 @@ pub trait RowKey: Clone + Eq + Hash {
 impl RowKey for Name {
     fn other() -> Self {
         OTHER.into()
-    }
-}
-
-impl<A: RowKey, B: RowKey> RowKey for (A, B) {
-    const LIMIT: usize = A::LIMIT;
-
-    fn other() -> Self {
-        (A::other(), B::other())
     }
 }
 
@@ -187,6 +177,13 @@ impl<K: RowKey> Tally<K> {
     }
 }
 
+impl<K: Eq + Hash, V> Tally<K, V> {
+    /// With no limit, for rows that were kept within one before.
+    pub fn with_rows(rows: impl IntoIterator<Item = (K, V)>) -> Self {
+        Self { rows: rows.into_iter().collect(), raised_limit: 0 }
+    }
+}
+
 impl<K: RowKey, V: Weighed> Merge for Tally<K, V> {
     fn merge(&mut self, other: &Self) {
         self.raise_limit(other.raised_limit);
@@ -202,22 +199,9 @@ impl<K: RowKey, V: Weighed> FromIterator<(K, V)> for Tally<K, V> {
     }
 }
 
-// A list of pairs, since JSON's keys can only be strings.
-impl<K: Serialize, V: Serialize> Serialize for Tally<K, V> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(&self.rows)
-    }
-}
-
-impl<'de, K: RowKey + Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Tally<K, V> {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self { rows: Vec::deserialize(deserializer)?.into_iter().collect(), raised_limit: 0 })
-    }
-}
-
 /// The latest entries of a log, oldest first.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Latest<T, const LIMIT: usize>(pub std::collections::VecDeque<T>);
+#[derive(Clone, Debug)]
+pub struct Latest<T, const LIMIT: usize>(std::collections::VecDeque<T>);
 
 impl<T, const LIMIT: usize> Default for Latest<T, LIMIT> {
     fn default() -> Self {
@@ -231,6 +215,18 @@ impl<T, const LIMIT: usize> Latest<T, LIMIT> {
             self.0.pop_front();
         }
         self.0.push_back(entry);
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
+        self.0.iter()
+    }
+}
+
+impl<T, const LIMIT: usize> FromIterator<T> for Latest<T, LIMIT> {
+    fn from_iter<I: IntoIterator<Item = T>>(entries: I) -> Self {
+        let mut latest = Self::default();
+        entries.into_iter().for_each(|entry| latest.push(entry));
+        latest
     }
 }
 

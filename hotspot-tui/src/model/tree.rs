@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Cost, Frame, FrameKind, Merge, Method, Name, Site, stack::mix};
+use super::{Cost, Frame, FrameKind, Merge, Method, Name, StackKey, stack::mix};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Grouping {
@@ -93,7 +93,7 @@ impl Tree {
         self
     }
 
-    pub fn of<'a>(sites: impl Iterator<Item = (&'a Site, &'a Cost)>, grouping: Grouping) -> Self {
+    pub fn of<'a>(sites: impl Iterator<Item = (&'a StackKey, &'a Cost)>, grouping: Grouping) -> Self {
         let mut tree = Self::new();
         let mut roots = FxHashMap::<&Name, usize>::default();
         let mut known = FxHashMap::<usize, FxHashMap<u64, usize>>::default();
@@ -116,7 +116,10 @@ impl Tree {
     }
 
     /// Upside down: each path leads from `method`, or from the leaf if that is `None`, to its callers.
-    pub fn callers<'a>(sites: impl Iterator<Item = (&'a Site, &'a Cost)>, method: Option<&Method>) -> Self {
+    pub fn callers<'a>(
+        sites: impl Iterator<Item = (&'a StackKey, &'a Cost)>,
+        method: Option<&Method>,
+    ) -> Self {
         let mut tree = Self::new();
         for (site, cost) in sites {
             let from_method = site
@@ -166,11 +169,15 @@ impl Tree {
     }
 }
 
-/// A method's weight by line and by how it ran, heaviest first.
-pub fn lines<'a>(
-    sites: impl Iterator<Item = (&'a Site, &'a Cost)>,
-    method: &Method,
-) -> Vec<((u32, FrameKind), u64)> {
+/// The weight of one line of a method, as it ran in one way.
+pub struct LineCost {
+    pub line: u32,
+    pub kind: FrameKind,
+    pub weight: u64,
+}
+
+/// Heaviest first.
+pub fn lines<'a>(sites: impl Iterator<Item = (&'a StackKey, &'a Cost)>, method: &Method) -> Vec<LineCost> {
     let (mut known, mut lines) = (FxHashMap::default(), std::collections::BTreeMap::<_, u64>::new());
     for (site, cost) in sites {
         let innermost = |outer, frame: &Frame| {
@@ -180,8 +187,9 @@ pub fn lines<'a>(
             lines.entry(place).or_default().merge(&cost.amount);
         }
     }
-    let mut lines: Vec<_> = lines.into_iter().collect();
-    lines.sort_by_key(|&(_, amount)| std::cmp::Reverse(amount));
+    let mut lines: Vec<_> =
+        lines.into_iter().map(|((line, kind), weight)| LineCost { line, kind, weight }).collect();
+    lines.sort_by_key(|cost| std::cmp::Reverse(cost.weight));
     lines
 }
 
@@ -200,7 +208,7 @@ mod tests {
             let mut interner = Interner::default();
             let site = |(names, thread, amount): &(Vec<String>, String, u64)| {
                 let frames: Vec<_> = names.iter().map(|name| Frame::label(name)).collect();
-                (Site { thread: thread.as_str().into(), subject: "".into(), stack: interner.intern(&frames) }, Cost::once(*amount))
+                (StackKey { thread: thread.as_str().into(), subject: "".into(), stack: interner.intern(&frames) }, Cost::once(*amount))
             };
             let profile: Profile = stacks.iter().map(site).collect();
             let weight = |counts: &dyn Fn(&Vec<String>) -> bool| stacks.iter().filter(|stack| counts(&stack.0)).map(|stack| stack.2).sum::<u64>();

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::{pprof, stacks};
+use super::pprof;
 use crate::{
-    model::{Merge, Scene, View},
+    format::view_name,
+    model::{Merge, Scene, StackView},
     units::printable,
+    view::{self, stacks},
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -18,7 +20,7 @@ pub enum Format {
 }
 
 /// A line for each stack: its frames from the root, then the class or lock, then bytes or nanoseconds.
-fn folded(scene: &Scene, view: View) -> Vec<String> {
+fn folded(scene: &Scene, view: StackView) -> Vec<String> {
     let mut lines = BTreeMap::<String, u64>::new();
     for (site, cost) in stacks::merged(scene.profile(view).iter()) {
         let mut names = stacks::names(site);
@@ -37,12 +39,12 @@ fn folded(scene: &Scene, view: View) -> Vec<String> {
         .collect()
 }
 
-pub fn export(scene: &Scene, view: View, format: Format) -> Result<Vec<u8>> {
-    let name = super::json::view_name(view);
+pub fn export(scene: &Scene, view: StackView, format: Format) -> Result<Vec<u8>> {
+    let name = view_name(view.into());
     ensure!(
-        scene.has_details(view),
+        scene.has_details(view.into()),
         "this snapshot has no {name} stacks: {}",
-        printable(&scene.source(view).reason)
+        printable(&view::status(scene, view.into()).reason)
     );
     match format {
         Format::Folded => Ok(folded(scene, view).concat().into_bytes()),
@@ -55,7 +57,7 @@ pub fn export(scene: &Scene, view: View, format: Format) -> Result<Vec<u8>> {
             );
             let mut options = inferno::flamegraph::Options::default();
             options.title = format!("{name}: {}", super::text::describe_jvm(&scene.snapshot.jvm));
-            options.count_name = if view == View::Alloc { "bytes" } else { "ns" }.to_owned();
+            options.count_name = if view == StackView::Alloc { "bytes" } else { "ns" }.to_owned();
             options.deterministic = true;
             let mut svg = Vec::new();
             inferno::flamegraph::from_lines(

@@ -6,7 +6,7 @@ use anyhow::Result;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::model::{Frame, Method, Scene, View};
+use crate::model::{Frame, Method, Scene, StackView};
 
 #[derive(Message)]
 struct Profile {
@@ -111,13 +111,13 @@ impl Builder {
     }
 }
 
-pub fn encode(scene: &Scene, view: View) -> Result<Vec<u8>> {
+pub fn encode(scene: &Scene, view: StackView) -> Result<Vec<u8>> {
     // The names are the ones that pprof's own profiles use, which is how stores recognise them.
     let (counted, name, unit, subject) = match view {
-        View::Alloc => (None, "alloc_space", "bytes", "class"),
-        View::Locks => (None, "delay", "nanoseconds", "lock"),
-        _ if scene.is_exact(view) => (Some("calls"), "wall", "nanoseconds", ""),
-        _ => (Some("samples"), "cpu", "nanoseconds", ""),
+        StackView::Alloc => (None, "alloc_space", "bytes", "class"),
+        StackView::Locks => (None, "delay", "nanoseconds", "lock"),
+        StackView::Calls if scene.is_exact(view.into()) => (Some("calls"), "wall", "nanoseconds", ""),
+        StackView::Calls => (Some("samples"), "cpu", "nanoseconds", ""),
     };
     let mut builder = Builder::default();
     builder.string("");

@@ -7,11 +7,11 @@ use std::{
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Selection, json::view_name, stacks};
 use crate::{
-    model::{JvmFacts, Mode, Scene, UNATTRIBUTED, View, WHY_UNATTRIBUTED, findings},
+    format::{Selection, mode_name, view_name},
+    model::{JvmFacts, Scene, StackView, View},
     units::{self, printable},
-    view::{self, Cell, Lens, Page, Panel, Table, calls::sites},
+    view::{self, Alignment, Cell, Column, Lens, Panel, Row, Section, Table, stacks},
 };
 
 /// A stack in a text report shows this many of its innermost frames.
@@ -25,27 +25,23 @@ pub fn describe_jvm(jvm: &JvmFacts) -> String {
     printable(&format!("{} {main} (Java {version}, {})", jvm.pid, jvm.collector)).into_owned()
 }
 
-pub fn mode_name(mode: Mode) -> &'static str {
-    ["sampled", "exact", "unavailable"][mode as usize]
-}
-
 pub fn table(into: &mut String, table: &Table, top: usize) {
     let rows =
         table.rows.iter().take(top).map(|row| (row.indent, row.cells.iter().map(exact).collect::<Vec<_>>()));
     let lines: Vec<_> =
-        std::iter::once((0, table.columns.iter().map(|column| column.0.to_owned()).collect()))
+        std::iter::once((0, table.columns.iter().map(|column| column.title.to_owned()).collect()))
             .chain(rows)
             .collect();
     let widths: Vec<usize> = (0..table.columns.len())
         .map(|column| lines.iter().map(|(_, cells)| cells[column].width()).max().unwrap_or(0).min(60))
         .collect();
     for (indent, cells) in &lines {
-        for ((cell, width), (_, kind)) in cells.iter().zip(&widths).zip(&table.columns) {
+        for ((cell, width), column) in cells.iter().zip(&widths).zip(&table.columns) {
             let padding = " ".repeat(width.saturating_sub(cell.width()));
-            let _ = match kind.signum() {
-                0 => writeln!(into, "  {}{cell}", "  ".repeat(*indent)),
-                1 => write!(into, "  {padding}{cell}"),
-                _ => write!(into, "  {cell}{padding}"),
+            let _ = match column.alignment {
+                Alignment::Name => writeln!(into, "  {}{cell}", "  ".repeat(*indent)),
+                Alignment::Right => write!(into, "  {padding}{cell}"),
+                Alignment::Left => write!(into, "  {cell}{padding}"),
             };
         }
     }
@@ -71,46 +67,41 @@ impl Writer<'_> {
         let _ = writeln!(self.text, "{}", printable(line.as_ref()));
     }
 
-    fn table(&mut self, title: &str, rows: &Table) {
+    fn table(&mut self, title: &str, rows: &Table, top: usize) {
         if !rows.rows.is_empty() {
             self.line("");
             self.line(format!("{title}:"));
-            table(&mut self.text, rows, self.top);
+            table(&mut self.text, rows, top);
         }
     }
 
-    fn page(&mut self, title: &str, page: Page) {
-        self.table(title, &page.table(self.scene, &self.lens));
-    }
-
-    fn panels(&mut self, page: Page, row: Option<&view::Row>) {
-        for panel in page.panels(self.scene, row) {
-            match panel {
-                Panel::Table(title, rows) => self.table(title, &rows),
-                Panel::Histogram(title, values, unit) => {
-                    let rows = values.buckets(16).into_iter().map(|(from, count)| {
-                        view::Row::new(from, vec![Cell::Count(count), Cell::text(unit(from))])
-                    });
-                    let top = std::mem::replace(&mut self.top, usize::MAX);
-                    self.table(title, &Table::ordered(&[("COUNT", 8), ("FROM", 0)], rows));
-                    self.top = top;
-                }
-                Panel::Note(..) | Panel::Timeline(..) => {}
+    fn panel(&mut self, panel: Panel) {
+        match panel {
+            Panel::Table(title, rows) => self.table(title, &rows, self.top),
+            Panel::Histogram(title, values, unit) => {
+                let rows = values.buckets(16).into_iter().map(|bucket| {
+                    Row::new(bucket.from, vec![Cell::Count(bucket.count), Cell::text(unit(bucket.from))])
+                });
+                self.table(
+                    title,
+                    &Table::ordered(&[Column::right("COUNT", 8), Column::name("FROM")], rows),
+                    usize::MAX,
+                );
             }
+            Panel::Note(..) | Panel::Timeline(..) => {}
         }
     }
 
-    fn stacks(&mut self, view: View) {
+    fn stacks(&mut self, view: StackView) {
         let filter = self.lens.filter.clone();
-        let amount = view::calls::amount(&Page::Stacks(view, None));
-        for (site, cost) in stacks::merged(sites(self.scene, view, None, &filter))
+        for (site, cost) in stacks::merged(stacks::matching(self.scene, view, None, &filter))
             .into_iter()
             .take(self.top.min(STACKS_SHOWN))
         {
             self.line("");
             self.line(format!(
                 "{} {}{}in \"{}\"",
-                amount(cost.amount).show(),
+                stacks::amount(view, cost.amount).show(),
                 site.subject,
                 if site.subject.is_empty() { "" } else { " " },
                 site.thread
@@ -124,72 +115,24 @@ impl Writer<'_> {
     }
 
     fn view(&mut self, view: View) {
-        let (scene, source) = (self.scene, self.scene.source(view));
+        let (scene, status) = (self.scene, view::status(self.scene, view));
         self.line("");
-        self.line(format!("== {} ({}: {})", view_name(view), mode_name(source.mode), source.reason));
+        self.line(format!("== {} ({}: {})", view_name(view), mode_name(status.mode), status.reason));
         if !scene.has(view) {
             return;
         }
         self.line(view::summary(scene, view));
-        match view {
-            View::Alloc => {
-                let classes = Page::AllocatedClasses.table(scene, &self.lens);
-                self.table("Top by size", &classes);
-                self.table("Top by count", &classes.sorted_on(view::allocations::OBJECTS_COLUMN));
-                if scene.has_details(view) && scene.allocations().classes.get(&UNATTRIBUTED.into()).is_some()
-                {
-                    self.line(format!("  {UNATTRIBUTED}: bytes that were {WHY_UNATTRIBUTED}."));
-                }
-                self.page("By thread", Page::AllocatingThreads);
-                self.stacks(view);
-                if scene.has_details(view) {
+        for section in (view::describe(view).report)(scene, &self.lens) {
+            match section {
+                Section::Table(title, rows) => self.table(title, &rows, self.top),
+                Section::WholeTable(title, rows) => self.table(title, &rows, usize::MAX),
+                Section::Panels(panels) => panels.into_iter().for_each(|panel| self.panel(panel)),
+                Section::Stacks(view) => self.stacks(view),
+                Section::Line(line) => self.line(line),
+                Section::Paragraph(line) => {
                     self.line("");
-                    self.line(format!("Total objects: {}", scene.allocations().classes.total().count));
+                    self.line(line);
                 }
-            }
-            View::Calls => {
-                self.page("By package", Page::CalledPackages);
-                self.page("By class", Page::CalledClasses);
-                self.page("By method", Page::Methods);
-                self.stacks(view);
-            }
-            View::Locks => {
-                let locks = Page::Locks.table(scene, &self.lens);
-                self.table("Locks", &locks);
-                if let Some((row, name)) = locks.rows.first().and_then(|row| Some((row, row.name()?))) {
-                    self.line("");
-                    self.line(format!("For {name}:"));
-                    self.panels(Page::Locks, Some(row));
-                }
-                self.page("Blocked now", Page::Blocked);
-                self.stacks(view);
-            }
-            View::Gc => {
-                self.page("Pauses", Page::PauseKinds);
-                let top = std::mem::replace(&mut self.top, usize::MAX);
-                self.page("By manager and pool", Page::Pools);
-                self.top = top;
-                self.page("Other safepoints", Page::Safepoints);
-            }
-            View::Threads => self.page("Threads", Page::Threads),
-            View::Jit => {
-                self.page("Longest", Page::LongestCompilations);
-                self.page("Shortest", Page::ShortestCompilations);
-                self.panels(Page::CompiledMethods, None);
-            }
-            View::Classes => {
-                self.page("By package", Page::Packages);
-                self.page("Latest", Page::LatestClasses);
-            }
-            View::Loaders => {
-                self.page("By type", Page::LoaderTypes);
-                self.page("By parent", Page::Loaders(None));
-                scene
-                    .snapshot
-                    .loaders
-                    .iter()
-                    .flat_map(|loaders| &loaders.unknown_because)
-                    .for_each(|why| self.line(format!("Not known: {why}.")));
             }
         }
     }
@@ -217,10 +160,10 @@ pub fn report(scene: &Scene, selection: &Selection) -> String {
         units::percent(figures.overhead()),
         figures.lost.events()
     ));
-    let found = findings::of(scene);
+    let found = view::findings(scene);
     found.iter().for_each(|finding| writer.line(format!("! {}", finding.text)));
     if found.is_empty() {
-        writer.line(findings::all_clear(scene));
+        writer.line(view::all_clear(scene));
     }
     selection.views.iter().for_each(|&view| writer.view(view));
     writer.line("");

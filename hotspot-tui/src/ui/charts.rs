@@ -9,7 +9,7 @@ use ratatui::{
 
 use super::{fit, table, theme};
 use crate::{
-    model::{Distribution, share},
+    model::{Bucket, Distribution, share},
     units,
     view::Panel,
 };
@@ -38,20 +38,15 @@ pub fn timeline(buffer: &mut Buffer, area: Rect, values: &[u64], cursor: Option<
 }
 
 fn histogram(buffer: &mut Buffer, area: Rect, values: &Distribution, unit: fn(u64) -> String) {
-    let buckets: Vec<_> = values
-        .buckets(area.height.into())
-        .into_iter()
-        .map(|(from, count)| (unit(from), units::count(count), count))
-        .collect();
-    let top = buckets.iter().map(|bucket| bucket.2).max().unwrap_or(0);
-    let (label, digits) = buckets.iter().fold((0, 0), |(label, digits), bucket| {
-        (bucket.0.chars().count().max(label), bucket.1.len().max(digits))
-    });
+    let buckets = values.buckets(area.height.into());
+    let top = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(0);
+    let label = buckets.iter().map(|bucket| unit(bucket.from).chars().count()).max().unwrap_or(0);
+    let digits = buckets.iter().map(|bucket| units::count(bucket.count).len()).max().unwrap_or(0);
     let room = usize::from(area.width).saturating_sub(label + digits + 4);
-    let line = |(from, shown, count): &(String, String, u64)| {
+    let line = |bucket: &Bucket| {
         Line::from(vec![
-            Span::raw(format!("≥ {from:>label$} {shown:>digits$} ")),
-            Span::styled(fit::bar(share(*count, top), room), theme::accent()),
+            Span::raw(format!("≥ {:>label$} {:>digits$} ", unit(bucket.from), units::count(bucket.count))),
+            Span::styled(fit::bar(share(bucket.count, top), room), theme::accent()),
         ])
     };
     Paragraph::new(buckets.iter().map(line).collect::<Vec<_>>()).render(area, buffer);

@@ -100,12 +100,11 @@ pub fn location(buffer: &mut Buffer, area: Rect, state: &State) {
     let mut limits = Vec::new();
     limits
         .extend((!place.lens.filter.is_empty()).then(|| format!("/{}", printable(&place.lens.filter.text))));
-    limits.extend(
-        ["", "by thread", "by pool"]
-            .get(place.lens.grouping as usize)
-            .filter(|_| place.lens.grouping != Grouping::Merged)
-            .map(|words| words.to_string()),
-    );
+    match place.lens.grouping {
+        Grouping::Merged => {}
+        Grouping::Threads => limits.push("by thread".to_owned()),
+        Grouping::Pools => limits.push("by pool".to_owned()),
+    }
     let ago = state
         .cursor
         .and_then(|cursor| snapshot.history.get(cursor))
@@ -121,7 +120,8 @@ pub fn location(buffer: &mut Buffer, area: Rect, state: &State) {
     let right = Line::from(Span::styled(limits.join("  "), theme::accent()));
     let left = if tab.drilled.is_empty() {
         let page = |(index, place): (usize, &super::tabs::Place)| {
-            let title = if state.is_diff() && tab.pages.len() == 1 { "Changes" } else { place.page.title() };
+            let title =
+                if state.is_diff() && tab.pages.len() == 1 { "Changes" } else { place.page.kind.title };
             if index == tab.current {
                 Span::styled(format!("[{title}]"), theme::STRONG)
             } else {
@@ -130,8 +130,7 @@ pub fn location(buffer: &mut Buffer, area: Rect, state: &State) {
         };
         Line::from_iter(tab.pages.iter().enumerate().map(page))
     } else {
-        let title =
-            if matches!(place.page, crate::view::Page::Loaders(_)) { "Loaders" } else { place.page.title() };
+        let title = place.page.kind.title;
         let room = usize::from(area.width).saturating_sub(right.width() + title.len() + 7);
         Line::styled(
             format!(

@@ -6,7 +6,7 @@ use super::{fit, keys::Action, tabs::Place, theme};
 use crate::{
     model::{share, tree::Tree},
     units::{percent, printable},
-    view::calls::amount,
+    view::{Shape, stacks::amount},
 };
 
 /// From `node` up to `root`, or to the tree's own root.
@@ -44,6 +44,7 @@ pub fn neighbour(tree: &Tree, root: usize, node: usize, action: Action, page: us
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, tree: &Tree, place: &mut Place) {
+    let Shape::Tree(view) = place.page.kind.shape else { return };
     let Some(rows) = usize::from(area.height).checked_sub(1).filter(|&rows| rows > 0) else { return };
     let root = place.flame_root.and_then(|id| tree.find(id)).unwrap_or(0);
     let selected = if path(tree, root, place.index).any(|at| at == root) { place.index } else { root };
@@ -85,8 +86,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, tree: &Tree, place: &mut Place) {
     }
 
     let (node, whole) = (&tree.nodes[selected], tree.nodes[0].total);
-    let mut status =
-        format!("{} {} ", percent(share(node.total, whole)), amount(&place.page)(node.total).show());
+    let mut status = format!("{} {} ", percent(share(node.total, whole)), amount(view, node.total).show());
     if !filter.is_empty() {
         status = format!(
             "[{} match] {status}",

@@ -12,7 +12,7 @@ use crate::{
     collect::{Command, exact_flag},
     filter::Filter,
     model::{View, Window, tree::Grouping},
-    view::{Lens, Page},
+    view::{Lens, Subject, overview},
 };
 
 /// What the state cannot do by itself.
@@ -60,11 +60,11 @@ impl State {
             Action::Back => !tab.drilled.is_empty() || !place.lens.filter.is_empty() || is_flame,
             Action::Pause | Action::Reset => self.is_live() || self.frozen.is_some(),
             Action::Earlier | Action::Later | Action::Window | Action::Save => !self.is_diff(),
-            Action::Flame => {
-                !self.is_diff() && matches!(place.page.view(), Some(View::Alloc | View::Calls | View::Locks))
+            Action::Flame => !self.is_diff() && place.page.view().is_some_and(View::has_stacks),
+            Action::Group => {
+                !self.is_diff() && place.is_tree() && !matches!(place.page.subject, Subject::Method(_))
             }
-            Action::Group => !self.is_diff() && matches!(place.page, Page::Stacks(..)),
-            Action::Filter => place.page != Page::Overview || self.is_diff(),
+            Action::Filter => !place.page.is(&overview::PAGE) || self.is_diff(),
             Action::Sort | Action::Invert => {
                 matches!(&self.content.body, Body::Table(table) if table.sorted_by.is_some())
             }
@@ -136,7 +136,11 @@ impl State {
             Action::Invert => self.place_mut().is_inverted ^= true,
             Action::Group => {
                 let grouping = &mut self.place_mut().lens.grouping;
-                *grouping = [Grouping::Threads, Grouping::Pools, Grouping::Merged][*grouping as usize];
+                *grouping = match grouping {
+                    Grouping::Merged => Grouping::Threads,
+                    Grouping::Threads => Grouping::Pools,
+                    Grouping::Pools => Grouping::Merged,
+                };
             }
         }
         self.rebuild();
@@ -147,13 +151,13 @@ impl State {
     }
 
     fn watched_thread(&self) -> Option<u32> {
-        if let Page::ThreadStack(os_id) = self.place().page { Some(os_id) } else { None }
+        if let Subject::Thread(os_id) = self.place().page.subject { Some(os_id) } else { None }
     }
 
     fn toggle_exact(&mut self) -> Option<Effect> {
-        let (view, sources) = (self.place().page.view()?, &self.live.sources);
-        self.notice = sources.exact_obstacles.get(&view).map(|why| format!("No exact mode: {why}."));
-        self.notice.is_none().then(|| Effect::Send(Command::Exact(view, !sources.exact.contains(&view))))
+        let (view, statuses) = (self.place().page.view()?, &self.live.statuses);
+        self.notice = statuses.exact_obstacles.get(&view).map(|why| format!("No exact mode: {why}."));
+        self.notice.is_none().then(|| Effect::Send(Command::Exact(view, !statuses.exact.contains(&view))))
     }
 
     fn leave_the_past(&mut self) {
@@ -216,7 +220,7 @@ impl State {
         let Some(row) = self.selected_row().cloned() else { return };
         let Some(page) = row.target.clone() else { return self.fold(row.is_open != Some(true)) };
         self.place_mut().selected = Some(row.id);
-        if self.place().page == Page::Overview {
+        if self.place().page.is(&overview::PAGE) {
             self.tab = self
                 .tabs
                 .iter()
@@ -229,16 +233,15 @@ impl State {
                 return;
             }
         }
-        let crumb = match &page {
-            Page::Stacks(_, subject) | Page::Loaders(subject) => subject.clone(),
-            Page::ThreadStack(os_id) => self
+        let crumb = match &page.subject {
+            Subject::Thread(os_id) => self
                 .shown()
                 .now
                 .threads
                 .iter()
                 .find(|thread| thread.key.os_id == *os_id)
                 .map(|thread| thread.key.name.clone()),
-            _ => row.name().cloned(),
+            subject => subject.label().or_else(|| row.name().cloned()),
         };
         self.tabs[self.tab]
             .drilled

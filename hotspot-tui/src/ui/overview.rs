@@ -12,8 +12,8 @@ use super::{charts, state::State, table, theme};
 use crate::{
     model::Mode,
     view::{
-        Cell, Row, Table,
-        overview::{FINDING, TRENDS},
+        Table,
+        overview::{TRENDS, findings_and_tops},
     },
 };
 
@@ -33,7 +33,7 @@ fn trends(buffer: &mut Buffer, area: Rect, state: &State) {
         ])
         .areas(row);
         let is_known =
-            snapshot.sources.views.get(&trend.needs).is_some_and(|source| source.mode != Mode::Unavailable);
+            snapshot.statuses.views.get(&trend.needs).is_some_and(|source| source.mode != Mode::Unavailable);
         let values: Vec<Option<f64>> =
             snapshot.history.iter().map(|tick| (trend.value)(tick).filter(|_| is_known)).collect();
         let shown = |value: Option<f64>| value.map_or("-".to_owned(), trend.show);
@@ -56,14 +56,10 @@ fn trends(buffer: &mut Buffer, area: Rect, state: &State) {
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table) {
-    let is_finding = |row: &&Row| matches!(row.cells.first(), Some(Cell::Text(label)) if &**label == FINDING);
-    let sentences: Vec<String> = rows
-        .rows
-        .iter()
-        .take_while(is_finding)
-        .filter_map(|row| Some(format!("! {}", row.cells.last()?.show())))
-        .collect();
-    let tops = Table::ordered(&rows.columns, rows.rows[sentences.len()..].iter().cloned());
+    let (findings, tops) = findings_and_tops(rows);
+    let sentences: Vec<String> =
+        findings.iter().filter_map(|row| Some(format!("! {}", row.cells.last()?.show()))).collect();
+    let tops = Table::ordered(&rows.columns, tops.iter().cloned());
     let room = area.height.saturating_sub(tops.rows.len() as u16 + 1 + TRENDS.len() as u16).max(1);
     let lines_for = |text: &String| (text.width() + 8).div_ceil(usize::from(area.width).max(1)).min(3) as u16;
     let wanted: Vec<u16> = sentences.iter().map(lines_for).collect();

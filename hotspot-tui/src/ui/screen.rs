@@ -16,7 +16,7 @@ use super::{
     tabs::Body,
     theme,
 };
-use crate::{model::Mode, output::text::mode_name, units::printable, view::Page};
+use crate::{format::mode_name, model::Mode, units::printable, view};
 
 fn lines_for(text_width: usize, area: Rect) -> u16 {
     text_width.div_ceil(usize::from(area.width).max(1)).clamp(1, 3) as u16
@@ -37,7 +37,7 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
     chrome::tabs(buffer, tabs, state);
     chrome::location(buffer, location, state);
     match &state.content.body {
-        Body::Table(rows) if state.place().page == Page::Overview && !state.is_diff() => {
+        Body::Table(rows) if state.place().page.is(&view::overview::PAGE) && !state.is_diff() => {
             overview::draw(buffer, page, state, rows)
         }
         _ => draw_page(buffer, page, state),
@@ -50,20 +50,20 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
 
 fn draw_page(buffer: &mut Buffer, area: Rect, state: &mut State) {
     let content = &state.content;
-    let source = content.source.as_ref().map(|source| {
-        let style = if source.mode == Mode::Unavailable || source.has_failed_check {
+    let status = content.status.as_ref().map(|status| {
+        let style = if status.mode == Mode::Unavailable || status.has_failed_check {
             theme::alert()
         } else {
             theme::accent()
         };
         Line::from(vec![
-            Span::styled(mode_name(source.mode), style),
-            Span::styled(format!(": {}", printable(&source.reason)), theme::QUIET),
+            Span::styled(mode_name(status.mode), style),
+            Span::styled(format!(": {}", printable(&status.reason)), theme::QUIET),
         ])
     });
-    let heights = source
+    let heights = status
         .as_ref()
-        .map_or([0, 0], |source| [lines_for(content.summary.width(), area), lines_for(source.width(), area)]);
+        .map_or([0, 0], |status| [lines_for(content.summary.width(), area), lines_for(status.width(), area)]);
     let panel_height =
         if content.panels.is_empty() || area.height < 16 { 0 } else { (area.height / 3).clamp(7, 14) };
     let [summary, mode, body, panels] = Layout::vertical([
@@ -75,7 +75,7 @@ fn draw_page(buffer: &mut Buffer, area: Rect, state: &mut State) {
     .areas(area);
     let wrapped = |line: Line<'static>| Paragraph::new(line).wrap(Wrap { trim: true });
     wrapped(Line::raw(content.summary.clone())).render(summary, buffer);
-    wrapped(source.unwrap_or_default()).render(mode, buffer);
+    wrapped(status.unwrap_or_default()).render(mode, buffer);
     charts::panels(buffer, panels, &content.panels);
 
     state.page_rows = usize::from(body.height).saturating_sub(1);

@@ -2,13 +2,13 @@
 
 use super::{
     Pace,
-    tabs::{self, Body, Place, Tab},
+    tabs::{Body, Place, Tab},
 };
 use crate::{
     collect::thread_cpu_ns,
     filter::Filter,
     model::{Scene, Snapshot, Update, Window},
-    view::{self, Lens, Panel, Row, changes},
+    view::{self, Lens, PageKind, Panel, Row, Shape, changes, overview},
 };
 
 pub enum Origin {
@@ -28,7 +28,7 @@ pub enum Prompt {
 pub struct Content {
     pub body: Body,
     pub summary: String,
-    pub source: Option<crate::model::Source>,
+    pub status: Option<crate::model::Status>,
     pub why_empty: String,
     pub panels: Vec<Panel>,
 }
@@ -52,24 +52,31 @@ pub struct State {
 
 impl State {
     pub fn new(live: Snapshot, origin: Origin, filter: &Filter) -> Self {
-        let tab = |(title, short_title, mut pages): (_, _, Vec<view::Page>)| {
+        let tab = |title, short_title, kinds: &[&'static PageKind]| {
+            let mut kinds = kinds.to_vec();
             if matches!(origin, Origin::Diff(_)) {
-                pages.dedup_by_key(|page| page.view());
+                kinds.dedup_by_key(|kind| kind.view);
             }
-            let pages = pages
-                .into_iter()
-                .map(|page| Place::new(page, Lens { filter: filter.clone(), ..Lens::default() }))
-                .collect();
-            Tab { title, short_title, pages, current: 0, drilled: Vec::new() }
+            let place = |kind: &'static PageKind| {
+                Place::new(kind.whole(), Lens { filter: filter.clone(), ..Lens::default() })
+            };
+            Tab {
+                title,
+                short_title,
+                pages: kinds.into_iter().map(place).collect(),
+                current: 0,
+                drilled: Vec::new(),
+            }
         };
         let content = Content {
             body: Body::Table(Default::default()),
             summary: String::new(),
-            source: None,
+            status: None,
             why_empty: String::new(),
             panels: Vec::new(),
         };
-        let tabs = tabs::all().into_iter().map(tab).collect();
+        let mut tabs = vec![tab("Overview", "Ovr", &[&overview::PAGE])];
+        tabs.extend(view::tabs().map(|(_, listed)| tab(listed.title, listed.short_title, listed.pages)));
         let mut state = Self {
             live,
             frozen: None,
@@ -116,7 +123,7 @@ impl State {
     pub fn slow_pace(&self) -> Option<u64> {
         self.pace
             .pause()
-            .filter(|_| self.is_live() && self.frozen.is_none() && self.live.sources.exact.is_empty())
+            .filter(|_| self.is_live() && self.frozen.is_none() && self.live.statuses.exact.is_empty())
     }
 
     /// True if the screen has changed.
@@ -125,8 +132,8 @@ impl State {
         let is_due = self.pace.is_due_after(&update.tick.figures)
             || was_asked_for
             || has_exited
-            || !update.sources.exact.is_empty()
-            || !self.live.sources.exact.is_empty();
+            || !update.statuses.exact.is_empty()
+            || !self.live.statuses.exact.is_empty();
         self.live.apply(update);
         if self.frozen.is_none() && is_due {
             self.rebuild();
@@ -145,8 +152,10 @@ impl State {
                     .filtered(&place.lens.filter),
             );
         }
-        if place.flame_root.is_some() {
-            return Body::Flame(view::calls::flame(scene, &place.page, place.lens.grouping));
+        if let Shape::Tree(stacks) = place.page.kind.shape
+            && place.flame_root.is_some()
+        {
+            return Body::Flame(view::stacks::flame(scene, stacks, &place.page.subject, place.lens.grouping));
         }
         let mut table = place.page.table(scene, &place.lens);
         if let Some(column) = place.sort.filter(|_| table.sorted_by.is_some()) {
@@ -171,18 +180,18 @@ impl State {
             Body::Flame(tree) => (place.selected.and_then(|id| tree.find(id)).unwrap_or(0), None),
         };
         let has_panels = matches!(body, Body::Table(_)) && !self.is_diff();
-        let panels = if has_panels { place.page.panels(&scene, row) } else { Vec::new() };
+        let panels = if has_panels { place.page.panels(&scene, &place.lens, row) } else { Vec::new() };
         let view = place.page.view().filter(|_| !self.is_diff());
         let why_empty = if self.is_diff() {
             "Nothing to compare: neither snapshot has rows here, or one lacks this view.".to_owned()
         } else {
-            place.page.why_empty(&scene, &place.lens)
+            view::why_empty(&place.page, &scene, &place.lens)
         };
-        let (summary, source) = (
+        let (summary, status) = (
             view.map(|view| view::summary(&scene, view)).unwrap_or_default(),
-            view.map(|view| scene.source(view)),
+            view.map(|view| view::status(&scene, view)),
         );
-        self.content = Content { body, summary, source, why_empty, panels };
+        self.content = Content { body, summary, status, why_empty, panels };
         self.place_mut().index = index;
         self.pace.built(thread_cpu_ns().saturating_sub(began));
     }
@@ -198,8 +207,11 @@ impl State {
         };
         (self.place_mut().index, self.place_mut().selected) = (index, id);
         if self.selected_row().is_some() && !self.is_diff() {
-            self.content.panels =
-                self.place().page.panels(&self.shown().scene(self.window, self.cursor), self.selected_row());
+            self.content.panels = self.place().page.panels(
+                &self.shown().scene(self.window, self.cursor),
+                &self.place().lens,
+                self.selected_row(),
+            );
         }
     }
 }

@@ -4,11 +4,14 @@ use ratatui::{buffer::Buffer, layout::Rect, style::Style};
 use unicode_width::UnicodeWidthStr;
 
 use super::{fit, theme};
-use crate::view::{Cell, Row, Table};
+use crate::view::{Alignment, Cell, Column, Row, Table};
 
 /// Figures make way until the names have this much room, or a third of a wide screen.
 const NAME_WIDTH: usize = 22;
 const PERCENT_WIDTH: usize = 6;
+/// Columns of such texts get twice the room on such a screen.
+const LONG_TEXT_WIDTH: usize = 20;
+const WIDE_SCREEN: usize = 140;
 
 #[derive(Default, Clone, Copy)]
 pub struct Position {
@@ -20,8 +23,10 @@ pub struct Position {
 /// The index and width of each column that fits, the name's last.
 fn columns(table: &Table, width: usize) -> Vec<(usize, usize)> {
     let Some((_, figures)) = table.columns.split_last() else { return Vec::new() };
-    let widen = |kind: i16| kind.unsigned_abs() as usize * if kind <= -20 && width >= 140 { 2 } else { 1 };
-    let mut kept: Vec<(usize, usize)> = figures.iter().map(|column| widen(column.1)).enumerate().collect();
+    let widen = |column: &Column| {
+        column.width * if column.width >= LONG_TEXT_WIDTH && width >= WIDE_SCREEN { 2 } else { 1 }
+    };
+    let mut kept: Vec<(usize, usize)> = figures.iter().map(widen).enumerate().collect();
     let used = |kept: &[(usize, usize)]| kept.iter().map(|(_, width)| width + 1).sum::<usize>() + 1;
     let wanted = NAME_WIDTH.max(width / 3).min(width / 2);
     while used(&kept) + wanted > width
@@ -59,12 +64,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Position) 
             x += u16::from(index + 1 == table.columns.len());
             let cell = Rect::new(x, y, width as u16, 1).intersection(area);
             x = x.saturating_add(width as u16 + 1);
-            (index, cell, table.columns[index].1 > 0)
+            (index, cell, table.columns[index].alignment == Alignment::Right)
         })
     };
     for (index, cell, is_right) in cells(area.y) {
         let (title, is_sorted) =
-            (table.columns[index].0, table.sorted_by == Some(index) && position.selected.is_some());
+            (table.columns[index].title, table.sorted_by == Some(index) && position.selected.is_some());
         let mark = if !is_sorted || title.width() >= cell.width.into() {
             ""
         } else if position.is_inverted {

@@ -1,31 +1,9 @@
 //! The tabs, their pages, and where the user is in each.
 
 use crate::{
-    model::{View, tree::Tree},
-    view::{Lens, Page, Table},
+    model::tree::Tree,
+    view::{Lens, Page, Shape, Table},
 };
-
-/// Title, short title and pages.
-pub fn all() -> [(&'static str, &'static str, Vec<Page>); 8] {
-    [
-        ("Overview", "Ovr", vec![Page::Overview]),
-        (
-            "Allocations",
-            "Alloc",
-            vec![Page::AllocatedClasses, Page::AllocatingThreads, Page::Stacks(View::Alloc, None)],
-        ),
-        (
-            "Calls",
-            "Calls",
-            vec![Page::Stacks(View::Calls, None), Page::Methods, Page::CalledClasses, Page::CalledPackages],
-        ),
-        ("Locks", "Locks", vec![Page::Locks, Page::Blocked, Page::Stacks(View::Locks, None)]),
-        ("GC", "GC", vec![Page::PauseKinds, Page::Pools, Page::Pauses, Page::Safepoints]),
-        ("Threads", "Thr", vec![Page::Threads]),
-        ("JIT", "JIT", vec![Page::LongestCompilations, Page::ShortestCompilations, Page::CompiledMethods]),
-        ("Classes", "Cls", vec![Page::LoaderTypes, Page::Loaders(None), Page::Packages, Page::LatestClasses]),
-    ]
-}
 
 /// One page, and how it is being looked at.
 pub struct Place {
@@ -59,7 +37,7 @@ impl Place {
     }
 
     pub fn is_tree(&self) -> bool {
-        matches!(self.page, Page::Stacks(..) | Page::Callers(_))
+        matches!(self.page.kind.shape, Shape::Tree(_))
     }
 }
 

@@ -1,139 +1,82 @@
-//! Call trees and tables of methods. Allocation sites and lock stacks are trees of the same kind.
+//! CPU time by stack, method, class and package.
 
 use rustc_hash::FxHashMap;
 
-use super::{Cell, Column, Lens, Page, Panel, Row, Table};
+use super::{
+    Cell, Column, Description, Lens, Measure, PageKind, Panel, Query, Row, Section, Shape, Subject,
+    TabDescription, Table, TopRow, Unit, stacks,
+};
 use crate::{
     filter::Filter,
     model::{
-        Cost, Frame, FrameKind, Method, Name, Scene, Site, Tally, View, share,
+        Cost, Method, Name, Scene, StackView, Status, Tally, View, share,
         stack::{CUT, INCOMPLETE},
-        tree::{self, Grouping, MethodCost, Tree},
+        tree::{Grouping, MethodCost, Tree},
     },
-    units::{self, count, duration, percent},
+    units::{count, duration, percent},
 };
 
-/// A tree row with at least this share of its root starts out open.
-const OPEN_FROM: f64 = 0.1;
+/// With fewer whole stacks than this share, of this many samples or more, the walker does not know this JVM.
+const LEAST_WHOLE_STACKS: f64 = 0.8;
+const CHECKED_SAMPLES: u64 = 50;
 
-pub fn summary(scene: &Scene) -> String {
+pub static DESCRIPTION: Description = Description {
+    tab: Some(TabDescription {
+        title: "Calls",
+        short_title: "Calls",
+        pages: &[&TREE, &METHODS, &CLASSES, &PACKAGES],
+        top_row,
+    }),
+    summary,
+    qualify,
+    findings: &[],
+    checked: |_| None,
+    diff_total: |_| None,
+    diff_rows,
+    report,
+};
+
+static TREE: PageKind = PageKind {
+    view: Some(View::Calls),
+    title: "Tree",
+    why_empty: "No samples: the JVM used no CPU.",
+    shape: Shape::Tree(StackView::Calls),
+    table: |query| stacks::tree(query, StackView::Calls, Some(&CALLERS)),
+    panels,
+};
+static CALLERS: PageKind = PageKind {
+    view: Some(View::Calls),
+    title: "Callers",
+    why_empty: "This method did not run in this window.",
+    shape: Shape::Tree(StackView::Calls),
+    table: |query| stacks::tree(query, StackView::Calls, Some(&CALLERS)),
+    panels,
+};
+static METHODS: PageKind = PageKind { title: "Methods", shape: Shape::List, table: methods, ..TREE };
+static CLASSES: PageKind = PageKind {
+    title: "Classes",
+    shape: Shape::SelfFiltered,
+    panels: |_, _| Vec::new(),
+    table: |query| containers(query, Container::Class),
+    ..TREE
+};
+static PACKAGES: PageKind =
+    PageKind { title: "Packages", table: |query| containers(query, Container::Package), ..CLASSES };
+
+/// What methods are added up by.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Container {
+    Class,
+    Package,
+}
+
+fn summary(scene: &Scene) -> String {
     let (calls, total) = (scene.calls(), scene.calls().stacks.total());
     if scene.is_exact(View::Calls) {
         return format!("{} calls, {} in all threads", count(total.count), duration(total.amount));
     }
     let incomplete = percent(share(calls.incomplete_samples, calls.samples));
     format!("{} of CPU in {} samples, {incomplete} incomplete", duration(total.amount), count(calls.samples))
-}
-
-pub fn place(frame: &Frame) -> Name {
-    if frame.line == 0 {
-        frame.method.name.as_str().into()
-    } else {
-        format!("{}:{}", frame.method.name, frame.line).into()
-    }
-}
-
-pub fn how_it_ran(kind: FrameKind) -> &'static str {
-    ["interpreted", "C1", "C2", "OSR", "inlined", "native", "", ""][kind as usize]
-}
-
-/// The stacks of a view that are for `subject`, and in which `filter` finds a name.
-pub fn sites<'a>(
-    scene: &'a Scene,
-    view: View,
-    subject: Option<&'a Name>,
-    filter: &'a Filter,
-) -> impl Iterator<Item = (&'a Site, &'a Cost)> {
-    let mut known = FxHashMap::default();
-    scene.profile(view).iter().filter(move |(site, _)| {
-        subject.is_none_or(|subject| site.subject == *subject)
-            && (filter.accepts(&site.subject)
-                || filter.accepts(&site.thread)
-                || site
-                    .stack
-                    .fold(&mut known, false, |found, frame| found || filter.accepts(&frame.method.name)))
-    })
-}
-
-fn scope(page: &Page) -> (View, Option<&Name>) {
-    if let Page::Stacks(view, subject) = page { (*view, subject.as_ref()) } else { (View::Calls, None) }
-}
-
-/// As a flame graph draws it: from the root, and whole, since a search only marks frames there.
-pub fn flame(scene: &Scene, page: &Page, grouping: Grouping) -> Tree {
-    let ((view, subject), everything) = (scope(page), Filter::default());
-    let stacks = sites(scene, view, subject, &everything);
-    if let Page::Callers(method) = page {
-        Tree::callers(stacks, Some(method))
-    } else {
-        Tree::of(stacks, grouping)
-    }
-}
-
-pub fn amount(page: &Page) -> fn(u64) -> Cell {
-    if page.view() == Some(View::Alloc) { Cell::Bytes } else { Cell::Time }
-}
-
-pub fn tree_table(scene: &Scene, page: &Page, lens: &Lens) -> Table {
-    let (view, subject) = scope(page);
-    let stacks = sites(scene, view, subject, &lens.filter);
-    // The place where something is allocated or awaited matters most, so those trees start from it.
-    let (tree, title, from_root) = match page {
-        Page::Callers(method) => (Tree::callers(stacks, Some(method)), "METHOD, THEN ITS CALLERS", false),
-        _ if view != View::Calls && lens.grouping == Grouping::Merged => {
-            (Tree::callers(stacks, None), "SITE, THEN ITS CALLERS", false)
-        }
-        _ => (Tree::of(stacks, lens.grouping), "METHOD", true),
-    };
-    let counts_calls = from_root && view == View::Calls && scene.is_exact(view);
-    let mut columns: Vec<Column> = vec![("SHARE", 12), ("TOTAL", 10)];
-    columns.extend(
-        from_root
-            .then_some(("SELF", 10))
-            .into_iter()
-            .chain(counts_calls.then_some(("CALLS", 8)))
-            .chain([(title, 0)]),
-    );
-
-    let (mut rows, whole) = (Vec::<Row>::new(), tree.nodes[0].total);
-    let mut pending: Vec<(usize, Option<usize>, usize)> =
-        tree.nodes[0].children.iter().rev().map(|&child| (child, None, 0)).collect();
-    while let Some((index, parent, indent)) = pending.pop() {
-        let node = &tree.nodes[index];
-        let (part, is_only_child) = (share(node.total, whole), tree.nodes[node.parent].children.len() == 1);
-        let opens_by_itself = if from_root {
-            part >= OPEN_FROM || is_only_child
-        } else {
-            is_only_child || parent.is_none() && matches!(page, Page::Callers(_))
-        };
-        let is_open = (!node.children.is_empty())
-            .then(|| lens.opened.get(&node.id).copied().unwrap_or(opens_by_itself));
-        if is_open == Some(true) {
-            // A chain with no branch is not indented, or a deep stack would leave the screen.
-            let deeper = indent + usize::from(node.children.len() > 1 || !is_only_child);
-            pending.extend(node.children.iter().rev().map(|&child| (child, Some(rows.len()), deeper)));
-        }
-        let mut cells = vec![Cell::Share(part), amount(page)(node.total)];
-        cells.extend(
-            from_root
-                .then(|| amount(page)(node.own.amount))
-                .into_iter()
-                .chain(counts_calls.then_some(Cell::Count(node.own.count))),
-        );
-        cells.push(Cell::text(node.method.name.as_str()));
-        let target = (view == View::Calls && !node.method.signature.is_empty())
-            .then(|| Page::Callers(node.method.clone()));
-        rows.push(Row {
-            id: node.id,
-            cells,
-            target,
-            method: Some(node.method.clone()),
-            indent,
-            is_open,
-            parent,
-        });
-    }
-    Table::ordered(&columns, rows)
 }
 
 /// Every method and leaf, without the marks of an unfinished stack.
@@ -146,7 +89,7 @@ pub fn method_costs(scene: &Scene) -> Vec<(Method, MethodCost)> {
         .collect()
 }
 
-pub fn methods(scene: &Scene) -> Table {
+fn methods(&Query { scene, .. }: &Query) -> Table {
     let (whole, is_exact) = (scene.calls().stacks.total().amount, scene.is_exact(View::Calls));
     let costs = method_costs(scene);
     let mut spellings = FxHashMap::<&str, u32>::default();
@@ -168,24 +111,25 @@ pub fn methods(scene: &Scene) -> Table {
         if !is_exact {
             cells[3] = Cell::Percent(share(cost.total, whole));
         }
-        Row { method: Some(method.clone()), ..Row::new(method, cells) }
-            .leading_to(Page::Callers(method.clone()))
+        let subject = Subject::Method(method.clone());
+        Row::new(method, cells).leading_to(CALLERS.of(subject.clone())).about(subject)
     });
     Table::sorted(
         &[
-            ("SELF", 12),
-            ("SELF TIME", 9),
-            ("TOTAL TIME", 10),
-            (if is_exact { "CALLS" } else { "TOTAL" }, 8),
-            ("METHOD", 0),
+            Column::right("SELF", 12),
+            Column::right("SELF TIME", 9),
+            Column::right("TOTAL TIME", 10),
+            Column::right(if is_exact { "CALLS" } else { "TOTAL" }, 8),
+            Column::name("METHOD"),
         ],
         if is_exact { 3 } else { 1 },
         rows,
     )
 }
 
-/// Calls and self time by class (`levels` is 1) or by package (2), of the methods that `filter` accepts.
-pub fn container_costs(scene: &Scene, levels: usize, filter: &Filter) -> Tally<Name> {
+/// Calls and self time of the methods that `filter` accepts.
+pub fn container_costs(scene: &Scene, by: Container, filter: &Filter) -> Tally<Name> {
+    let levels = if by == Container::Class { 1 } else { 2 };
     let by_method: Tally<Method> = scene
         .calls()
         .stacks
@@ -202,7 +146,7 @@ pub fn container_costs(scene: &Scene, levels: usize, filter: &Filter) -> Tally<N
         .collect()
 }
 
-pub fn containers(scene: &Scene, levels: usize, filter: &Filter) -> Table {
+fn containers(&Query { scene, lens, .. }: &Query, by: Container) -> Table {
     let (whole, is_exact) = (scene.calls().stacks.total().amount, scene.is_exact(View::Calls));
     let row = |(name, cost): (&Name, &Cost)| {
         Row::new(
@@ -216,40 +160,65 @@ pub fn containers(scene: &Scene, levels: usize, filter: &Filter) -> Table {
         )
     };
     let columns = [
-        ("SELF", 12),
-        ("SELF TIME", 9),
-        (if is_exact { "CALLS" } else { "SAMPLES" }, 8),
-        (if levels == 1 { "CLASS" } else { "PACKAGE" }, 0),
+        Column::right("SELF", 12),
+        Column::right("SELF TIME", 9),
+        Column::right(if is_exact { "CALLS" } else { "SAMPLES" }, 8),
+        Column::name(if by == Container::Class { "CLASS" } else { "PACKAGE" }),
     ];
     Table::sorted(
         &columns,
         if is_exact { 2 } else { 1 },
-        container_costs(scene, levels, filter).iter().map(row),
+        container_costs(scene, by, &lens.filter).iter().map(row),
     )
 }
 
-pub fn panels(scene: &Scene, page: &Page, selected: Option<&Row>) -> Vec<Panel> {
-    let ((view, subject), everything) = (scope(page), Filter::default());
-    let method = selected.and_then(|row| row.method.as_ref());
-    if view == View::Calls && scene.is_exact(view) {
-        let latencies =
-            method.and_then(|method| scene.calls().latencies.get(method)).cloned().unwrap_or_default();
-        return vec![Panel::Histogram("Time of one call of this method", latencies, units::duration)];
+fn panels(query: &Query, selected: &Subject) -> Vec<Panel> {
+    if !query.scene.is_exact(View::Calls) {
+        return stacks::lines(query, StackView::Calls, selected);
     }
-    let lines = method
-        .map(|method| tree::lines(sites(scene, view, subject, &everything), method))
-        .unwrap_or_default();
-    let total = crate::model::sum(lines.iter().map(|&(_, weight)| weight));
-    let row = |&((line, kind), weight): &((u32, FrameKind), u64)| {
-        let name = method.map_or(String::new(), |method| format!("{}{}", method.name, method.signature));
-        let line = Cell::or_missing(Some(line).filter(|&line| line != 0), |line| Cell::Count(line.into()));
-        Row::new(
-            (),
-            vec![Cell::Percent(share(weight, total)), line, Cell::text(how_it_ran(kind)), Cell::text(name)],
-        )
+    let latencies = match selected {
+        Subject::Method(method) => query.scene.calls().latencies.get(method).cloned(),
+        _ => None,
     };
-    vec![Panel::Table(
-        "This method by line, with what it calls",
-        Table::ordered(&[("SHARE", 6), ("LINE", 5), ("RAN AS", -11), ("METHOD", 0)], lines.iter().map(row)),
-    )]
+    vec![Panel::Histogram("Time of one call of this method", latencies.unwrap_or_default(), duration)]
+}
+
+/// This check is made here and not by the source, so that it judges the time that is looked at, in any snapshot.
+fn qualify(scene: &Scene, status: Status) -> Status {
+    let calls = &scene.figures.sampled_calls;
+    let whole = 1.0 - share(calls.incomplete_samples, calls.java_samples);
+    if scene.is_exact(View::Calls) || calls.java_samples < CHECKED_SAMPLES || whole >= LEAST_WHOLE_STACKS {
+        return status;
+    }
+    let reason = format!(
+        "only {} of the stacks reach their root, so callers' totals are too low: go by self time; {}",
+        percent(whole),
+        status.reason
+    );
+    Status { reason, has_failed_check: true, ..status }
+}
+
+fn top_row(scene: &Scene) -> Option<TopRow> {
+    let methods = scene.busy_methods();
+    let (method, cost) = methods.heaviest()?;
+    let figure = Cell::Percent(share(cost.amount, methods.total().amount));
+    Some(TopRow { figure, name: method.name.as_str().into(), page: &METHODS })
+}
+
+fn diff_rows(scene: &Scene) -> Vec<Measure> {
+    let duration_ns = scene.calls().duration_ns;
+    scene
+        .busy_methods()
+        .iter()
+        .map(|(method, cost)| Measure::rate(&method.name, Unit::NsPerSecond, cost.amount, duration_ns))
+        .collect()
+}
+
+fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
+    vec![
+        Section::page("By package", &PACKAGES, scene, lens),
+        Section::page("By class", &CLASSES, scene, lens),
+        Section::page("By method", &METHODS, scene, lens),
+        Section::Stacks(StackView::Calls),
+    ]
 }

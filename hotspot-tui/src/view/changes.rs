@@ -2,22 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cell, Row, Table, overview::time_per_second};
+use super::{Cell, Column, Measure, Row, Table, Unit, describe, overview::time_per_second};
 use crate::{
-    model::{Name, Scene, View, per_second, tree::pool_of},
+    model::{Name, Scene, View},
     units::bytes,
 };
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Unit {
-    BytesPerSecond,
-    NsPerSecond,
-    PerSecond,
-    Count,
-}
-
-#[derive(serde::Serialize)]
 pub struct Change {
     pub name: Name,
     pub unit: Unit,
@@ -36,61 +26,14 @@ impl Unit {
     }
 }
 
-/// Rows are named by what stays the same from one JVM to the next: no addresses, ids or numbers.
-fn measures(scene: &Scene, view: Option<View>) -> Vec<(Name, Unit, f64)> {
-    let figures = &scene.figures;
-    let time =
-        |name: &str, amount| (Name::from(name), Unit::NsPerSecond, per_second(amount, figures.duration_ns));
-    let allocated = |name: &str, amount| {
-        (Name::from(name), Unit::BytesPerSecond, per_second(amount, scene.allocations().duration_ns))
-    };
-    let loaded =
-        |name: &str, count| (Name::from(name), Unit::PerSecond, per_second(count, figures.duration_ns));
+/// `None` stands for the totals of all views.
+fn measures(scene: &Scene, view: Option<View>) -> Vec<Measure> {
     match view {
-        None => {
-            let totals = [
-                (View::Threads, time("CPU", figures.cpu_ns)),
-                (View::Alloc, allocated("Allocation", scene.allocated_bytes())),
-                (View::Locks, time("Lock waits", figures.lock_wait_ns())),
-                (View::Gc, time("GC pauses", figures.gc.pauses.total)),
-                (View::Jit, time("Compilation", figures.jit.times.total)),
-                (View::Classes, loaded("Classes loaded", figures.classes.all.loaded)),
-            ];
-            totals.into_iter().filter(|&(view, _)| scene.has(view)).map(|(_, total)| total).collect()
-        }
-        Some(View::Alloc) => {
-            scene.allocations().classes.iter().map(|(class, cost)| allocated(class, cost.amount)).collect()
-        }
-        Some(View::Calls) => scene
-            .busy_methods()
+        Some(view) => (describe(view).diff_rows)(scene),
+        None => View::ALL
             .iter()
-            .map(|(method, cost)| {
-                (
-                    method.name.as_str().into(),
-                    Unit::NsPerSecond,
-                    per_second(cost.amount, scene.calls().duration_ns),
-                )
-            })
-            .collect(),
-        Some(View::Locks) => {
-            figures.locks.iter().map(|(id, lock)| time(&id.class, lock.waited.amount)).collect()
-        }
-        Some(View::Gc) => figures.gc.kinds.iter().map(|((kind, _), cost)| time(kind, cost.amount)).collect(),
-        Some(View::Threads) => {
-            figures.threads.iter().map(|(thread, usage)| time(&pool_of(&thread.name), usage.cpu_ns)).collect()
-        }
-        Some(View::Jit) => {
-            figures.jit.methods.iter().map(|((method, _), cost)| time(&method.name, cost.amount)).collect()
-        }
-        Some(View::Classes) => {
-            figures.classes.packages.iter().map(|(package, loads)| loaded(package, loads.loaded)).collect()
-        }
-        Some(View::Loaders) => scene
-            .snapshot
-            .loaders
-            .iter()
-            .flat_map(|loaders| &loaders.rows)
-            .map(|loader| (loader.kind.clone(), Unit::Count, 1.0))
+            .filter(|&&view| scene.has(view))
+            .filter_map(|&view| (describe(view).diff_total)(scene))
             .collect(),
     }
 }
@@ -109,7 +52,7 @@ pub fn between(before: &Scene, after: &Scene, view: Option<View>) -> Vec<Change>
     }
     let mut rows = BTreeMap::<(Name, Unit), [Option<f64>; 2]>::new();
     for (side, scene) in [before, after].into_iter().enumerate() {
-        measures(scene, view).into_iter().for_each(|(name, unit, value)| {
+        measures(scene, view).into_iter().for_each(|Measure { name, unit, value }| {
             *rows.entry((stable(name), unit)).or_default()[side].get_or_insert(0.0) += value
         });
     }
@@ -148,5 +91,14 @@ pub fn table(changes: &[Change]) -> Table {
                 .collect(),
         )
     });
-    Table::ordered(&[("CHANGE", 13), ("", 7), ("BEFORE", 12), ("AFTER", 12), ("WHAT", 0)], rows)
+    Table::ordered(
+        &[
+            Column::right("CHANGE", 13),
+            Column::right("", 7),
+            Column::right("BEFORE", 12),
+            Column::right("AFTER", 12),
+            Column::name("WHAT"),
+        ],
+        rows,
+    )
 }

@@ -1,12 +1,58 @@
 //! Pauses, pools and other safepoints.
 
-use super::{Cell, Panel, Row, Table};
+use super::{
+    Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
+    Shape, Subject, TabDescription, Table, TopRow, judged_duration,
+};
 use crate::{
-    model::{Cost, Name, Scene, share},
-    units::{count, duration, percent},
+    model::{Cost, Name, Scene, View, share},
+    units::{bytes, count, duration, percent},
 };
 
-pub fn summary(scene: &Scene) -> String {
+const GC_SHARE: f64 = 0.10;
+const HEAP_STEPS: usize = 5;
+const HEAP_GROWTH_OF_MAX: f64 = 0.05;
+const SLOW_SAFEPOINT_NS: u64 = 100_000_000;
+
+pub static DESCRIPTION: Description = Description {
+    tab: Some(TabDescription {
+        title: "GC",
+        short_title: "GC",
+        pages: &[&KINDS, &POOLS, &LOG, &SAFEPOINTS],
+        top_row,
+    }),
+    summary,
+    qualify: |_, status| status,
+    findings: &[gc_share, growing_heap, slow_safepoint],
+    checked: |_| Some("GC, heap growth"),
+    diff_total: |scene| Some(Measure::time(scene, "GC pauses", scene.figures.gc.pauses.total)),
+    diff_rows,
+    report,
+};
+
+static KINDS: PageKind = PageKind {
+    view: Some(View::Gc),
+    title: "Pauses",
+    why_empty: "No collection paused the JVM.",
+    shape: Shape::List,
+    table: kinds,
+    panels,
+};
+static POOLS: PageKind = PageKind {
+    title: "Pools",
+    why_empty: "No collection has ended, and the JVM keeps no perf counters.",
+    table: pools,
+    ..KINDS
+};
+static LOG: PageKind = PageKind { title: "Log", table: log, ..KINDS };
+static SAFEPOINTS: PageKind = PageKind {
+    title: "Other safepoints",
+    why_empty: "The JVM stopped for nothing but collections.",
+    table: safepoints,
+    ..KINDS
+};
+
+fn summary(scene: &Scene) -> String {
     let pauses = &scene.figures.gc.pauses;
     let spread = pauses
         .percentiles()
@@ -30,27 +76,35 @@ fn timed(scene: &Scene, cost: &Cost) -> Vec<Cell> {
     ]
 }
 
-const TIMED: [super::Column; 4] = [("TIME", 8), ("OF WALL", 7), ("COUNT", 7), ("MEAN", 8)];
+const TIMED: [Column; 4] = [
+    Column::right("TIME", 8),
+    Column::right("OF WALL", 7),
+    Column::right("COUNT", 7),
+    Column::right("MEAN", 8),
+];
 
-fn kind_and_cause(kind: &Name, cause: &str) -> Cell {
-    if cause.is_empty() { Cell::Text(kind.clone()) } else { Cell::text(format!("{kind} ({cause})")) }
+fn kind_and_cause(kind: &Name, cause: Option<&Name>) -> Name {
+    cause.map_or_else(|| kind.clone(), |cause| format!("{kind} ({cause})").into())
 }
 
-pub fn kinds(scene: &Scene) -> Table {
+fn kinds(&Query { scene, .. }: &Query) -> Table {
     let rows = scene.figures.gc.kinds.iter().map(|(key, cost)| {
-        Row::new(key, [timed(scene, cost), vec![kind_and_cause(&key.0, &key.1)]].concat())
+        Row::new(
+            key,
+            [timed(scene, cost), vec![Cell::Text(kind_and_cause(&key.kind, key.cause.as_ref()))]].concat(),
+        )
     });
-    Table::sorted(&[&TIMED[..], &[("KIND (CAUSE)", 0)]].concat(), 0, rows)
+    Table::sorted(&[&TIMED[..], &[Column::name("KIND (CAUSE)")]].concat(), 0, rows)
 }
 
-pub fn safepoints(scene: &Scene) -> Table {
+fn safepoints(&Query { scene, .. }: &Query) -> Table {
     let gc = &scene.figures.gc;
     let reaching = Cost { count: gc.time_to_safepoint.count(), amount: gc.time_to_safepoint.total };
     let rows = gc.operations.iter().map(|(name, cost)| (name.clone(), *cost)).chain(
         (reaching.count != 0).then(|| ("[waiting for threads to stop, GC included]".into(), reaching)),
     );
     Table::sorted(
-        &[&TIMED[..], &[("VM OPERATION", 0)]].concat(),
+        &[&TIMED[..], &[Column::name("VM OPERATION")]].concat(),
         0,
         rows.map(|(name, cost)| {
             Row::new(name.clone(), [timed(scene, &cost), vec![Cell::Text(name)]].concat())
@@ -58,22 +112,22 @@ pub fn safepoints(scene: &Scene) -> Table {
     )
 }
 
-pub fn log(scene: &Scene) -> Table {
-    let rows = scene.figures.gc.latest.0.iter().rev().map(|pause| {
+fn log(&Query { scene, .. }: &Query) -> Table {
+    let rows = scene.figures.gc.latest.iter().rev().map(|pause| {
         Row::new(
             pause.at_ns,
             vec![
                 Cell::Time(pause.at_ns),
                 Cell::Time(pause.duration_ns),
-                kind_and_cause(&pause.kind, pause.cause.as_deref().unwrap_or_default()),
+                Cell::Text(kind_and_cause(&pause.kind, pause.cause.as_ref())),
             ],
         )
     });
-    Table::ordered(&[("AT", 9), ("PAUSE", 8), ("KIND (CAUSE)", 0)], rows)
+    Table::ordered(&[Column::right("AT", 9), Column::right("PAUSE", 8), Column::name("KIND (CAUSE)")], rows)
 }
 
 /// The pools as they are now, then each manager with what its last collection did to them.
-pub fn pools(scene: &Scene) -> Table {
+fn pools(&Query { scene, .. }: &Query) -> Table {
     let gc = &scene.figures.gc;
     let row = |name: &Name, under: &str, time: Option<&Cost>, sizes: [Option<u64>; 4]| {
         let times = [
@@ -90,15 +144,14 @@ pub fn pools(scene: &Scene) -> Table {
     let mut rows = Vec::new();
     for (manager, time) in gc.managers.ranked() {
         rows.push(row(manager, "", Some(time), [None; 4]));
-        let mut pools: Vec<_> = gc.pools.iter().filter(|((of, _), _)| of == manager).collect();
-        pools.sort_by_key(|((_, pool), work)| {
-            (
-                std::cmp::Reverse((work.freed, work.change.0.map(|(before, after)| before.abs_diff(after)))),
-                pool,
-            )
+        let mut pools: Vec<_> = gc.pools.iter().filter(|(key, _)| key.manager == *manager).collect();
+        pools.sort_by_key(|(key, work)| {
+            let change = work.last_change.map(|change| change.before.abs_diff(change.after));
+            (std::cmp::Reverse((work.freed, change)), &key.pool)
         });
-        rows.extend(pools.into_iter().map(|((_, pool), work)| {
-            let (before, after) = work.change.0.unzip();
+        rows.extend(pools.into_iter().map(|(key, work)| {
+            let pool = &key.pool;
+            let (before, after) = work.last_change.map(|change| (change.before, change.after)).unzip();
             row(
                 pool,
                 manager,
@@ -118,19 +171,19 @@ pub fn pools(scene: &Scene) -> Table {
     }
     Table::ordered(
         &[
-            ("TIME", 8),
-            ("COUNT", 6),
-            ("BEFORE", 10),
-            ("AFTER", 10),
-            ("NOW", 10),
-            ("COMMITTED", 10),
-            ("MANAGER, POOL", 0),
+            Column::right("TIME", 8),
+            Column::right("COUNT", 6),
+            Column::right("BEFORE", 10),
+            Column::right("AFTER", 10),
+            Column::right("NOW", 10),
+            Column::right("COMMITTED", 10),
+            Column::name("MANAGER, POOL"),
         ],
         rows,
     )
 }
 
-pub fn panels(scene: &Scene) -> Vec<Panel> {
+fn panels(&Query { scene, .. }: &Query, _: &Subject) -> Vec<Panel> {
     vec![
         Panel::Timeline(
             "Pause time in each second",
@@ -138,4 +191,76 @@ pub fn panels(scene: &Scene) -> Vec<Panel> {
         ),
         Panel::Histogram("Pauses", scene.figures.gc.pauses.clone(), duration),
     ]
+}
+
+fn top_row(scene: &Scene) -> Option<TopRow> {
+    let (key, cost) = scene.figures.gc.kinds.heaviest()?;
+    Some(TopRow {
+        figure: Cell::Time(cost.amount),
+        name: kind_and_cause(&key.kind, key.cause.as_ref()),
+        page: &KINDS,
+    })
+}
+
+fn diff_rows(scene: &Scene) -> Vec<Measure> {
+    scene.figures.gc.kinds.iter().map(|(key, cost)| Measure::time(scene, &key.kind, cost.amount)).collect()
+}
+
+fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
+    vec![
+        Section::page("Pauses", &KINDS, scene, lens),
+        Section::WholeTable("By manager and pool", POOLS.whole().table(scene, lens)),
+        Section::page("Other safepoints", &SAFEPOINTS, scene, lens),
+    ]
+}
+
+fn gc_share(scene: &Scene) -> Option<Finding> {
+    let pauses = &scene.figures.gc.pauses;
+    let paused = Some(share(pauses.total, judged_duration(scene)?)).filter(|&paused| paused >= GC_SHARE)?;
+    let text = format!(
+        "GC stops the JVM {} of the time: {} pauses, the longest {}.",
+        percent(paused),
+        pauses.count(),
+        duration(pauses.max)
+    );
+    Some(Finding { kind: FindingKind::GcShare, text, page: KINDS.whole(), subject: None })
+}
+
+/// The least that collections left must rise through each fifth of the history.
+fn growing_heap(scene: &Scene) -> Option<Finding> {
+    let after: Vec<_> =
+        scene.past().map(|tick| &tick.moment).filter(|moment| moment.heap_after_gc.is_some()).collect();
+    let step = Some(after.len() / HEAP_STEPS).filter(|&step| step > 0)?;
+    let floors: Vec<_> = after
+        .rchunks_exact(step)
+        .rev()
+        .filter_map(|part| part.iter().min_by_key(|moment| moment.heap_after_gc))
+        .collect();
+    let first = floors.first()?;
+    let last = floors.last()?;
+    let is_growing = floors.is_sorted_by(|a, b| a.heap_after_gc < b.heap_after_gc)
+        && share(last.heap_after_gc? - first.heap_after_gc?, scene.snapshot.jvm.max_heap?)
+            >= HEAP_GROWTH_OF_MAX;
+    let text = format!(
+        "The heap grows after each collection: from {} to {} in {}.",
+        bytes(first.heap_after_gc?),
+        bytes(last.heap_after_gc?),
+        duration(last.at_ns.saturating_sub(first.at_ns))
+    );
+    is_growing.then_some(Finding { kind: FindingKind::GrowingHeap, text, page: POOLS.whole(), subject: None })
+}
+
+fn slow_safepoint(scene: &Scene) -> Option<Finding> {
+    let waits = &scene.figures.gc.time_to_safepoint;
+    let text = format!(
+        "Threads took up to {} to reach a safepoint, {} in all, while the others stood still.",
+        duration(waits.max),
+        duration(waits.total)
+    );
+    (waits.max >= SLOW_SAFEPOINT_NS).then_some(Finding {
+        kind: FindingKind::SlowSafepoint,
+        text,
+        page: SAFEPOINTS.whole(),
+        subject: None,
+    })
 }

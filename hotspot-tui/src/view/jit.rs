@@ -1,17 +1,51 @@
 //! Compilations.
 
-use super::{Cell, Panel, Row, Table};
+use super::{
+    Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
+    Shape, Subject, TabDescription, Table, TopRow,
+};
 use crate::{
-    model::{Compilation, Scene},
+    model::{Compilation, Scene, View},
     units::{bytes, count, duration},
 };
 
-pub fn summary(scene: &Scene) -> String {
+pub static DESCRIPTION: Description = Description {
+    tab: Some(TabDescription {
+        title: "JIT",
+        short_title: "JIT",
+        pages: &[&LONGEST, &SHORTEST, &METHODS],
+        top_row,
+    }),
+    summary,
+    qualify: |_, status| status,
+    findings: &[full_code_cache],
+    checked: |_| Some("the code cache"),
+    diff_total: |scene| Some(Measure::time(scene, "Compilation", scene.figures.jit.times.total)),
+    diff_rows,
+    report,
+};
+
+static LONGEST: PageKind = PageKind {
+    view: Some(View::Jit),
+    title: "Longest",
+    why_empty: "Nothing was compiled.",
+    shape: Shape::List,
+    table: |query| compilations(query.scene.figures.jit.extremes.longest()),
+    panels,
+};
+static SHORTEST: PageKind = PageKind {
+    title: "Shortest",
+    table: |query| compilations(query.scene.figures.jit.extremes.shortest()),
+    ..LONGEST
+};
+static METHODS: PageKind = PageKind { title: "Methods", table: methods, ..LONGEST };
+
+fn summary(scene: &Scene) -> String {
     let jit = &scene.figures.jit;
     let cache = scene
         .moment
         .code_cache
-        .map(|(used, reserved)| format!("; code cache {} of {}", bytes(used), bytes(reserved)));
+        .map(|cache| format!("; code cache {} of {}", bytes(cache.used), bytes(cache.reserved)));
     format!(
         "{} compilations, {} failed, {}{}",
         count(jit.times.count()),
@@ -21,7 +55,7 @@ pub fn summary(scene: &Scene) -> String {
     )
 }
 
-pub fn extremes(scene: &Scene, longest: bool) -> Table {
+fn compilations<'a>(ranked: impl Iterator<Item = &'a Compilation>) -> Table {
     let row = |done: &Compilation| {
         let outcome = Cell::text(if done.failed { "FAILED" } else { "ok" });
         Row::new(
@@ -35,30 +69,66 @@ pub fn extremes(scene: &Scene, longest: bool) -> Table {
         )
     };
     Table::ordered(
-        &[("TIME", 8), ("BY", -5), ("RESULT", -6), ("METHOD", 0)],
-        scene.figures.jit.extremes.ranked(longest).into_iter().map(row),
+        &[Column::right("TIME", 8), Column::left("BY", 5), Column::left("RESULT", 6), Column::name("METHOD")],
+        ranked.map(row),
     )
 }
 
-pub fn methods(scene: &Scene) -> Table {
+fn methods(&Query { scene, .. }: &Query) -> Table {
     let rows = scene.figures.jit.methods.iter().map(|(key, cost)| {
         Row::new(
             key,
             vec![
                 Cell::Time(cost.amount),
                 Cell::Count(cost.count),
-                Cell::Text(key.1.clone()),
-                Cell::text(key.0.name.as_str()),
+                Cell::Text(key.compiler.clone()),
+                Cell::text(key.method.name.as_str()),
             ],
         )
     });
-    Table::sorted(&[("TIME", 8), ("COUNT", 6), ("BY", -5), ("METHOD", 0)], 0, rows)
+    Table::sorted(
+        &[Column::right("TIME", 8), Column::right("COUNT", 6), Column::left("BY", 5), Column::name("METHOD")],
+        0,
+        rows,
+    )
 }
 
-pub fn panels(scene: &Scene) -> Vec<Panel> {
+fn panels(&Query { scene, .. }: &Query, _: &Subject) -> Vec<Panel> {
     let jit = &scene.figures.jit;
     vec![
         Panel::Histogram("Compile times", jit.times.clone(), duration),
         Panel::Table("Compilers", Table::of_times("COMPILER", &jit.compilers)),
     ]
+}
+
+fn top_row(scene: &Scene) -> Option<TopRow> {
+    let longest = scene.figures.jit.extremes.longest().next()?;
+    Some(TopRow {
+        figure: Cell::Time(longest.duration_ns),
+        name: longest.method.name.as_str().into(),
+        page: &LONGEST,
+    })
+}
+
+fn diff_rows(scene: &Scene) -> Vec<Measure> {
+    let methods = scene.figures.jit.methods.iter();
+    methods.map(|(key, cost)| Measure::time(scene, &key.method.name, cost.amount)).collect()
+}
+
+fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
+    vec![
+        Section::page("Longest", &LONGEST, scene, lens),
+        Section::page("Shortest", &SHORTEST, scene, lens),
+        Section::Panels(METHODS.whole().panels(scene, lens, None)),
+    ]
+}
+
+fn full_code_cache(scene: &Scene) -> Option<Finding> {
+    let cache = scene.moment.code_cache.filter(|cache| cache.is_full)?;
+    let text = format!(
+        "The code cache is full ({} of {}), so new code stays interpreted: raise -XX:ReservedCodeCacheSize.",
+        bytes(cache.used),
+        bytes(cache.reserved)
+    );
+    Some(Finding { kind: FindingKind::FullCodeCache, text, page: METHODS.whole(), subject: None })
 }

@@ -1,12 +1,56 @@
 //! Contended locks, and who is blocked on whom.
 
-use super::{Cell, Column, Page, Panel, Row, Table};
+use super::{
+    Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
+    Shape, Subject, TabDescription, Table, TopRow, judged_duration, stacks, threads,
+};
 use crate::{
-    model::{Lock, LockId, Scene, View, share, sum},
-    units::{count, duration},
+    model::{Blocked, Lock, LockId, OTHER, Scene, StackView, View, share, sum},
+    units::{count, duration, percent},
 };
 
-pub fn summary(scene: &Scene) -> String {
+const STALLED_THREADS: f64 = 2.0;
+
+pub static DESCRIPTION: Description = Description {
+    tab: Some(TabDescription {
+        title: "Locks",
+        short_title: "Locks",
+        pages: &[&LOCKS, &BLOCKED, &STACKS],
+        top_row,
+    }),
+    summary,
+    qualify: |scene, status| if scene.figures.estimated.locks { status.estimated() } else { status },
+    findings: &[deadlock, stalling_lock],
+    checked: |_| Some("locks"),
+    diff_total: |scene| Some(Measure::time(scene, "Lock waits", scene.figures.lock_wait_ns())),
+    diff_rows,
+    report,
+};
+
+static LOCKS: PageKind = PageKind {
+    view: Some(View::Locks),
+    title: "Locks",
+    why_empty: "No thread waited for a lock.",
+    shape: Shape::List,
+    table: locks,
+    panels,
+};
+static BLOCKED: PageKind = PageKind {
+    title: "Blocked now",
+    why_empty: "No thread is blocked on a lock at this moment.",
+    table: blocked,
+    ..LOCKS
+};
+static STACKS: PageKind = PageKind {
+    view: Some(View::Locks),
+    title: "Stacks",
+    why_empty: "No stack was taken for these waits yet.",
+    shape: Shape::Tree(StackView::Locks),
+    table: |query| stacks::tree(query, StackView::Locks, None),
+    panels: |query, selected| stacks::lines(query, StackView::Locks, selected),
+};
+
+fn summary(scene: &Scene) -> String {
     let locks = &scene.figures.locks;
     let waits = count(sum(locks.iter().map(|(_, lock)| lock.waited.count)));
     let untimed = match sum(locks.iter().map(|(_, lock)| lock.untimed)) {
@@ -20,13 +64,24 @@ pub fn summary(scene: &Scene) -> String {
     )
 }
 
-pub fn locks(scene: &Scene) -> Table {
+fn locks(&Query { scene, .. }: &Query) -> Table {
     let (total, is_exact) = (scene.figures.lock_wait_ns(), scene.is_exact(View::Locks));
     let has_untimed = scene.figures.locks.iter().any(|(_, lock)| lock.untimed != 0);
-    let mut columns: Vec<Column> = vec![("WAITED", 8), ("COUNT", 7)];
-    columns.extend(has_untimed.then_some(("UNTIMED", 7)));
-    columns.extend([("WAIT()", 7), ("NOTIFY", 7), ("…ALL", 6)].into_iter().filter(|_| is_exact));
-    columns.extend([("P50", 7), ("P99", 7), ("LONGEST", 8), ("SHARE", 12), ("KIND", -7), ("LOCK", 0)]);
+    let mut columns: Vec<Column> = vec![Column::right("WAITED", 8), Column::right("COUNT", 7)];
+    columns.extend(has_untimed.then_some(Column::right("UNTIMED", 7)));
+    columns.extend(
+        [Column::right("WAIT()", 7), Column::right("NOTIFY", 7), Column::right("…ALL", 6)]
+            .into_iter()
+            .filter(|_| is_exact),
+    );
+    columns.extend([
+        Column::right("P50", 7),
+        Column::right("P99", 7),
+        Column::right("LONGEST", 8),
+        Column::right("SHARE", 12),
+        Column::left("KIND", 7),
+        Column::name("LOCK"),
+    ]);
     let row = |(id, lock): (&LockId, &Lock)| {
         let mut cells = vec![Cell::Time(lock.waited.amount), Cell::Count(lock.waited.count)];
         cells.extend(has_untimed.then_some(Cell::Count(lock.untimed)));
@@ -46,12 +101,13 @@ pub fn locks(scene: &Scene) -> Table {
             Cell::text(id.kind.name()),
             Cell::Text(id.label()),
         ]);
-        Row::new(id.label(), cells).leading_to(Page::Stacks(View::Locks, Some(id.label())))
+        let subject = Subject::Lock(id.clone());
+        Row::new(id.label(), cells).leading_to(STACKS.of(subject.clone())).about(subject)
     };
     Table::sorted(&columns, 0, scene.figures.locks.iter().map(row))
 }
 
-pub fn blocked(scene: &Scene) -> Table {
+fn blocked(&Query { scene, .. }: &Query) -> Table {
     let rows = scene.moment.blocked.iter().map(|wait| {
         let owner = Cell::or_missing(wait.owner.as_ref(), |owner| Cell::Text(owner.name.clone()));
         let lock = if wait.is_deadlocked {
@@ -65,19 +121,78 @@ pub fn blocked(scene: &Scene) -> Table {
             owner,
             lock,
         ];
-        Row::new(&wait.thread, cells).leading_to(Page::ThreadStack(wait.thread.os_id))
+        Row::new(&wait.thread, cells)
+            .leading_to(threads::STACK.of(Subject::Thread(wait.thread.os_id)))
+            .about(Subject::Lock(wait.lock.clone()))
     });
-    Table::ordered(&[("FOR", 8), ("THREAD", -20), ("WAITS FOR", -20), ("LOCK", 0)], rows)
+    Table::ordered(
+        &[
+            Column::right("FOR", 8),
+            Column::left("THREAD", 20),
+            Column::left("WAITS FOR", 20),
+            Column::name("LOCK"),
+        ],
+        rows,
+    )
 }
 
-pub fn panels(scene: &Scene, selected: Option<&Row>) -> Vec<Panel> {
-    let label = selected.and_then(Row::name).map(|name| name.strip_prefix("DEADLOCK ").unwrap_or(name));
-    let Some((_, lock)) = scene.figures.locks.iter().find(|(id, _)| Some(&*id.label()) == label) else {
-        return Vec::new();
-    };
+fn panels(query: &Query, selected: &Subject) -> Vec<Panel> {
+    let Subject::Lock(id) = selected else { return Vec::new() };
+    let Some(lock) = query.scene.figures.locks.get(id) else { return Vec::new() };
     vec![
         Panel::Table("Waiters", Table::of_times("THREAD", &lock.waiters)),
         Panel::Table("Held meanwhile by", Table::of_times("THREAD", &lock.owners)),
         Panel::Histogram("Waits", lock.waits.clone(), duration),
     ]
+}
+
+fn top_row(scene: &Scene) -> Option<TopRow> {
+    let (id, lock) = scene.figures.locks.heaviest()?;
+    Some(TopRow { figure: Cell::Time(lock.waited.amount), name: id.label(), page: &LOCKS })
+}
+
+fn diff_rows(scene: &Scene) -> Vec<Measure> {
+    scene.figures.locks.iter().map(|(id, lock)| Measure::time(scene, &id.class, lock.waited.amount)).collect()
+}
+
+fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
+    let locks = LOCKS.whole().table(scene, lens);
+    let heaviest = locks.rows.first().cloned();
+    let mut sections = vec![Section::Table("Locks", locks)];
+    if let Some(label) = heaviest.as_ref().and_then(|row| row.subject.label()) {
+        sections.push(Section::Paragraph(format!("For {label}:")));
+        sections.push(Section::Panels(LOCKS.whole().panels(scene, lens, heaviest.as_ref())));
+    }
+    sections.push(Section::page("Blocked now", &BLOCKED, scene, lens));
+    sections.push(Section::Stacks(StackView::Locks));
+    sections
+}
+
+fn deadlock(scene: &Scene) -> Option<Finding> {
+    let stuck: Vec<_> = scene.moment.blocked.iter().filter(|wait| wait.is_deadlocked).collect();
+    let subject = Some(stuck.first()?.lock.label());
+    let describe =
+        |wait: &&Blocked| Some(format!("{} waits for {}", wait.thread.name, wait.owner.as_ref()?.name));
+    let text = format!(
+        "{} threads are deadlocked: {}.",
+        stuck.len(),
+        stuck.iter().take(4).filter_map(describe).collect::<Vec<_>>().join(", ")
+    );
+    Some(Finding { kind: FindingKind::Deadlock, text, page: BLOCKED.whole(), subject })
+}
+
+fn stalling_lock(scene: &Scene) -> Option<Finding> {
+    let (id, lock) = scene.figures.locks.heaviest().filter(|(id, _)| &*id.class != OTHER)?;
+    let stalled = Some(share(lock.waited.amount, judged_duration(scene)?))
+        .filter(|&stalled| stalled >= STALLED_THREADS)?;
+    let owner = lock.owners.heaviest().map(|(owner, held)| {
+        format!("; {owner} held it for {} of that", percent(share(held.amount, lock.waited.amount)))
+    });
+    let text = format!(
+        "{} stalls {stalled:.1} threads on average, {} in all{}.",
+        id.label(),
+        duration(lock.waited.amount),
+        owner.unwrap_or_default()
+    );
+    Some(Finding { kind: FindingKind::StallingLock, text, page: LOCKS.whole(), subject: Some(id.label()) })
 }

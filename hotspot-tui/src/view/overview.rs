@@ -1,12 +1,19 @@
 //! The first screen: findings, trends, and the top entry of each other tab.
 
-use super::{Cell, Page, Row, Table, gc};
+use super::{Cell, Column, PageKind, Query, Row, Shape, Table, findings, status, tabs};
 use crate::{
-    model::{Scene, Tick, View, findings, per_second, share},
+    model::{Tick, View, per_second, share},
     units::{bytes, duration, percent},
 };
 
-pub const FINDING: &str = "Finding";
+pub static PAGE: PageKind = PageKind {
+    view: None,
+    title: "Overview",
+    why_empty: "",
+    shape: Shape::SelfFiltered,
+    table,
+    panels: |_, _| Vec::new(),
+};
 
 pub struct Trend {
     pub title: &'static str,
@@ -53,91 +60,23 @@ pub fn time_per_second(nanoseconds: f64) -> String {
     format!("{}/s", duration(nanoseconds as u64))
 }
 
-/// A figure, the name that goes with it, and the page that has more.
-fn top(scene: &Scene, view: View) -> Option<(Cell, Cell, Page)> {
-    let figures = &scene.figures;
-    Some(match view {
-        View::Alloc => {
-            let (class, cost) = scene.allocations().classes.heaviest().filter(|_| scene.has_details(view))?;
-            (
-                Cell::ByteRate(per_second(cost.amount, scene.allocations().duration_ns)),
-                Cell::Text(class.clone()),
-                Page::AllocatedClasses,
-            )
+fn table(&Query { scene, .. }: &Query) -> Table {
+    let found = findings(scene).into_iter().map(|finding| {
+        let cells = vec![Cell::text("Finding"), Cell::Missing, Cell::text(finding.text)];
+        Row::new(finding.kind, cells).leading_to(finding.page)
+    });
+    let tops = tabs().map(|(view, tab)| {
+        let row = |figure, name| Row::new(tab.title, vec![Cell::text(tab.title), figure, name]);
+        match (tab.top_row)(scene) {
+            Some(top) => row(top.figure, Cell::Text(top.name)).leading_to(top.page.whole()),
+            None if scene.has_details(view) => row(Cell::Missing, Cell::text("nothing yet")),
+            None => row(Cell::Missing, Cell::text(status(scene, view).reason)),
         }
-        View::Calls => {
-            let methods = scene.busy_methods();
-            let (method, cost) = methods.heaviest()?;
-            (
-                Cell::Percent(share(cost.amount, methods.total().amount)),
-                Cell::text(method.name.as_str()),
-                Page::Methods,
-            )
-        }
-        View::Locks => figures
-            .locks
-            .heaviest()
-            .map(|(id, lock)| (Cell::Time(lock.waited.amount), Cell::Text(id.label()), Page::Locks))?,
-        View::Gc => gc::kinds(scene).rows.first().and_then(|row| {
-            Some((row.cells.first()?.clone(), row.cells.last()?.clone(), Page::PauseKinds))
-        })?,
-        View::Threads => {
-            let (thread, usage) =
-                figures.threads.iter().max_by_key(|&(thread, usage)| (usage.cpu_ns, thread))?;
-            (
-                Cell::Percent(share(usage.cpu_ns, figures.duration_ns)),
-                Cell::Text(thread.name.clone()),
-                Page::Threads,
-            )
-        }
-        View::Jit => figures.jit.extremes.0.last().map(|done| {
-            (Cell::Time(done.duration_ns), Cell::text(done.method.name.as_str()), Page::LongestCompilations)
-        })?,
-        View::Classes | View::Loaders => figures.classes.packages.heaviest().map(|(package, loads)| {
-            (Cell::Growth(loads.loaded as i64), Cell::Text(package.clone()), Page::Packages)
-        })?,
-    })
+    });
+    Table::ordered(&[Column::left("TOP OF", 11), Column::right("", 12), Column::name("")], found.chain(tops))
 }
 
-/// The findings come first, and have no figure.
-pub fn table(scene: &Scene) -> Table {
-    let found = findings::of(scene).into_iter().map(|finding| {
-        let page = match (finding.kind, finding.subject) {
-            ("deadlock", _) => Page::Blocked,
-            ("allocation", class) => Page::Stacks(View::Alloc, class),
-            ("lock", _) => Page::Locks,
-            ("loaders", kind) => Page::Loaders(kind),
-            ("safepoint", _) => Page::Safepoints,
-            ("heap", _) => Page::Pools,
-            ("code_cache", _) => Page::CompiledMethods,
-            _ => Page::PauseKinds,
-        };
-        Row::new(finding.kind, vec![Cell::text(FINDING), Cell::Missing, Cell::text(finding.text)])
-            .leading_to(page)
-    });
-    let tabs = [
-        ("Allocations", View::Alloc),
-        ("Calls", View::Calls),
-        ("Locks", View::Locks),
-        ("GC", View::Gc),
-        ("Threads", View::Threads),
-        ("JIT", View::Jit),
-        ("Classes", View::Classes),
-    ];
-    let tops = tabs.into_iter().map(|(title, view)| match top(scene, view) {
-        Some((figure, name, page)) => Row::new(title, vec![Cell::text(title), figure, name]).leading_to(page),
-        None => Row::new(
-            title,
-            vec![
-                Cell::text(title),
-                Cell::Missing,
-                Cell::text(if scene.has_details(view) {
-                    "nothing yet".to_owned()
-                } else {
-                    scene.source(view).reason
-                }),
-            ],
-        ),
-    });
-    Table::ordered(&[("TOP OF", -11), ("", 12), ("", 0)], found.chain(tops))
+/// The page's rows are the findings, and then one for each tab.
+pub fn findings_and_tops(table: &Table) -> (&[Row], &[Row]) {
+    table.rows.split_at(table.rows.len().saturating_sub(tabs().count()))
 }

@@ -1,15 +1,42 @@
 //! Threads, and where one is.
 
 use super::{
-    Cell, Page, Row, Table,
-    calls::{how_it_ran, place},
+    Cell, Column, Description, Lens, Measure, PageKind, Query, Row, Section, Shape, Subject, TabDescription,
+    Table, TopRow,
+    stacks::{how_it_ran, method_and_line},
 };
 use crate::{
-    model::{Scene, Thread, ThreadKey, ThreadState, Usage, per_second, share},
+    model::{Scene, Thread, ThreadKey, ThreadState, Usage, View, per_second, share, tree::pool_of},
     units::percent,
 };
 
-pub fn summary(scene: &Scene) -> String {
+pub static DESCRIPTION: Description = Description {
+    tab: Some(TabDescription { title: "Threads", short_title: "Thr", pages: &[&THREADS], top_row }),
+    summary,
+    qualify: |_, status| status,
+    findings: &[],
+    checked: |_| None,
+    diff_total: |scene| Some(Measure::time(scene, "CPU", scene.figures.cpu_ns)),
+    diff_rows,
+    report,
+};
+
+static THREADS: PageKind = PageKind {
+    view: Some(View::Threads),
+    title: "Threads",
+    why_empty: "No threads are known yet.",
+    shape: Shape::List,
+    table: threads,
+    panels: |_, _| Vec::new(),
+};
+pub static STACK: PageKind = PageKind {
+    title: "Stack",
+    why_empty: "This thread has no Java frames, or it has not been caught since it last ran.",
+    table: stack,
+    ..THREADS
+};
+
+fn summary(scene: &Scene) -> String {
     let in_state = |state| scene.moment.threads.iter().filter(|thread| thread.state == state).count();
     let cpu = percent(share(scene.figures.cpu_ns, scene.figures.duration_ns));
     format!(
@@ -55,7 +82,7 @@ pub fn with_usage(scene: &Scene) -> Vec<(Thread, Usage)> {
     all
 }
 
-pub fn threads(scene: &Scene) -> Table {
+fn threads(&Query { scene, .. }: &Query) -> Table {
     let duration = scene.figures.duration_ns;
     let rows = with_usage(scene).into_iter().map(|(thread, usage)| {
         let is_java = thread.java_id.is_some() || usage.allocated != 0;
@@ -69,33 +96,49 @@ pub fn threads(scene: &Scene) -> Table {
             Cell::or_missing(thread.cpu_ns(&usage), Cell::Time),
             Cell::Text(thread.key.name.clone()),
         ];
-        Row::new(&thread.key, cells).leading_to(Page::ThreadStack(thread.key.os_id))
+        Row::new(&thread.key, cells).leading_to(STACK.of(Subject::Thread(thread.key.os_id)))
     });
     Table::sorted(
         &[
-            ("CPU", 6),
-            ("ALLOCATES", 11),
-            ("STATE", -13),
-            ("JAVA", 5),
-            ("OS ID", 7),
-            ("DAEMON", -6),
-            ("CPU TIME", 8),
-            ("THREAD", 0),
+            Column::right("CPU", 6),
+            Column::right("ALLOCATES", 11),
+            Column::left("STATE", 13),
+            Column::right("JAVA", 5),
+            Column::right("OS ID", 7),
+            Column::left("DAEMON", 6),
+            Column::right("CPU TIME", 8),
+            Column::name("THREAD"),
         ],
         0,
         rows,
     )
 }
 
-pub fn stack(scene: &Scene, os_id: u32) -> Table {
+fn stack(&Query { scene, subject, .. }: &Query) -> Table {
     let stack = scene
         .moment
         .threads
         .iter()
-        .find(|thread| thread.key.os_id == os_id)
+        .find(|thread| *subject == Subject::Thread(thread.key.os_id))
         .and_then(|thread| thread.stack.as_ref());
     let rows = stack.into_iter().flat_map(|stack| stack.frames()).enumerate().map(|(depth, frame)| {
-        Row::new(depth, vec![Cell::text(how_it_ran(frame.kind)), Cell::Text(place(frame))])
+        Row::new(depth, vec![Cell::text(how_it_ran(frame.kind)), Cell::Text(method_and_line(frame))])
     });
-    Table::ordered(&[("RUNS AS", -11), ("METHOD:LINE, INNERMOST FIRST", 0)], rows)
+    Table::ordered(&[Column::left("RUNS AS", 11), Column::name("METHOD:LINE, INNERMOST FIRST")], rows)
+}
+
+fn top_row(scene: &Scene) -> Option<TopRow> {
+    let (thread, usage) =
+        scene.figures.threads.iter().max_by_key(|&(thread, usage)| (usage.cpu_ns, thread))?;
+    let figure = Cell::Percent(share(usage.cpu_ns, scene.figures.duration_ns));
+    Some(TopRow { figure, name: thread.name.clone(), page: &THREADS })
+}
+
+fn diff_rows(scene: &Scene) -> Vec<Measure> {
+    let threads = scene.figures.threads.iter();
+    threads.map(|(thread, usage)| Measure::time(scene, &pool_of(&thread.name), usage.cpu_ns)).collect()
+}
+
+fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
+    vec![Section::page("Threads", &THREADS, scene, lens)]
 }

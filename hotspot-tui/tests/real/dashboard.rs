@@ -2,7 +2,7 @@ use std::{os::unix::fs::MetadataExt, time::Duration};
 
 use nix::sys::signal::Signal;
 
-use crate::{snapshots::FIXTURES, support::*, terminal::Terminal};
+use crate::{snapshots::FIXTURE, support::*, terminal::Terminal};
 
 impl Terminal {
     #[track_caller]
@@ -105,7 +105,7 @@ fn hostile_names_stay_text_without_colour_and_sigterm_restores_the_terminal() {
 
 #[test]
 fn a_key_and_a_resize_that_come_together_both_count() {
-    let mut terminal = Terminal::run(&[BINARY, "open", FIXTURES[0]], "/".as_ref());
+    let mut terminal = Terminal::run(&[BINARY, "open", FIXTURE], "/".as_ref());
     terminal.wait_for("Overview");
     for round in 0..100 {
         // Every other round ends at the size that it began with.

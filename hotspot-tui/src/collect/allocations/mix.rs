@@ -5,7 +5,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use super::estimate::Part;
-use crate::model::{Allocations, Cost, Name, UNATTRIBUTED, VARIANCE_UNIT, share};
+use crate::model::{Allocations, ClassEvidence, Cost, Name, UNATTRIBUTED, VARIANCE_UNIT, share};
 
 const WELL_ATTRIBUTED: f64 = 0.9;
 /// Sizes are told apart in steps of this many bits when stacks are weighed.
@@ -112,7 +112,10 @@ impl Mix {
             let amount = (running.round() as u64).min(self.total) - booked;
             booked += amount;
             into.classes.add(class.clone(), Cost { count: (sums.objects.round() as u64).max(1), amount });
-            into.doubts.add(class.clone(), Cost { count: sums.samples, amount: in_units(sums.variance) });
+            into.evidence.add(
+                class.clone(),
+                ClassEvidence { samples: sums.samples, variance: in_units(sums.variance) },
+            );
         }
         if booked < self.total {
             into.classes.add(UNATTRIBUTED.into(), Cost { count: 0, amount: self.total - booked });

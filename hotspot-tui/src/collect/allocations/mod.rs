@@ -33,7 +33,7 @@ use crate::{
         Jvm, Target,
         heap::{Areas, Collector, Space, objects::READ_NS},
     },
-    model::{Figures, Name, SECOND, Site, share, sum},
+    model::{Figures, Name, SECOND, StackKey, share, sum},
 };
 
 /// The owner of spans that are no one thread's.
@@ -213,7 +213,7 @@ impl AllocationReader {
         self.sampler.objects.forget_classes();
     }
 
-    pub fn on_stack(&mut self, site: Site, subject: Key, weight: u64) {
+    pub fn on_stack(&mut self, site: StackKey, subject: Key, weight: u64) {
         self.sites.on_stack(site, subject, weight);
     }
 

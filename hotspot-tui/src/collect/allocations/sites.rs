@@ -4,7 +4,7 @@
 use hotspot_common::totals::{Key, allocation_tag};
 
 use super::mix::{Mix, SIZE_CLASSES, size_class};
-use crate::model::{Cost, Profile, Site};
+use crate::model::{Cost, Profile, StackKey};
 
 /// What the sums keep of themselves from tick to tick.
 const MEMORY: f64 = 0.8;
@@ -18,7 +18,7 @@ struct Weights {
 
 #[derive(Default)]
 pub struct Sites {
-    stacks: Vec<(Site, Key, u64)>,
+    stacks: Vec<(StackKey, Key, u64)>,
     weights: [Weights; SIZE_CLASSES],
 }
 
@@ -33,7 +33,7 @@ impl Sites {
         }
     }
 
-    pub fn on_stack(&mut self, site: Site, subject: Key, weight: u64) {
+    pub fn on_stack(&mut self, site: StackKey, subject: Key, weight: u64) {
         self.stacks.push((site, subject, weight));
     }
 

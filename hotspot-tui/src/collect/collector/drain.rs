@@ -19,7 +19,7 @@ use crate::{
         session::{Event, now, split},
         stacks::{Stacks, Unwound},
     },
-    model::{Cost, LockKind, Name, SECOND, Site, View},
+    model::{Cost, LockKind, Name, SECOND, StackKey, View},
 };
 
 /// Reading may fall behind a storm. It then stops for the tick, and the kernel counts what is lost.
@@ -243,7 +243,7 @@ impl Collector {
         if !self.roster.members.contains_key(&header.tid) {
             self.roster.meet(&self.target, header.tid);
         }
-        let site = Site { thread: self.roster.name(header.tid), subject, stack: unwound.stack };
+        let site = StackKey { thread: self.roster.name(header.tid), subject, stack: unwound.stack };
         if program == Program::Allocation {
             self.allocations.on_stack(site, record.subject, weight);
             return Some(());

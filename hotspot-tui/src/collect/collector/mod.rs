@@ -30,11 +30,11 @@ use super::{
 };
 use crate::{
     jvm::{Target, code_use::CodeUse, loaders::LoaderReader, perf::Counters, walk::Walker},
-    model::{Figures, JvmFacts, Moment, Name, Site, Sources, View},
+    model::{Figures, JvmFacts, Moment, Name, StackKey, Statuses, View},
 };
 
 /// A wait's stack, whose weight may have to be scaled at the tick.
-struct Weighted(Program, Site, u64);
+struct Weighted(Program, StackKey, u64);
 
 pub struct Collector {
     pub target: Arc<Target>,
@@ -172,7 +172,7 @@ impl Collector {
         }
     }
 
-    pub fn sources(&self) -> Sources {
+    pub fn sources(&self) -> Statuses {
         self.equipment.sources(&self.options.exact)
     }
 

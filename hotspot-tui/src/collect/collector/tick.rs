@@ -104,7 +104,7 @@ impl Collector {
         self.tidy();
         Update {
             tick: Tick { moment, figures },
-            sources: self.sources(),
+            statuses: self.sources(),
             loaders: self.loaders.latest(),
             has_exited,
         }
@@ -152,8 +152,7 @@ impl Collector {
             (*read_at, *has_compiled, *code_use) =
                 (time, false, self.target.jvm.code_use().or(code_use.take()));
         }
-        moment.code_cache = code_use.as_ref().map(|code| (code.used, code.reserved));
-        moment.code_cache_is_full = code_use.as_ref().is_some_and(|code| code.is_full);
+        moment.code_cache = code_use.as_ref().map(|code| code.total);
         self.gc.describe(
             &self.target,
             &self.counters,

@@ -1,0 +1,99 @@
+//! Class loaders.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{
+    rows::{Reporter, address},
+    stored::stored,
+};
+use crate::model::{LoadedClass, Loader, Loaders, Name, sum};
+
+stored! {
+    StoredLoaders for Loaders {
+        rows => rows: Vec<StoredLoader>,
+        at_attach => at_attach: BTreeMap<Name, u64>,
+        interned_count => interned_count: Option<u64>,
+        interned_bytes => interned_bytes: Option<u64>,
+        unknown_because => unknown_because: Option<String>,
+    }
+
+    StoredLoader for Loader {
+        id => id: u64,
+        kind => kind: Name,
+        parent => parent: Option<u64>,
+        classes => classes: Vec<StoredLoadedClass>,
+        hidden => hidden: Vec<StoredLoadedClass>,
+        alive => alive: Option<bool>,
+        classes_at_attach => classes_at_attach: Option<u64>,
+    }
+
+    StoredLoadedClass for LoadedClass {
+        name => name: Name,
+        bytes => bytes: u64,
+    }
+}
+
+#[derive(Serialize)]
+pub struct LoadersReport {
+    totals: LoaderTotals,
+    rows: Vec<LoaderRow>,
+    interned_strings: InternedStrings,
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct LoaderTotals {
+    loaders: usize,
+    classes: u64,
+    bytes: u64,
+    alive: Option<usize>,
+    dead: Option<usize>,
+}
+
+#[derive(Serialize)]
+struct LoaderRow {
+    id: String,
+    r#type: Name,
+    parent: Option<String>,
+    classes: usize,
+    bytes: u64,
+    alive: Option<bool>,
+    hidden_classes: usize,
+    class_growth: i64,
+}
+
+#[derive(Serialize)]
+struct InternedStrings {
+    count: Option<u64>,
+    bytes: Option<u64>,
+}
+
+pub fn report(reporter: &Reporter) -> Option<LoadersReport> {
+    let loaders = reporter.scene.snapshot.loaders.as_ref()?;
+    let mut rows: Vec<&Loader> = loaders.rows.iter().filter(|loader| reporter.wants(&loader.kind)).collect();
+    rows.sort_by_cached_key(|loader| (std::cmp::Reverse(loader.bytes()), loader.id));
+    let (alive, dead) = loaders.alive_and_dead().unzip();
+    Some(LoadersReport {
+        totals: LoaderTotals {
+            loaders: loaders.rows.len(),
+            classes: sum(loaders.rows.iter().map(|loader| loader.classes.len() as u64)),
+            bytes: sum(loaders.rows.iter().map(Loader::bytes)),
+            alive,
+            dead,
+        },
+        rows: reporter.top(rows, |loader| LoaderRow {
+            id: address(loader.id),
+            r#type: loader.kind.clone(),
+            parent: loader.parent.map(address),
+            classes: loader.classes.len(),
+            bytes: loader.bytes(),
+            alive: loader.alive,
+            hidden_classes: loader.hidden.len(),
+            class_growth: loader.class_growth(),
+        }),
+        interned_strings: InternedStrings { count: loaders.interned_count, bytes: loaders.interned_bytes },
+        reason: loaders.unknown_because.clone(),
+    })
+}

@@ -1,0 +1,29 @@
+//! What is promised to others: the snapshot file, the JSON report, and the names in them.
+//!
+//! These types are apart from the model's, so that the model can change. Add fields here, and never rename
+//! or remove one. Each family's file has its `Stored…` types for the snapshot, and its `…Report` types.
+
+mod allocations;
+mod calls;
+mod classes;
+pub mod diff;
+mod figures;
+pub mod file;
+mod gc;
+mod jit;
+mod loaders;
+mod locks;
+mod names;
+pub mod report;
+mod rows;
+mod snapshot;
+mod stack_table;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+pub use self::{
+    names::{mode_name, view_name},
+    rows::Selection,
+};

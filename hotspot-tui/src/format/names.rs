@@ -1,0 +1,52 @@
+//! Released words for the model's values. Flags take the same ones.
+
+use crate::{
+    model::{Mode, View},
+    view::{FindingKind, Unit},
+};
+
+/// Of the report, and of `diff`'s JSON.
+pub const JSON_VERSION: u32 = 1;
+
+pub fn view_name(view: View) -> &'static str {
+    match view {
+        View::Alloc => "alloc",
+        View::Calls => "calls",
+        View::Locks => "locks",
+        View::Gc => "gc",
+        View::Threads => "threads",
+        View::Jit => "jit",
+        View::Classes => "classes",
+        View::Loaders => "loaders",
+    }
+}
+
+pub fn mode_name(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Sampled => "sampled",
+        Mode::Exact => "exact",
+        Mode::Unavailable => "unavailable",
+    }
+}
+
+pub fn finding_name(kind: FindingKind) -> &'static str {
+    match kind {
+        FindingKind::Deadlock => "deadlock",
+        FindingKind::FullCodeCache => "code_cache",
+        FindingKind::GcShare => "gc",
+        FindingKind::GrowingHeap => "heap",
+        FindingKind::StallingLock => "lock",
+        FindingKind::SlowSafepoint => "safepoint",
+        FindingKind::PilingLoaders => "loaders",
+        FindingKind::DominantSite => "allocation",
+    }
+}
+
+pub fn unit_name(unit: Unit) -> &'static str {
+    match unit {
+        Unit::BytesPerSecond => "bytes_per_second",
+        Unit::NsPerSecond => "ns_per_second",
+        Unit::PerSecond => "per_second",
+        Unit::Count => "count",
+    }
+}

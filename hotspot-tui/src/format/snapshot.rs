@@ -1,0 +1,102 @@
+//! The third line of a snapshot file, in version 1. A field that is added later needs a default.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    figures::{StoredFigures, StoredMoment, StoredTick},
+    loaders::StoredLoaders,
+    stack_table::StackNumbering,
+    stored::{Stored, stored, stored_words},
+};
+use crate::model::{JvmFacts, Mode, Snapshot, Stack, Status, Statuses, View};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredSnapshot {
+    jvm: StoredJvmFacts,
+    sources: StoredStatuses,
+    has_exited: bool,
+    total: StoredFigures,
+    now: StoredMoment,
+    #[expect(clippy::vec_box, reason = "a box is how a shared value is stored")]
+    history: Vec<Box<StoredTick>>,
+    loaders: Option<Box<StoredLoaders>>,
+}
+
+impl Stored<Snapshot> for StoredSnapshot {
+    fn store(snapshot: &Snapshot, stacks: &mut StackNumbering) -> Self {
+        Self {
+            jvm: Stored::store(&snapshot.jvm, stacks),
+            sources: Stored::store(&snapshot.statuses, stacks),
+            has_exited: snapshot.has_exited,
+            total: Stored::store(&snapshot.total, stacks),
+            now: Stored::store(&snapshot.now, stacks),
+            history: Stored::store(&snapshot.history, stacks),
+            loaders: Stored::store(&snapshot.loaders, stacks),
+        }
+    }
+
+    fn restore(self, stacks: &[Stack]) -> Option<Snapshot> {
+        Some(Snapshot {
+            jvm: self.jvm.restore(stacks)?,
+            statuses: self.sources.restore(stacks)?,
+            has_exited: self.has_exited,
+            total: self.total.restore(stacks)?,
+            now: self.now.restore(stacks)?,
+            history: self.history.restore(stacks)?,
+            loaders: self.loaders.restore(stacks)?,
+            leaders: None,
+        })
+    }
+}
+
+stored! {
+    #[derive(Default)]
+    StoredJvmFacts for JvmFacts {
+        pid => pid: i32,
+        version => version: Option<String>,
+        main_class => main_class: Option<String>,
+        collector => collector: String,
+        max_heap => max_heap: Option<u64>,
+        uptime_at_attach_ns => uptime_at_attach_ns: Option<u64>,
+        attached_at_unix_ns => attached_at_unix_ns: u64,
+    }
+
+    #[derive(Default)]
+    StoredStatuses for Statuses {
+        views => views: BTreeMap<StoredView, StoredStatus>,
+        exact => exact: Vec<StoredView>,
+        exact_obstacles => exact_obstacles: BTreeMap<StoredView, String>,
+    }
+
+    StoredStatus for Status {
+        mode => mode: StoredMode,
+        reason => reason: String,
+        totals_only => totals_only: bool,
+        #[serde(default)]
+        has_failed_check => has_failed_check: bool,
+    }
+}
+
+stored_words! {
+    StoredView for View {
+        Alloc => "alloc",
+        Calls => "calls",
+        Locks => "locks",
+        Gc => "gc",
+        Threads => "threads",
+        Jit => "jit",
+        Classes => "classes",
+        Loaders => "loaders",
+    }
+}
+
+stored_words! {
+    StoredMode for Mode {
+        Sampled => "sampled",
+        Exact => "exact",
+        Unavailable => "unavailable",
+    }
+}

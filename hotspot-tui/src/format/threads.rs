@@ -1,0 +1,80 @@
+//! Threads, and what they used.
+
+use serde::Serialize;
+
+use super::{
+    rows::Reporter,
+    stored::{StackNumber, stored, stored_words},
+};
+use crate::{
+    model::{Name, Thread, ThreadKey, ThreadState, Usage},
+    view,
+};
+
+stored! {
+    StoredThreadKey for ThreadKey {
+        name => name: Name,
+        os_id => os_id: u32,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    StoredUsage for Usage {
+        cpu_ns => cpu_ns: u64,
+        allocated => allocated: u64,
+    }
+
+    StoredThread for Thread {
+        key => key: StoredThreadKey,
+        java_id => java_id: Option<u64>,
+        daemon => daemon: Option<bool>,
+        state => state: StoredThreadState,
+        stack => stack: Option<StackNumber>,
+    }
+}
+
+stored_words! {
+    StoredThreadState for ThreadState {
+        Runnable => "RUNNABLE",
+        Blocked => "BLOCKED",
+        Waiting => "WAITING",
+        TimedWaiting => "TIMED_WAITING",
+        Terminated => "TERMINATED",
+    }
+}
+
+#[derive(Serialize)]
+pub struct ThreadReport {
+    name: Name,
+    java_id: Option<u64>,
+    os_id: u32,
+    daemon: Option<bool>,
+    state: StoredThreadState,
+    cpu_ns: Option<u64>,
+    allocated_bytes: Option<u64>,
+    frames: Option<Vec<String>>,
+    lines: Option<Vec<Option<u32>>>,
+}
+
+pub fn report(reporter: &Reporter) -> Vec<ThreadReport> {
+    let mut threads = view::threads::with_usage(reporter.scene);
+    threads.sort_by(|(a, a_usage), (b, b_usage)| (b_usage.cpu_ns, &a.key).cmp(&(a_usage.cpu_ns, &b.key)));
+    reporter.top(threads, |(thread, usage)| {
+        let frames = thread.stack.as_ref().map(|stack| stack.root_first());
+        ThreadReport {
+            name: thread.key.name.clone(),
+            java_id: thread.java_id,
+            os_id: thread.key.os_id,
+            daemon: thread.daemon,
+            state: thread.state.into(),
+            cpu_ns: thread.cpu_ns(&usage),
+            allocated_bytes: (thread.java_id.is_some() || usage.allocated != 0).then_some(usage.allocated),
+            frames: frames
+                .as_ref()
+                .map(|frames| frames.iter().map(|frame| frame.method.name.clone()).collect()),
+            lines: frames.map(|frames| {
+                frames.iter().map(|frame| Some(frame.line).filter(|&line| line != 0)).collect()
+            }),
+        }
+    })
+}

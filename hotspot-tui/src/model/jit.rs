@@ -1,0 +1,74 @@
+//! Compilations, and the code cache.
+
+use super::{Distribution, Merge, Method, Name, RowKey, Tally, tally::additive};
+
+#[derive(Clone, Debug)]
+pub struct Compilation {
+    pub method: Method,
+    pub compiler: Name,
+    pub duration_ns: u64,
+    pub failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CompiledMethod {
+    pub method: Method,
+    pub compiler: Name,
+}
+
+impl RowKey for CompiledMethod {
+    const LIMIT: usize = Method::LIMIT;
+
+    fn other() -> Self {
+        Self { method: Method::other(), compiler: Name::other() }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CodeCacheUse {
+    pub used: u64,
+    pub reserved: u64,
+    pub is_full: bool,
+}
+
+/// The longest and the shortest compilations, shortest first.
+#[derive(Clone, Debug, Default)]
+pub struct Extremes(pub Vec<Compilation>);
+
+impl Extremes {
+    const EACH_END: usize = 250;
+
+    pub fn longest(&self) -> impl Iterator<Item = &Compilation> {
+        self.0.iter().rev().take(Self::EACH_END)
+    }
+
+    pub fn shortest(&self) -> impl Iterator<Item = &Compilation> {
+        self.0.iter().take(Self::EACH_END)
+    }
+
+    pub fn push(&mut self, compilation: Compilation) {
+        self.0.insert(
+            self.0.partition_point(|other| other.duration_ns <= compilation.duration_ns),
+            compilation,
+        );
+        if self.0.len() > 2 * Self::EACH_END {
+            self.0.remove(Self::EACH_END);
+        }
+    }
+}
+
+impl Merge for Extremes {
+    fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|compilation| self.push(compilation.clone()));
+    }
+}
+
+additive! {
+    pub struct Jit {
+        pub times: Distribution,
+        pub failures: u64,
+        pub compilers: Tally<Name>,
+        pub methods: Tally<CompiledMethod>,
+        pub extremes: Extremes,
+    }
+}

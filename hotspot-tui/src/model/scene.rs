@@ -1,0 +1,141 @@
+//! A window of time in a snapshot, and the questions that every view asks of it.
+
+use std::{borrow::Cow, cell::OnceCell};
+
+use super::{
+    AllocationSite, Allocations, Calls, Figures, Merge, Method, Mode, Moment, Profile, SECOND, Snapshot,
+    StackView, Status, Tally, Tick, View,
+    leaders::{Leaders, methods, sites},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Window {
+    Seconds(u64),
+    All,
+}
+
+impl Snapshot {
+    /// A window of time that ends with the tick at `cursor`, or else now.
+    pub fn scene(&self, window: Window, cursor: Option<usize>) -> Scene<'_> {
+        let end = cursor.map_or(self.history.len(), |cursor| (cursor + 1).min(self.history.len()));
+        let moment =
+            cursor.and_then(|cursor| self.history.get(cursor)).map_or(&self.now, |tick| &tick.moment);
+        let figures = match (window, cursor) {
+            (Window::All, None) => Cow::Borrowed(&self.total),
+            _ => {
+                let reach = if let Window::Seconds(seconds) = window {
+                    seconds * SECOND - SECOND / 2
+                } else {
+                    u64::MAX
+                };
+                let mut figures = Figures::default();
+                let ticks = self
+                    .history
+                    .range(..end)
+                    .filter(|tick| moment.at_ns.saturating_sub(tick.moment.at_ns) < reach);
+                ticks.for_each(|tick| figures.merge(&tick.figures));
+                Cow::Owned(figures)
+            }
+        };
+        let leaders = self.leaders.as_ref().filter(|_| matches!(figures, Cow::Borrowed(_)));
+        Scene { snapshot: self, figures, moment, leaders, end, allocation_stacks: OnceCell::new() }
+    }
+}
+
+/// The part of a snapshot that is being looked at.
+pub struct Scene<'a> {
+    pub snapshot: &'a Snapshot,
+    pub figures: Cow<'a, Figures>,
+    pub moment: &'a Moment,
+    pub(super) leaders: Option<&'a Leaders>,
+    end: usize,
+    allocation_stacks: OnceCell<Profile>,
+}
+
+impl Scene<'_> {
+    /// The history up to the moment, oldest first.
+    pub fn past(&self) -> impl DoubleEndedIterator<Item = &Tick> {
+        self.snapshot.history.range(..self.end).map(|tick| &**tick)
+    }
+
+    pub fn is_exact(&self, view: View) -> bool {
+        self.snapshot.statuses.exact.contains(&view)
+    }
+
+    pub fn allocations(&self) -> &Allocations {
+        if self.is_exact(View::Alloc) {
+            &self.figures.exact_allocations
+        } else {
+            &self.figures.sampled_allocations
+        }
+    }
+
+    /// The threads' own counters are exact, so they give the total unless every object was seen.
+    pub fn allocated_bytes(&self) -> u64 {
+        if self.is_exact(View::Alloc) || self.figures.allocated == 0 {
+            self.allocations().classes.total().amount
+        } else {
+            self.figures.allocated
+        }
+    }
+
+    pub fn calls(&self) -> &Calls {
+        if self.is_exact(View::Calls) { &self.figures.exact_calls } else { &self.figures.sampled_calls }
+    }
+
+    pub fn profile(&self, view: StackView) -> &Profile {
+        match view {
+            StackView::Alloc if self.figures.sampled_allocations.is_from_heap => self
+                .allocation_stacks
+                .get_or_init(|| self.allocations().weigh(&self.figures.allocation_stacks)),
+            StackView::Alloc => &self.figures.allocation_stacks,
+            StackView::Locks => &self.figures.lock_stacks,
+            StackView::Calls => &self.calls().stacks,
+        }
+    }
+
+    /// Self time, with the VM's and the kernel's counted for the Java method that called them.
+    pub fn busy_methods(&self) -> Cow<'_, Tally<Method>> {
+        match self.leaders {
+            Some(leaders) if self.is_exact(View::Calls) => Cow::Borrowed(&leaders.exact_methods),
+            Some(leaders) => Cow::Borrowed(&leaders.sampled_methods),
+            None => Cow::Owned(methods(&self.calls().stacks)),
+        }
+    }
+
+    pub fn allocation_sites(&self) -> Cow<'_, Tally<AllocationSite>> {
+        self.leaders.map_or_else(
+            || Cow::Owned(sites(&self.figures.allocation_stacks)),
+            |leaders| Cow::Borrowed(&leaders.allocation_sites),
+        )
+    }
+
+    pub fn has(&self, view: View) -> bool {
+        self.snapshot.statuses.views.get(&view).is_some_and(|source| source.mode != Mode::Unavailable)
+    }
+
+    pub fn has_details(&self, view: View) -> bool {
+        self.snapshot.statuses.views.get(&view).is_some_and(Status::has_details)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Statuses, Update};
+
+    #[test]
+    fn windows_end_at_the_cursor_and_five_minutes_are_kept() {
+        let mut snapshot = Snapshot::default();
+        for second in 1..=1000 {
+            let figures = Figures { duration_ns: SECOND, cpu_ns: second, ..Figures::default() };
+            let tick = Tick { moment: Moment { at_ns: second * SECOND, ..Moment::default() }, figures };
+            snapshot.apply(Update { tick, statuses: Statuses::default(), loaders: None, has_exited: false });
+        }
+        let cpu = |window, cursor| snapshot.scene(window, cursor).figures.cpu_ns;
+        assert_eq!(cpu(Window::All, None), 500_500);
+        assert_eq!(cpu(Window::Seconds(10), None), (991..=1000).sum::<u64>());
+        assert_eq!(cpu(Window::Seconds(1), Some(snapshot.history.len() - 301)), 700);
+        assert!(snapshot.history.len() < 320);
+    }
+}

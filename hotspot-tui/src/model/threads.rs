@@ -1,0 +1,70 @@
+//! Threads, and what they used.
+
+use super::{Name, RowKey, Stack, Weighed, tally::additive};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadKey {
+    pub name: Name,
+    pub os_id: u32,
+}
+
+impl RowKey for ThreadKey {
+    const LIMIT: usize = 16_384;
+
+    fn other() -> Self {
+        Self { name: Name::other(), os_id: 0 }
+    }
+}
+
+additive! {
+    pub struct Usage {
+        pub cpu_ns: u64,
+        pub allocated: u64,
+    }
+}
+
+impl Weighed for Usage {
+    fn weight(&self) -> u64 {
+        self.cpu_ns.saturating_add(self.allocated)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThreadState {
+    Runnable,
+    Blocked,
+    Waiting,
+    TimedWaiting,
+    Terminated,
+}
+
+impl ThreadState {
+    /// As `java.lang.Thread.State` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Runnable => "RUNNABLE",
+            Self::Blocked => "BLOCKED",
+            Self::Waiting => "WAITING",
+            Self::TimedWaiting => "TIMED_WAITING",
+            Self::Terminated => "TERMINATED",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub key: ThreadKey,
+    /// `None` for the VM's own threads, as is `daemon`.
+    pub java_id: Option<u64>,
+    pub daemon: Option<bool>,
+    pub state: ThreadState,
+    /// Where the thread is, if that was looked at since it last ran.
+    pub stack: Option<Stack>,
+}
+
+impl Thread {
+    /// Not known for a thread that came and went between two looks, if the kernel did not report its end.
+    pub fn cpu_ns(&self, usage: &Usage) -> Option<u64> {
+        (usage.cpu_ns != 0 || self.state != ThreadState::Terminated).then_some(usage.cpu_ns)
+    }
+}
