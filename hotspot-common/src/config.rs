@@ -3,16 +3,17 @@
 use crate::layout::Layout;
 
 plain! {
-    pub struct Config {
+    pub struct TargetConfig {
         /// The JVM's PID namespace. Thread ids in maps and records are the ones inside it.
         pub namespace_device: u64,
         pub namespace_inode: u64,
+        /// `NO_PID` while the slot is free.
         pub pid: u32,
         /// Whether the start of each wait is a record too, as a trace needs.
         pub announce_waits: u32,
         /// How many allocation stacks, and how many lock stacks, to copy in a second.
         pub stack_budget: u32,
-        /// One CPU sample in this many has its stack copied.
+        /// One CPU sample in this many has its stack copied; none if it is 0.
         pub sample_stride: u32,
         pub code_low: u64,
         pub code_high: u64,
@@ -31,14 +32,14 @@ plain! {
     }
 
     /// Weights seen lately, from which the share of events that get a stack is worked out.
-    pub struct Thinning {
+    pub struct StackSampling {
         pub window_start: u64,
         pub events: u64,
         pub weight: u64,
         pub previous_weight: u64,
     }
 
-    pub struct State {
+    pub struct TargetState {
         /// Rises when a class is loaded after others were unloaded, as addresses may then be reused.
         pub epoch: u32,
         pub unloaded_in_epoch: u32,
@@ -58,8 +59,8 @@ plain! {
         /// Allocation records that were left out to keep room for others.
         pub skipped_allocations: u64,
         pub next_followed: u64,
-        pub allocation_stacks: Thinning,
-        pub lock_stacks: Thinning,
+        pub allocation_stacks: StackSampling,
+        pub lock_stacks: StackSampling,
     }
 }
 
@@ -81,5 +82,18 @@ pub enum Program {
 }
 
 impl Program {
-    pub const COUNT: u32 = Self::ExactMonitor as u32 + 1;
+    pub const ALL: [Self; 11] = [
+        Self::Sample,
+        Self::Allocation,
+        Self::Monitor,
+        Self::Park,
+        Self::Gc,
+        Self::Jit,
+        Self::Thread,
+        Self::Probe,
+        Self::ExactAllocation,
+        Self::ExactCall,
+        Self::ExactMonitor,
+    ];
+    pub const COUNT: u32 = Self::ALL.len() as u32;
 }

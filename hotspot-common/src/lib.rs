@@ -18,4 +18,5 @@ pub mod config;
 pub mod layout;
 pub mod record;
 pub mod site;
+pub mod target;
 pub mod totals;

@@ -1,9 +1,6 @@
 //! The records in the ring buffers. Each is a `Header` and then a body.
 
-use crate::{
-    site::MAX_OPERANDS,
-    totals::{Key, OpenWait},
-};
+use crate::{site::MAX_OPERANDS, totals::Key};
 
 pub const TEXT_BYTES: usize = 512;
 pub const THREAD_NAME_BYTES: usize = 256;
@@ -44,11 +41,12 @@ plain! {
         pub epoch: u32,
         pub kind: u16,
         pub site: u16,
-        pub cpu: u32,
+        pub cpu: u16,
+        pub target: u16,
     }
 
     /// Spells out the text at an address. Only the first `copied` bytes are here.
-    pub struct Text {
+    pub struct TextRecord {
         /// What keys and arguments refer to it by: its address, or that of the class that it names.
         pub name: u64,
         pub address: u64,
@@ -57,7 +55,7 @@ plain! {
         pub bytes: [u8; TEXT_BYTES],
     }
 
-    pub struct Probe {
+    pub struct ProbeRecord {
         pub arguments: [u64; MAX_OPERANDS],
         /// All records lost before this one.
         pub lost: u64,
@@ -76,7 +74,7 @@ plain! {
     }
 
     /// A thread has taken a new TLAB, or allocated outside its TLAB.
-    pub struct Allocation {
+    pub struct AllocationRecord {
         pub tlab: Tlab,
         pub subject: Key,
         /// 0 if the hook is not told.
@@ -90,12 +88,12 @@ plain! {
         pub allocated: u64,
     }
 
-    pub struct Moved {
+    pub struct MoveRecord {
         pub from: u64,
         pub to: u64,
     }
 
-    pub struct Thread {
+    pub struct ThreadRecord {
         pub address: u64,
         pub java_id: u64,
         pub tlab: Tlab,
@@ -115,7 +113,7 @@ plain! {
         pub max: u64,
     }
 
-    pub struct Collection {
+    pub struct CollectionRecord {
         pub manager: u64,
         pub end: u64,
         pub pools: u64,
@@ -123,7 +121,7 @@ plain! {
         pub after: [PoolUse; MAX_POOLS],
     }
 
-    pub struct CallNode {
+    pub struct CallNodeRecord {
         pub node: u64,
         /// Another node, or the thread's id for an outermost call.
         pub parent: u64,
@@ -141,7 +139,7 @@ plain! {
     }
 
     /// Followed by `length` bytes of the stack, from `start` upwards.
-    pub struct Stack {
+    pub struct StackRecord {
         pub registers: SavedRegisters,
         /// Empty unless the walk is to start from it.
         pub anchor: Anchor,
@@ -157,5 +155,4 @@ plain! {
     }
 }
 
-pub type Wait = OpenWait;
 pub type LastCounts = [LastCount; LAST_COUNTS];

@@ -1,6 +1,7 @@
 //! A probed instruction: what a hit there means, and where its arguments are.
 
 pub const MAX_OPERANDS: usize = 9;
+/// For one JVM.
 pub const MAX_SITES: u32 = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,10 +68,10 @@ plain! {
         pub signed: u16,
     }
 
-    pub struct Site {
+    pub struct ProbeSite {
         pub role: u32,
         pub operand_count: u32,
-        /// Bit n: argument n points to text whose length is argument n + 1.
+        /// A bit for each argument: see `set_texts`.
         pub texts: u16,
         /// The texts are in scratch memory, so they are copied at every hit.
         pub texts_are_fleeting: u16,
@@ -82,7 +83,17 @@ plain! {
     }
 }
 
-impl Site {
+impl ProbeSite {
+    /// Each of these arguments points to a text, whose length is the next argument.
+    pub fn set_texts(&mut self, arguments: &[usize]) {
+        self.texts = arguments.iter().map(|index| 1 << index).sum();
+    }
+
+    #[inline(always)]
+    pub fn has_text_at(&self, argument: usize) -> bool {
+        self.texts >> argument & 1 != 0
+    }
+
     #[inline(always)]
     pub fn is(&self, role: Role) -> bool {
         self.role == role as u32

@@ -1,18 +1,18 @@
 //! Keys and values of the maps in which the kernel adds things up.
 
 pub const SIZE_BUCKETS: u32 = 48;
-/// A wait this long is booked by the front end, which shows it while it lasts.
+/// A wait this long is counted by the front end, which shows it while it lasts.
 pub const LONG_WAIT_NS: u64 = 200_000_000;
 /// The deepest exact call that gets a node of its own.
 pub const MAX_CALL_DEPTH: u32 = 2048;
 
 /// What a row of the map of locks counts.
 pub mod lock_tag {
-    pub const MONITOR: u32 = 1;
-    pub const PARK: u32 = 2;
-    pub const OBJECT_WAIT: u32 = 3;
-    pub const NOTIFY: u32 = 4;
-    pub const NOTIFY_ALL: u32 = 5;
+    pub const MONITOR: u16 = 1;
+    pub const PARK: u16 = 2;
+    pub const OBJECT_WAIT: u16 = 3;
+    pub const NOTIFY: u16 = 4;
+    pub const NOTIFY_ALL: u16 = 5;
 }
 
 /// How many locks are followed through collections at a time.
@@ -21,21 +21,22 @@ pub const FOLLOWED_LOCKS: usize = 64;
 /// Why an allocation reached the hook. The `id` of its key is the object's size.
 pub mod allocation_tag {
     /// The object did not fit into the last TLAB, which is the likelier the larger it is.
-    pub const REFILL: u32 = 1;
+    pub const REFILL: u16 = 1;
     /// The thread had no TLAB, so any object would have: it stands only for itself.
-    pub const FIRST: u32 = 2;
-    pub const OUTSIDE: u32 = 3;
+    pub const FIRST: u16 = 2;
+    pub const OUTSIDE: u16 = 3;
 }
 
 plain! {
-    /// A key whose `id` and `name` are both 0 is the "other" row of its tag.
+    /// A key whose `id` and `name` are both 0 is the "other" row of its target and tag.
     #[derive(Default)]
     pub struct Key {
         pub id: u64,
-        /// The address of a name, which a `Text` record spells out.
+        /// The address of a name, which a `TextRecord` spells out.
         pub name: u64,
         pub epoch: u32,
-        pub tag: u32,
+        pub tag: u16,
+        pub target: u16,
     }
 
     #[derive(Default)]
@@ -74,15 +75,9 @@ plain! {
 
 impl Key {
     #[inline(always)]
-    pub const fn other(tag: u32) -> Self {
-        Self { id: 0, name: 0, epoch: 0, tag }
+    pub const fn other(target: u16, tag: u16) -> Self {
+        Self { id: 0, name: 0, epoch: 0, tag, target }
     }
-}
-
-/// The key of a thread's own level in a map that holds several for each thread.
-#[inline(always)]
-pub const fn thread_slot(tid: u32, level: u32) -> u64 {
-    (tid as u64) << 32 | level as u64
 }
 
 /// The number of bits that `value` needs. It has no loop, for the verifier's sake.

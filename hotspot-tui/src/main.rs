@@ -1,7 +1,9 @@
 //! hotspot-top: a live dashboard for a running HotSpot JVM. `docs/architecture.md` is the map.
 
+mod bpf;
 mod cli;
-mod collect;
+mod clock;
+mod engine;
 mod filter;
 mod format;
 mod invoker;
@@ -9,9 +11,14 @@ mod jvm;
 mod model;
 mod output;
 mod signals;
+mod sources;
 mod ui;
 mod units;
 mod view;
+#[cfg(test)]
+#[path = "../tests/real/workload.rs"]
+#[allow(dead_code, reason = "shared with the real tests, which use the rest")]
+mod workload;
 
 fn main() {
     cli::main()

@@ -9,10 +9,12 @@ use crate::{jdks, programs::Workloads, tools};
 pub fn tests(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Result<()> {
     tools::apt(shell, &["libh2-java", "golang-go", "binutils", "util-linux"])?;
     let workloads = Workloads::compile(shell)?;
-    let mut test =
-        cmd!(shell, "cargo test --locked --workspace --no-fail-fast {filter...} -- --test-threads 2")
-            .env("HOTSPOT_TOP_WORKLOADS", workloads.path())
-            .env("HOTSPOT_TOP_JDKS", versions.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
+    let mut test = cmd!(
+        shell,
+        "cargo test --locked --workspace --no-fail-fast {filter...} -- --include-ignored --test-threads 2"
+    )
+    .env("HOTSPOT_TOP_WORKLOADS", workloads.path())
+    .env("HOTSPOT_TOP_JDKS", versions.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
     for &version in versions.iter().chain(&jdks::USUAL) {
         test = test.env(format!("HOTSPOT_TOP_JDK_{version}"), jdks::home(shell, version)?);
     }

@@ -2,7 +2,6 @@
 //! mode counts every object here.
 
 use aya_ebpf::{
-    EbpfContext,
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE},
     macros::uprobe,
     programs::ProbeContext,
@@ -10,17 +9,18 @@ use aya_ebpf::{
 use hotspot_common::{
     config::Program,
     layout::{LayoutHelper, Peek},
-    record::{Allocation, Tlab, kind},
-    site::{Role, Site},
+    record::{AllocationRecord, Tlab, kind},
+    site::{ProbeSite, Role},
+    target::array_index,
     totals::{Key, SIZE_BUCKETS, allocation_tag, bit_length},
 };
 
 use super::{
-    count::{Row, add},
-    emit::{send, tell_once, tell_once_as},
+    count::TotalsRow,
+    emit::{send, send_text_once, send_text_once_as},
     hit::{Hit, timed},
     maps::{ALLOCATIONS, RECORDS, REFILL_EPOCHS, SIZES},
-    memory::{User, opaque},
+    memory::{User, add, opaque},
     stack,
 };
 
@@ -40,7 +40,7 @@ fn is_time_to_wake(hit: &Hit, bytes: u64) -> bool {
 
 /// Unless `fresh` has a TLAB, which the thread may not point to yet, the thread's own is reported.
 #[inline(never)]
-fn report(hit: &Hit, thread: u64, fresh: &Allocation) {
+fn report(hit: &Hit, thread: u64, fresh: &AllocationRecord) {
     // These records are a sample, and must not crowd out those that are counted.
     if RECORDS.query(BPF_RB_AVAIL_DATA.into()) > RECORDS.query(BPF_RB_RING_SIZE.into()) / 2 {
         return add(&mut hit.state().skipped_allocations, 1);
@@ -52,7 +52,7 @@ fn report(hit: &Hit, thread: u64, fresh: &Allocation) {
         hit,
         kind::ALLOCATION,
         is_placed && is_time_to_wake(hit, fresh.weight.max(fresh.tlab.end - fresh.tlab.start)),
-        |record: &mut Allocation| {
+        |record: &mut AllocationRecord| {
             *record = *fresh;
             if fresh.tlab.start == 0 {
                 record.tlab = layout.tlab(&User, thread, fresh.tlab.epoch);
@@ -67,9 +67,9 @@ fn report(hit: &Hit, thread: u64, fresh: &Allocation) {
 #[inline(always)]
 fn had_a_tlab(hit: &Hit, epoch: u32) -> bool {
     // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
-    let had_one = unsafe { REFILL_EPOCHS.get(hit.tid) } == Some(&epoch);
+    let had_one = unsafe { REFILL_EPOCHS.get(hit.thread_key()) } == Some(&epoch);
     if !had_one {
-        let _ = REFILL_EPOCHS.insert(hit.tid, epoch, 0);
+        let _ = REFILL_EPOCHS.insert(hit.thread_key(), epoch, 0);
     }
     had_one
 }
@@ -80,7 +80,7 @@ fn fresh_tlab(start: u64, used: u64, bytes: u64, epoch: u64) -> Tlab {
 }
 
 #[inline(never)]
-fn describe(hit: &Hit, site: &Site, into: &mut Allocation) -> Option<()> {
+fn describe(hit: &Hit, site: &ProbeSite, into: &mut AllocationRecord) -> Option<()> {
     let layout = &hit.config.layout;
     let epoch = layout.objects.epoch(&User);
     let [first, size, tlab_size] = [0, 1, 2].map(|index| hit.argument(site, index));
@@ -89,9 +89,9 @@ fn describe(hit: &Hit, site: &Site, into: &mut Allocation) -> Option<()> {
         return Some(());
     }
     let name = layout.metadata.klass_name(&User, first)?;
-    tell_once(hit, name);
+    send_text_once(hit, name);
     into.subject =
-        Key { id: size, name: name.address, epoch: hit.state().epoch, tag: allocation_tag::OUTSIDE };
+        Key { id: size, name: name.address, epoch: hit.state().epoch, ..hit.key(allocation_tag::OUTSIDE) };
     into.object = hit.argument(site, 4);
     into.weight = size;
     into.tlab.epoch = epoch;
@@ -115,7 +115,7 @@ pub fn allocation(context: ProbeContext) -> u32 {
         else {
             return Some(());
         };
-        let mut found: Allocation = bytemuck::Zeroable::zeroed();
+        let mut found: AllocationRecord = bytemuck::Zeroable::zeroed();
         describe(hit, site, &mut found)?;
         found = opaque(&found);
         report(hit, thread, &found);
@@ -129,24 +129,25 @@ pub fn allocation(context: ProbeContext) -> u32 {
 }
 
 #[inline(always)]
-fn count_size(size: u64) -> Option<()> {
+fn count_size(hit: &Hit, size: u64) -> Option<()> {
+    let bucket = array_index(hit.target, SIZE_BUCKETS, bit_length(size).min(SIZE_BUCKETS - 1));
     // SAFETY: an array map's value lives as long as the program.
-    add(unsafe { &mut (*SIZES.get_ptr_mut(bit_length(size).min(SIZE_BUCKETS - 1))?).count }, 1);
+    add(unsafe { &mut (*SIZES.get_ptr_mut(bucket)?).count }, 1);
     Some(())
 }
 
 /// The first time that this CPU meets a class, it sends the name and keeps the layout in the row.
 #[inline(always)]
-fn row_of_class(hit: &Hit, klass: u64) -> Option<(Row, LayoutHelper)> {
+fn row_of_class(hit: &Hit, klass: u64) -> Option<(TotalsRow, LayoutHelper)> {
     let (layout, state) = (&hit.config.layout, hit.state());
     // An array class is made without an event, and may take the place of one that was just unloaded.
     let name = klass | u64::from(state.unloaded_in_epoch);
-    let key = Key { id: 0, name, epoch: state.epoch, tag: 0 };
-    let row = Row::of(hit, &ALLOCATIONS, &key)?;
+    let key = Key { name, epoch: state.epoch, ..hit.key(0) };
+    let row = TotalsRow::of(hit, &ALLOCATIONS, &key)?;
     let mut helper = LayoutHelper(row.totals().extra as i32);
     if helper.0 == 0 {
         helper = layout.layout_helper(&User, klass)?;
-        if !row.is_other && tell_once_as(hit, name, layout.metadata.klass_name(&User, klass)?) {
+        if !row.is_other && send_text_once_as(hit, name, layout.metadata.klass_name(&User, klass)?) {
             row.totals().extra = helper.0 as u64;
         }
     }
@@ -163,7 +164,7 @@ fn log_overflow(context: &ProbeContext) {
 /// Arguments: the object, and its size in words or 0.
 #[uprobe]
 pub fn exact_allocation(context: ProbeContext) -> u32 {
-    let Some(hit) = Hit::on_any_thread(context.as_ptr()) else { return 0 };
+    let Some(hit) = Hit::at_probe(&context) else { return 0 };
     let hit = hit.run(|hit, site| {
         let (layout, object) = (&hit.config.layout, hit.argument(site, 0));
         let (row, helper) = row_of_class(hit, layout.objects.klass(&User, object)?)?;
@@ -174,10 +175,10 @@ pub fn exact_allocation(context: ProbeContext) -> u32 {
         };
         add(&mut row.totals().count, 1);
         add(&mut row.totals().amount, size);
-        count_size(size)
+        count_size(hit, size)
     });
     if let Some(hit) = hit {
-        hit.book(Program::ExactAllocation);
+        hit.record_cost(Program::ExactAllocation);
         if hit.state().overflows != 0 && hit.state().has_logged_overflow == 0 {
             hit.state().has_logged_overflow = 1;
             log_overflow(&context);

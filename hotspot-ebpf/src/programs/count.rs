@@ -1,27 +1,18 @@
 //! Adding up in per-CPU maps.
 
-use core::intrinsics::{AtomicOrdering, atomic_xadd};
-
 use aya_ebpf::bindings::BPF_NOEXIST;
 use hotspot_common::totals::{Key, Totals};
 
-use super::{hit::Hit, maps::TotalsMap};
-
-/// Atomic even in a per-CPU map, because a uprobe's program can be preempted.
-#[inline(always)]
-pub fn add(counter: &mut u64, amount: u64) {
-    // SAFETY: a reference is aligned and valid.
-    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
-}
+use super::{hit::Hit, maps::TotalsMap, memory::add};
 
 /// This CPU's share of one row.
-pub struct Row {
+pub struct TotalsRow {
     totals: *mut Totals,
     pub is_new: bool,
     pub is_other: bool,
 }
 
-impl Row {
+impl TotalsRow {
     /// The row of `key`, made if need be. In a full map it is the "other" row.
     #[inline(always)]
     pub fn of(hit: &Hit, map: &TotalsMap, key: &Key) -> Option<Self> {
@@ -34,7 +25,7 @@ impl Row {
             return Some(Self { totals, is_new: true, is_other: false });
         }
         add(&mut hit.state().overflows, 1);
-        map.get_ptr_mut(Key::other(key.tag)).map(|totals| Self { totals, is_new: false, is_other: true })
+        map.get_ptr_mut(hit.key(key.tag)).map(|totals| Self { totals, is_new: false, is_other: true })
     }
 
     #[inline(always)]

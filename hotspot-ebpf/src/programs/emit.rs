@@ -7,14 +7,13 @@ use aya_ebpf::{
 };
 use hotspot_common::{
     layout::Span,
-    record::{Header, Text, kind},
+    record::{Header, TextRecord, kind},
 };
 
 use super::{
-    count::add,
     hit::Hit,
-    maps::{RECORDS, TOLD},
-    memory::User,
+    maps::{RECORDS, SENT_TEXTS},
+    memory::{User, add},
 };
 
 /// What the kernel itself puts before each record.
@@ -30,7 +29,15 @@ pub struct Record<T> {
 pub fn header(hit: &Hit, kind: u16) -> Header {
     // SAFETY: the helper has no preconditions.
     let cpu = unsafe { bpf_get_smp_processor_id() };
-    Header { time: hit.time, tid: hit.tid, epoch: hit.state().epoch, kind, site: hit.cookie as u16, cpu }
+    Header {
+        time: hit.time,
+        tid: hit.tid,
+        epoch: hit.state().epoch,
+        kind,
+        site: hit.site,
+        cpu: cpu as u16,
+        target: hit.target,
+    }
 }
 
 /// The reader comes by on a timer, so it is woken only by a record that fills the ring past an
@@ -61,34 +68,34 @@ pub fn send<T: bytemuck::Pod>(hit: &Hit, kind: u16, urgent: bool, fill: impl FnO
 
 /// Copies a text out now: by the time the front end looks, it or the whole JVM may be gone.
 #[inline(never)]
-fn tell_as(hit: &Hit, name: u64, address: u64, length: u64) -> bool {
-    send(hit, kind::TEXT, false, |text: &mut Text| {
+fn send_text_as(hit: &Hit, name: u64, address: u64, length: u64) -> bool {
+    send(hit, kind::TEXT, false, |text: &mut TextRecord| {
         (text.name, text.address, text.length) = (name, address, length);
         text.copied = User::copy(&mut text.bytes, address, length).unwrap_or(0).into();
     })
 }
 
 #[inline(always)]
-pub fn tell(hit: &Hit, address: u64, length: u64) {
-    tell_as(hit, address, address, length);
+pub fn send_text(hit: &Hit, address: u64, length: u64) {
+    send_text_as(hit, address, address, length);
 }
 
 /// The same for a text that stays where it is until classes are unloaded.
 #[inline(always)]
-pub fn tell_once(hit: &Hit, text: Span) {
-    tell_once_as(hit, text.address, text);
+pub fn send_text_once(hit: &Hit, text: Span) {
+    send_text_once_as(hit, text.address, text);
 }
 
 /// For a text that keys will refer to by `name` instead of its address. False if the ring was full.
 #[inline(always)]
-pub fn tell_once_as(hit: &Hit, name: u64, text: Span) -> bool {
-    let key = [name, u64::from(hit.state().epoch)];
-    if TOLD.get_ptr(key).is_some() {
+pub fn send_text_once_as(hit: &Hit, name: u64, text: Span) -> bool {
+    let key = [hit.address_key(name), u64::from(hit.state().epoch)];
+    if SENT_TEXTS.get_ptr(key).is_some() {
         return true;
     }
-    let is_told = tell_as(hit, name, text.address, text.length);
-    if is_told {
-        let _ = TOLD.insert(key, 1, 0);
+    let is_sent = send_text_as(hit, name, text.address, text.length);
+    if is_sent {
+        let _ = SENT_TEXTS.insert(key, 1, 0);
     }
-    is_told
+    is_sent
 }

@@ -4,14 +4,14 @@ use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 use hotspot_common::{
     config::Program,
     layout::Peek,
-    record::{Collection, MAX_POOLS, PoolUse, kind},
-    site::{Role, Site},
-    totals::{Key, thread_slot},
+    record::{CollectionRecord, MAX_POOLS, PoolUse, kind},
+    site::{ProbeSite, Role},
+    totals::Key,
 };
 
 use super::{
-    count::Row,
-    emit::{send, tell},
+    count::TotalsRow,
+    emit::{send, send_text},
     hit::{Hit, timed},
     maps::{OPERATIONS, PENDING},
     memory::User,
@@ -30,7 +30,7 @@ type PoolBytes = [u8; MAX_POOLS * size_of::<PoolUse>()];
 /// Reports the collection that `GCMemoryManager::gc_end` has just recorded.
 #[inline(always)]
 fn report_collection(hit: &Hit) -> Option<()> {
-    let slot = thread_slot(hit.tid, Program::Gc as u32);
+    let slot = hit.thread_entry(Program::Gc as u32);
     // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
     let Some(&[manager, end, has_use]) = (unsafe { PENDING.get(slot) }) else { return Some(()) };
     let _ = PENDING.remove(slot);
@@ -41,7 +41,7 @@ fn report_collection(hit: &Hit) -> Option<()> {
         User.pointer(manager, config.last_gc_stat)
     };
     let bytes = u64::from(config.pool_count) * size_of::<PoolUse>() as u64;
-    send(hit, kind::COLLECTION, false, |record: &mut Collection| {
+    send(hit, kind::COLLECTION, false, |record: &mut CollectionRecord| {
         let copy = |into: &mut [PoolUse; MAX_POOLS], field| {
             User::copy(bytemuck::cast_mut::<_, PoolBytes>(into), User.pointer(stat?, field)?, bytes)
         };
@@ -55,7 +55,7 @@ fn report_collection(hit: &Hit) -> Option<()> {
 
 /// Times the outermost operation of a safepoint. False for one that needs no report.
 #[inline(always)]
-fn track_operation(hit: &Hit, site: &Site, operation: u64) -> bool {
+fn track_operation(hit: &Hit, site: &ProbeSite, operation: u64) -> bool {
     let state = hit.state();
     if state.in_safepoint == 0 {
         return false;
@@ -69,7 +69,8 @@ fn track_operation(hit: &Hit, site: &Site, operation: u64) -> bool {
     }
     let outermost = state.operation_depth == 1;
     state.operation_depth = state.operation_depth.saturating_sub(1);
-    if outermost && let Some(row) = Row::of(hit, &OPERATIONS, &Key { id: state.operation, ..Key::default() })
+    if outermost
+        && let Some(row) = TotalsRow::of(hit, &OPERATIONS, &Key { id: state.operation, ..hit.key(0) })
     {
         row.add(1, hit.time - state.operation_start, 0);
     }
@@ -84,19 +85,20 @@ pub fn gc(context: ProbeContext) -> u32 {
         }
         let arguments = arguments(hit, site);
         if site.is(Role::ManagerEnding) {
-            // The manager, whether it records the pools' use, and whether it counts the collection.
-            let pending = [arguments[0], hit.time, arguments[1] & arguments[2]];
-            return PENDING.insert(thread_slot(hit.tid, Program::Gc as u32), pending, 0).ok();
+            let [manager, records_use, is_counted, ..] = arguments;
+            let pending = [manager, hit.time, records_use & is_counted];
+            return PENDING.insert(hit.thread_entry(Program::Gc as u32), pending, 0).ok();
         }
         if site.is(Role::SafepointBegin) || site.is(Role::SafepointEnd) {
             hit.state().in_safepoint = u64::from(site.is(Role::SafepointBegin));
             hit.state().operation_depth = 0;
         } else if site.is(Role::OperationBegin) || site.is(Role::OperationEnd) {
-            if !track_operation(hit, site, arguments[0]) {
+            let [operation, ..] = arguments;
+            if !track_operation(hit, site, operation) {
                 return Some(());
             }
         } else if hit.config.gc_cause != 0 && !site.is(Role::PoolEnd) {
-            tell(hit, hit.config.gc_cause, CAUSE_BYTES);
+            send_text(hit, hit.config.gc_cause, CAUSE_BYTES);
         }
         pass_on(hit, site, &arguments);
         if site.is(Role::OperationEnd) {

@@ -9,15 +9,18 @@ use aya_ebpf::{
     programs::ProbeContext,
 };
 use hotspot_common::{
-    config::{Config, Program, State},
+    config::{Program, TargetConfig, TargetState},
     layout::Peek,
-    site::{Site, operand_kind},
+    site::{ProbeSite, operand_kind},
+    target::{
+        MAX_TARGETS, address_key, array_index, site_of_cookie, target_of_cookie, thread_entry, thread_key,
+    },
+    totals::Key,
 };
 
 use super::{
-    count::add,
-    maps::{CONFIG, COSTS, SITES, STATE, THREADS},
-    memory::{User, read_kernel},
+    maps::{CONFIG, COSTS, SITES, SLOTS_IN_USE, STATE, THREADS},
+    memory::{User, add, opaque, read_kernel},
 };
 
 #[inline(always)]
@@ -26,59 +29,101 @@ pub fn now() -> u64 {
     unsafe { bpf_ktime_get_ns() }
 }
 
+/// The current thread's id, if it belongs to this JVM.
+#[inline(always)]
+fn tid_in(config: &TargetConfig) -> Option<u32> {
+    let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
+    let size = size_of::<bpf_pidns_info>() as u32;
+    // SAFETY: `ids` is as large as the helper is told.
+    unsafe { bpf_get_ns_current_pid_tgid(config.namespace_device, config.namespace_inode, &mut ids, size) };
+    (ids.tgid == config.pid).then_some(ids.pid)
+}
+
+/// The current thread's JVM, or `MAX_TARGETS`. Each is asked in its own PID namespace, since the front end
+/// may run where it cannot know the host's ids.
+#[inline(never)]
+fn current_target() -> u16 {
+    let in_use = SLOTS_IN_USE.get(0).copied().unwrap_or(0);
+    let is_current = |&target: &u16| CONFIG.get(target.into()).and_then(tid_in).is_some();
+    let mut targets = (0..MAX_TARGETS).take_while(|&target| u32::from(target) < in_use);
+    opaque(&targets.find(is_current).unwrap_or(MAX_TARGETS))
+}
+
 pub struct Hit {
     pub context: *mut c_void,
-    pub config: &'static Config,
-    state: *mut State,
+    pub config: &'static TargetConfig,
+    state: *mut TargetState,
     pub time: u64,
     pub tid: u32,
-    pub cookie: u32,
+    pub site: u16,
+    pub target: u16,
 }
 
 impl Hit {
-    /// For a uprobe that needs no thread id. The kernel runs it only in the process that it was attached to.
     #[inline(always)]
-    pub fn on_any_thread(context: *mut c_void) -> Option<Self> {
+    pub fn of_target(context: *mut c_void, target: u16) -> Option<Self> {
+        let config = CONFIG.get(target.into())?;
+        let state = STATE.get_ptr_mut(target.into())?;
+        Some(Self { context, config, state, time: 0, tid: 0, site: 0, target })
+    }
+
+    /// With no thread id. The kernel runs a uprobe only in the process that it was attached to.
+    #[inline(always)]
+    pub fn at_probe(context: &ProbeContext) -> Option<Self> {
+        // SAFETY: the helper takes the program's own context.
+        let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
         Some(Self {
-            context,
-            config: CONFIG.get(0)?,
-            state: STATE.get_ptr_mut(0)?,
-            time: 0,
-            tid: 0,
-            cookie: 0,
+            site: site_of_cookie(cookie),
+            ..Self::of_target(context.as_ptr(), target_of_cookie(cookie))?
         })
     }
 
-    /// `None` unless the current thread belongs to the JVM.
+    /// For a program that runs on any task of the host. `None` unless it belongs to a JVM that is watched.
     #[inline(always)]
-    pub fn in_jvm(context: *mut c_void) -> Option<Self> {
-        let hit = Self::on_any_thread(context)?;
-        let config = hit.config;
-        let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
-        let size = size_of::<bpf_pidns_info>() as u32;
-        // SAFETY: `ids` is as large as the helper is told.
-        unsafe {
-            bpf_get_ns_current_pid_tgid(config.namespace_device, config.namespace_inode, &mut ids, size)
-        };
-        (ids.tgid == config.pid).then_some(Self { tid: ids.pid, ..hit })
+    pub fn in_any_jvm(context: *mut c_void) -> Option<Self> {
+        Self::of_target(context, current_target())?.with_tid()
+    }
+
+    #[inline(always)]
+    fn with_tid(self) -> Option<Self> {
+        Some(Self { tid: tid_in(self.config)?, ..self })
     }
 
     /// Runs `body` for the uprobe's site. `None` from `body` counts as a failed read.
     #[inline(always)]
-    pub fn run(mut self, body: impl FnOnce(&mut Hit, &Site) -> Option<()>) -> Option<Self> {
-        // SAFETY: the helper takes the program's own context.
-        self.cookie = unsafe { bpf_get_attach_cookie(self.context) } as u32;
-        let site = SITES.get(self.cookie)?;
+    pub fn run(mut self, body: impl FnOnce(&mut Hit, &ProbeSite) -> Option<()>) -> Option<Self> {
+        let site = SITES.get(self.site.into())?;
         if site.is_off == 0 && body(&mut self, site).is_none() {
             add(&mut self.state().failed_reads, 1);
         }
         Some(self)
     }
 
+    #[inline(always)]
+    pub fn thread_key(&self) -> u32 {
+        thread_key(self.target, self.tid)
+    }
+
+    #[inline(always)]
+    pub fn thread_entry(&self, index: u32) -> u64 {
+        thread_entry(self.thread_key(), index)
+    }
+
+    #[inline(always)]
+    pub fn address_key(&self, address: u64) -> u64 {
+        address_key(self.target, address)
+    }
+
+    /// The "other" row of a tag, and the base of any of this JVM's keys.
+    #[inline(always)]
+    pub fn key(&self, tag: u16) -> Key {
+        Key::other(self.target, tag)
+    }
+
     /// Shared by all CPUs: counters in it change through `add`, and the rest tolerates a lost write.
     #[inline(always)]
     #[expect(clippy::mut_from_ref, reason = "the map owns the value, not the hit")]
-    pub fn state(&self) -> &mut State {
+    pub fn state(&self) -> &mut TargetState {
         // SAFETY: an array map's value lives as long as the program.
         unsafe { &mut *self.state }
     }
@@ -86,19 +131,19 @@ impl Hit {
     #[inline(always)]
     pub fn java_thread(&self) -> Option<u64> {
         // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
-        unsafe { THREADS.get(self.tid) }.copied()
+        unsafe { THREADS.get(self.thread_key()) }.copied()
     }
 
     /// The probe's argument number `index`, or 0 if it cannot be read.
     #[inline(always)]
-    pub fn argument(&self, site: &Site, index: usize) -> u64 {
+    pub fn argument(&self, site: &ProbeSite, index: usize) -> u64 {
         site.operands.get(index).map_or(0, |operand| fetch(self.context, operand))
     }
 
-    /// Books this run, which began at `self.time` unless that is 0.
+    /// Counts this run, which began at `self.time` unless that is 0.
     #[inline(always)]
-    pub fn book(&self, program: Program) {
-        if let Some(cost) = COSTS.get_ptr_mut(program as u32) {
+    pub fn record_cost(&self, program: Program) {
+        if let Some(cost) = COSTS.get_ptr_mut(array_index(self.target, Program::COUNT, program as u32)) {
             // SAFETY: an array map's value lives as long as the program.
             let cost = unsafe { &mut *cost };
             add(&mut cost.count, 1);
@@ -123,19 +168,23 @@ fn fetch(registers: *mut c_void, operand: &hotspot_common::site::Operand) -> u64
 
 /// Runs `body` for a uprobe's hit without reading the clock, which an exact mode cannot spare.
 #[inline(always)]
-pub fn untimed(context: &ProbeContext, body: impl FnOnce(&mut Hit, &Site) -> Option<()>) -> Option<Hit> {
-    Hit::in_jvm(context.as_ptr())?.run(body)
+pub fn untimed(context: &ProbeContext, body: impl FnOnce(&mut Hit, &ProbeSite) -> Option<()>) -> Option<Hit> {
+    Hit::at_probe(context)?.with_tid()?.run(body)
 }
 
-/// Runs `body` for a uprobe's hit and books its cost.
+/// Runs `body` for a uprobe's hit and records its cost.
 #[inline(always)]
-pub fn timed(context: &ProbeContext, program: Program, body: impl FnOnce(&Hit, &Site) -> Option<()>) -> u32 {
+pub fn timed(
+    context: &ProbeContext,
+    program: Program,
+    body: impl FnOnce(&Hit, &ProbeSite) -> Option<()>,
+) -> u32 {
     let hit = untimed(context, |hit, site| {
         hit.time = now();
         body(hit, site)
     });
     if let Some(hit) = hit {
-        hit.book(program);
+        hit.record_cost(program);
     }
     0
 }

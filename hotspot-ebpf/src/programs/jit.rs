@@ -5,7 +5,6 @@ use hotspot_common::{
     config::Program,
     layout::{Compiler, Peek},
     site::Role,
-    totals::thread_slot,
 };
 
 use super::{hit::timed, maps::PENDING, memory::User, probes::pass_on};
@@ -35,7 +34,7 @@ fn is_installed(compiler: &Compiler, method: u64, holder: u64, id: u32, is_osr: 
 #[uprobe]
 pub fn jit(context: ProbeContext) -> u32 {
     timed(&context, Program::Jit, |hit, site| {
-        let (layout, slot) = (&hit.config.layout, thread_slot(hit.tid, Program::Jit as u32));
+        let (layout, slot) = (&hit.config.layout, hit.thread_entry(Program::Jit as u32));
         let compiler = &layout.compiler;
         if site.is(Role::CompileBegin) {
             let task = hit.argument(site, 0);

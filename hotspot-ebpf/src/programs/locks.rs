@@ -5,16 +5,16 @@ use hotspot_common::{
     config::Program,
     layout::{ANONYMOUS_OWNER, Peek, Span},
     record::kind,
-    site::{Role, Site},
-    totals::{Key, LONG_WAIT_NS, OpenWait, lock_tag, thread_slot},
+    site::{ProbeSite, Role},
+    totals::{Key, LONG_WAIT_NS, OpenWait, lock_tag},
 };
 
 use super::{
-    count::{Row, add},
-    emit::{send, tell_once},
+    count::TotalsRow,
+    emit::{send, send_text_once},
     hit::{Hit, timed},
     maps::{IDLE_BLOCKERS, LOCKS, PENDING, WAITS},
-    memory::{User, opaque},
+    memory::{User, add, opaque},
     moves, stack,
 };
 
@@ -27,14 +27,14 @@ fn class_name(hit: &Hit, object: u64) -> Option<Span> {
 }
 
 #[inline(always)]
-fn lock_key(hit: &Hit, object: u64, class: Span, tag: u32) -> Key {
-    tell_once(hit, class);
+fn lock_key(hit: &Hit, object: u64, class: Span, tag: u16) -> Key {
+    send_text_once(hit, class);
     moves::follow(hit, object);
     Key {
         id: hit.config.layout.objects.place(&User, object),
         name: class.address,
         epoch: hit.state().epoch,
-        tag,
+        ..hit.key(tag)
     }
 }
 
@@ -45,10 +45,10 @@ fn monitor_object(hit: &Hit, monitor: u64) -> u64 {
 }
 
 #[inline(always)]
-fn monitor_key(hit: &Hit, monitor: u64, tag: u32) -> Key {
+fn monitor_key(hit: &Hit, monitor: u64, tag: u16) -> Key {
     let object = monitor_object(hit, monitor);
     class_name(hit, object)
-        .map_or(Key { id: monitor, ..Key::other(tag) }, |class| lock_key(hit, object, class, tag))
+        .map_or(Key { id: monitor, ..hit.key(tag) }, |class| lock_key(hit, object, class, tag))
 }
 
 #[inline(always)]
@@ -61,14 +61,14 @@ fn begin(hit: &Hit, wait: &OpenWait) -> Option<()> {
     if hit.config.announce_waits != 0 {
         report(hit, kind::WAIT_BEGUN, wait);
     }
-    WAITS.insert(hit.tid, wait, 0).ok()
+    WAITS.insert(hit.thread_key(), wait, 0).ok()
 }
 
 #[inline(always)]
 fn take_open_wait(hit: &Hit) -> Option<OpenWait> {
     // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
-    let wait = *unsafe { WAITS.get(hit.tid) }?;
-    let _ = WAITS.remove(hit.tid);
+    let wait = *unsafe { WAITS.get(hit.thread_key()) }?;
+    let _ = WAITS.remove(hit.thread_key());
     let layout = &hit.config.layout;
     let object = match wait.lock.tag {
         lock_tag::MONITOR => monitor_object(hit, wait.subject),
@@ -93,7 +93,7 @@ struct WantedStack {
 fn handle(
     context: &ProbeContext,
     program: Program,
-    handler: impl FnOnce(&Hit, &Site, &mut WantedStack) -> Option<()>,
+    handler: impl FnOnce(&Hit, &ProbeSite, &mut WantedStack) -> Option<()>,
 ) -> u32 {
     timed(context, program, |hit, site| {
         let mut wanted = WantedStack::default();
@@ -119,9 +119,9 @@ const UNTIMED_WEIGHT: u64 = 1_000_000;
 fn end(hit: &Hit, wait: &OpenWait, is_timed: bool, wanted: &mut WantedStack) -> Option<()> {
     let waited = hit.time.saturating_sub(wait.start);
     if !is_timed {
-        Row::of(hit, &LOCKS, &wait.lock)?.add(1, 0, 1);
+        TotalsRow::of(hit, &LOCKS, &wait.lock)?.add(1, 0, 1);
     } else if waited < LONG_WAIT_NS {
-        Row::of(hit, &LOCKS, &wait.lock)?.add(1, waited, 0);
+        TotalsRow::of(hit, &LOCKS, &wait.lock)?.add(1, waited, 0);
     }
     report(hit, if is_timed { kind::WAIT_ENDED } else { kind::WAIT_UNTIMED }, wait);
     let weight = if is_timed { waited } else { UNTIMED_WEIGHT };
@@ -158,7 +158,7 @@ pub fn monitor(context: ProbeContext) -> u32 {
 }
 
 #[inline(never)]
-fn on_monitor(hit: &Hit, site: &Site, wanted: &mut WantedStack) -> Option<()> {
+fn on_monitor(hit: &Hit, site: &ProbeSite, wanted: &mut WantedStack) -> Option<()> {
     if site.is(Role::WaitEnd) {
         return take_open_wait(hit)
             .map_or(Some(()), |wait| end(hit, &wait, now_owns(hit, wait.subject), wanted));
@@ -194,7 +194,7 @@ fn park_wait(hit: &Hit) -> Option<OpenWait> {
         add(&mut hit.state().failed_reads, 1);
         return None;
     };
-    if IDLE_BLOCKERS.get_ptr(class.address).is_some() {
+    if IDLE_BLOCKERS.get_ptr(hit.address_key(class.address)).is_some() {
         return None;
     }
     let owner = layout.synchronizer_owner(&User, blocker).unwrap_or(0);
@@ -214,7 +214,7 @@ pub fn park(context: ProbeContext) -> u32 {
 }
 
 #[inline(never)]
-fn on_park(hit: &Hit, site: &Site, wanted: &mut WantedStack) -> Option<()> {
+fn on_park(hit: &Hit, site: &ProbeSite, wanted: &mut WantedStack) -> Option<()> {
     let is_end = site.is(Role::WaitEnd);
     match if is_end { take_open_wait(hit) } else { park_wait(hit) } {
         None => Some(()),
@@ -227,11 +227,12 @@ fn on_park(hit: &Hit, site: &Site, wanted: &mut WantedStack) -> Option<()> {
 #[uprobe]
 pub fn exact_monitor(context: ProbeContext) -> u32 {
     timed(&context, Program::ExactMonitor, |hit, site| {
-        let (monitor, slot) = (hit.argument(site, 0), thread_slot(hit.tid, Program::ExactMonitor as u32));
+        let (monitor, slot) = (hit.argument(site, 0), hit.thread_entry(Program::ExactMonitor as u32));
         let (tag, count, waited) = if site.is(Role::ObjectWaited) {
             // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
-            let began =
-                unsafe { PENDING.get(slot) }.filter(|began| began[1] == monitor).map(|began| began[0]);
+            let began = unsafe { PENDING.get(slot) }
+                .filter(|&&[_, waited_on, _]| waited_on == monitor)
+                .map(|&[start, ..]| start);
             let _ = PENDING.remove(slot);
             (lock_tag::OBJECT_WAIT, 0, hit.time - began.unwrap_or(hit.time))
         } else if site.is(Role::ObjectWait) {
@@ -240,7 +241,7 @@ pub fn exact_monitor(context: ProbeContext) -> u32 {
         } else {
             (if site.is(Role::Notify) { lock_tag::NOTIFY } else { lock_tag::NOTIFY_ALL }, 1, 0)
         };
-        Row::of(hit, &LOCKS, &monitor_key(hit, monitor, tag))?.add(count, waited, 0);
+        TotalsRow::of(hit, &LOCKS, &monitor_key(hit, monitor, tag))?.add(count, waited, 0);
         Some(())
     })
 }

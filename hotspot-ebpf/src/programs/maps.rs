@@ -1,4 +1,5 @@
 //! All maps. The front end sizes those declared with one entry when it loads the object.
+//! Arrays are indexed by target, and every key holds one: `hotspot_common::target` says how.
 
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
@@ -6,25 +7,28 @@ use aya_ebpf::{
     maps::{Array, HashMap, LruHashMap, PerCpuArray, PerCpuHashMap, RingBuf},
 };
 use hotspot_common::{
-    config::{Config, Program, State},
-    site::{MAX_SITES, Site},
-    totals::{CallLevel, FOLLOWED_LOCKS, Key, OpenWait, SIZE_BUCKETS, Totals},
+    config::{TargetConfig, TargetState},
+    site::ProbeSite,
+    totals::{CallLevel, FOLLOWED_LOCKS, Key, OpenWait, Totals},
 };
 
 const MAX_THREADS: u32 = 32_768;
 
 pub type TotalsMap = PerCpuHashMap<Key, Totals>;
 
+/// One more than the highest slot that is in use.
 #[map]
-pub static CONFIG: Array<Config> = Array::with_max_entries(1, 0);
+pub static SLOTS_IN_USE: Array<u32> = Array::with_max_entries(1, 0);
 #[map]
-pub static STATE: Array<State> = Array::with_max_entries(1, 0);
-/// Indexed by attach cookie.
+pub static CONFIG: Array<TargetConfig> = Array::with_max_entries(1, 0);
 #[map]
-pub static SITES: Array<Site> = Array::with_max_entries(MAX_SITES, 0);
+pub static STATE: Array<TargetState> = Array::with_max_entries(1, 0);
+/// Indexed by the site in a cookie.
+#[map]
+pub static SITES: Array<ProbeSite> = Array::with_max_entries(1, 0);
 /// Hits and run time of each program.
 #[map]
-pub static COSTS: PerCpuArray<Totals> = PerCpuArray::with_max_entries(Program::COUNT, 0);
+pub static COSTS: PerCpuArray<Totals> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
@@ -32,9 +36,9 @@ pub static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 pub static STACKS: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// The texts that the front end has been sent, by address and epoch.
 #[map]
-pub static TOLD: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(16_384, 0);
+pub static SENT_TEXTS: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(16_384, 0);
 
-/// Thread id to `JavaThread*`. Preallocated, as kernels before 6.1 ask of a sampler's maps.
+/// ThreadRecord id to `JavaThread*`. Preallocated, as kernels before 6.1 ask of a sampler's maps.
 #[map]
 pub static THREADS: HashMap<u32, u64> = HashMap::with_max_entries(MAX_THREADS, 0);
 /// The heap's epoch when each thread last took a TLAB.
@@ -48,14 +52,14 @@ pub static ENDED_TASKS: LruHashMap<u64, u32> = LruHashMap::with_max_entries(4096
 pub static FOLLOWED: Array<[u64; FOLLOWED_LOCKS]> = Array::with_max_entries(1, 0);
 #[map]
 pub static IS_FOLLOWED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16 * FOLLOWED_LOCKS as u32, 0);
-/// The arguments of a call that is under way, by thread slot.
+/// The arguments of a call that is under way, by thread entry.
 #[map]
 pub static PENDING: HashMap<u64, [u64; 3]> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
 #[map]
 pub static WAITS: HashMap<u32, OpenWait> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
 /// Names of classes that threads park on without contending, such as conditions and pools.
 #[map]
-pub static IDLE_BLOCKERS: HashMap<u64, u8> = HashMap::with_max_entries(256, 0);
+pub static IDLE_BLOCKERS: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static CALL_LEVELS: HashMap<u64, CallLevel> = HashMap::with_max_entries(1, 0);
 
@@ -63,7 +67,7 @@ pub static CALL_LEVELS: HashMap<u64, CallLevel> = HashMap::with_max_entries(1, 0
 #[map]
 pub static ALLOCATIONS: TotalsMap = PerCpuHashMap::with_max_entries(1, 0);
 #[map]
-pub static SIZES: PerCpuArray<Totals> = PerCpuArray::with_max_entries(SIZE_BUCKETS, 0);
+pub static SIZES: PerCpuArray<Totals> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 pub static CALLS: TotalsMap = PerCpuHashMap::with_max_entries(1, 0);
 #[map]
@@ -72,4 +76,4 @@ pub static LATENCIES: TotalsMap = PerCpuHashMap::with_max_entries(1, 0);
 pub static LOCKS: TotalsMap = PerCpuHashMap::with_max_entries(1, 0);
 /// Time at safepoints by VM operation, collections included.
 #[map]
-pub static OPERATIONS: TotalsMap = PerCpuHashMap::with_max_entries(256, 0);
+pub static OPERATIONS: TotalsMap = PerCpuHashMap::with_max_entries(1, 0);

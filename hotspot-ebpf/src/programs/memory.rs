@@ -1,6 +1,9 @@
-//! Reading the JVM's memory and the kernel's.
+//! Reading the JVM's memory and the kernel's, and adding to counters.
 
-use core::mem::MaybeUninit;
+use core::{
+    intrinsics::{AtomicOrdering, atomic_xadd},
+    mem::MaybeUninit,
+};
 
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
 use bytemuck::Pod;
@@ -59,4 +62,11 @@ pub fn opaque<T: Pod>(value: &T) -> T {
         bpf_probe_read_kernel(copy.as_mut_ptr().cast(), size_of::<T>() as u32, (value as *const T).cast());
         copy.assume_init()
     }
+}
+
+/// Atomic even in a per-CPU map, because a uprobe's program can be preempted.
+#[inline(always)]
+pub fn add(counter: &mut u64, amount: u64) {
+    // SAFETY: a reference is aligned and valid.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
 }

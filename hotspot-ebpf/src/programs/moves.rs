@@ -2,7 +2,7 @@
 
 use hotspot_common::{
     layout::{Peek, forwardee},
-    record::{Moved, kind},
+    record::{MoveRecord, kind},
     totals::FOLLOWED_LOCKS,
 };
 
@@ -14,26 +14,26 @@ use super::{
 };
 
 #[inline(always)]
-fn replace(slot: &mut u64, object: u64) {
-    let _ = IS_FOLLOWED.remove(*slot);
-    let _ = IS_FOLLOWED.insert(object, 1, 0);
+fn replace(hit: &Hit, slot: &mut u64, object: u64) {
+    let _ = IS_FOLLOWED.remove(hit.address_key(*slot));
+    let _ = IS_FOLLOWED.insert(hit.address_key(object), 1, 0);
     *slot = object;
 }
 
 #[inline(always)]
-fn slots() -> Option<&'static mut [u64; FOLLOWED_LOCKS]> {
+fn slots(hit: &Hit) -> Option<&'static mut [u64; FOLLOWED_LOCKS]> {
     // SAFETY: an array map's value lives as long as the program. A lost write only loses a lock's trail.
-    FOLLOWED.get_ptr_mut(0).map(|slots| unsafe { &mut *slots })
+    FOLLOWED.get_ptr_mut(hit.target.into()).map(|slots| unsafe { &mut *slots })
 }
 
 #[inline(never)]
 pub fn follow(hit: &Hit, object: u64) {
-    if IS_FOLLOWED.get_ptr(object).is_none()
-        && let Some(slots) = slots()
+    if IS_FOLLOWED.get_ptr(hit.address_key(object)).is_none()
+        && let Some(slots) = slots(hit)
     {
         let state = hit.state();
         state.next_followed += 1;
-        replace(&mut slots[state.next_followed as usize % FOLLOWED_LOCKS], object);
+        replace(hit, &mut slots[state.next_followed as usize % FOLLOWED_LOCKS], object);
     }
 }
 
@@ -43,8 +43,8 @@ fn report_move(hit: &Hit, slot: &mut u64) {
     if from != 0
         && let Some(to) = forwardee(User.word(from, 0))
     {
-        replace(slot, to);
-        send(hit, kind::LOCK_MOVED, false, |record| *record = Moved { from, to });
+        replace(hit, slot, to);
+        send(hit, kind::LOCK_MOVED, false, |record| *record = MoveRecord { from, to });
     }
 }
 
@@ -52,6 +52,6 @@ fn report_move(hit: &Hit, slot: &mut u64) {
 #[inline(always)]
 pub fn report_moves(hit: &Hit) {
     if hit.state().next_followed != 0 {
-        slots().into_iter().flatten().for_each(|slot| report_move(hit, slot));
+        slots(hit).into_iter().flatten().for_each(|slot| report_move(hit, slot));
     }
 }

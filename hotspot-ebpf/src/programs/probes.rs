@@ -4,12 +4,12 @@ use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 use hotspot_common::{
     config::Program,
     layout::Span,
-    record::{Probe, kind},
-    site::{MAX_OPERANDS, Role, Site},
+    record::{ProbeRecord, kind},
+    site::{MAX_OPERANDS, ProbeSite, Role},
 };
 
 use super::{
-    emit::{send, tell, tell_once},
+    emit::{send, send_text, send_text_once},
     hit::{Hit, timed},
     memory::User,
     threads,
@@ -21,31 +21,31 @@ const TEXT_ARGUMENTS: usize = 7;
 pub type Arguments = [u64; MAX_OPERANDS];
 
 #[inline(always)]
-pub fn arguments(hit: &Hit, site: &Site) -> Arguments {
+pub fn arguments(hit: &Hit, site: &ProbeSite) -> Arguments {
     // An operand that is not used is the constant 0.
     core::array::from_fn(|index| hit.argument(site, index))
 }
 
 #[inline(never)]
-fn tell_argument(hit: &Hit, site: &Site, index: usize, address: u64, length: u64) {
-    if site.texts >> index & 1 == 0 {
+fn send_argument_text(hit: &Hit, site: &ProbeSite, index: usize, address: u64, length: u64) {
+    if !site.has_text_at(index) {
     } else if site.texts_are_fleeting != 0 {
-        tell(hit, address, length);
+        send_text(hit, address, length);
     } else {
-        tell_once(hit, Span { address, length });
+        send_text_once(hit, Span { address, length });
     }
 }
 
 /// Sends the texts among `arguments`, and then the arguments.
 #[inline(always)]
-pub fn pass_on(hit: &Hit, site: &Site, arguments: &Arguments) {
+pub fn pass_on(hit: &Hit, site: &ProbeSite, arguments: &Arguments) {
     if site.texts != 0 {
         for index in 0..TEXT_ARGUMENTS {
-            tell_argument(hit, site, index, arguments[index], arguments[index + 1]);
+            send_argument_text(hit, site, index, arguments[index], arguments[index + 1]);
         }
     }
     let lost = hit.state().lost_records;
-    send(hit, kind::PROBE, false, |record| *record = Probe { arguments: *arguments, lost });
+    send(hit, kind::PROBE, false, |record| *record = ProbeRecord { arguments: *arguments, lost });
 }
 
 #[uprobe]
@@ -63,8 +63,9 @@ pub fn probe(context: ProbeContext) -> u32 {
         }
         let mut arguments = arguments(hit, site);
         if site.takes_klass != 0 {
-            let name = hit.config.layout.metadata.klass_name(&User, arguments[0])?;
-            (arguments[0], arguments[1], arguments[2]) = (name.address, name.length, arguments[0]);
+            let [klass, ..] = arguments;
+            let name = hit.config.layout.metadata.klass_name(&User, klass)?;
+            arguments = [name.address, name.length, klass, 0, 0, 0, 0, 0, 0];
         }
         pass_on(hit, site, &arguments);
         Some(())

@@ -11,21 +11,21 @@ use hotspot_common::{config::Program, record::kind, totals::Key};
 use super::{
     arch,
     hit::{Hit, now},
-    stack::{self, Request},
+    stack::{self, StackRequest},
 };
 
 #[perf_event]
 pub fn sample(context: PerfEventContext) -> u32 {
-    let Some(mut hit) = Hit::in_jvm(context.as_ptr()) else { return 0 };
+    let Some(mut hit) = Hit::in_any_jvm(context.as_ptr()) else { return 0 };
     hit.time = now();
-    let stride = hit.config.sample_stride.max(1);
+    let stride = hit.config.sample_stride;
     // SAFETY: the helper has no preconditions.
-    if unsafe { bpf_get_prandom_u32() } % stride == 0 {
+    if unsafe { bpf_get_prandom_u32() }.checked_rem(stride) == Some(0) {
         // SAFETY: this is a perf event's program.
         let in_kernel = unsafe { arch::interrupted_the_kernel(context.as_ptr()) };
         // SAFETY: the task is the current one.
         let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
-        let request = Request {
+        let request = StackRequest {
             kind: kind::CPU_STACK,
             in_kernel,
             registers: registers as u64,
@@ -36,6 +36,6 @@ pub fn sample(context: PerfEventContext) -> u32 {
         };
         stack::copy(&hit, &request);
     }
-    hit.book(Program::Sample);
+    hit.record_cost(Program::Sample);
     0
 }

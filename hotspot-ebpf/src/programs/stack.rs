@@ -2,26 +2,25 @@
 
 use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use hotspot_common::{
-    config::Thinning,
+    config::StackSampling,
     layout::Peek,
-    record::{Anchor, MAX_STACK_BYTES, Stack},
+    record::{Anchor, MAX_STACK_BYTES, StackRecord},
     totals::Key,
 };
 
 use super::{
     arch,
-    count::add,
     emit::{Record, header, wakeup},
     hit::Hit,
     maps::STACKS,
-    memory::{User, opaque, read_kernel},
+    memory::{User, add, opaque, read_kernel},
 };
 
 const WINDOW_NS: u64 = 1_000_000_000;
 /// So that rare events get their stacks even beside a few heavy ones.
 const FREE_STACKS_PER_WINDOW: u64 = 16;
 
-pub struct Request {
+pub struct StackRequest {
     pub kind: u16,
     pub in_kernel: bool,
     /// The kernel address of the thread's user-mode `struct pt_regs`.
@@ -36,13 +35,13 @@ pub struct Request {
 /// Decides whether an event gets a stack, with a chance in proportion to its weight, and returns
 /// the weight which keeps the sum of all stacks unbiased.
 #[inline(always)]
-pub fn admit(hit: &Hit, seen: &mut Thinning, weight: u64) -> Option<u64> {
+pub fn admit(hit: &Hit, seen: &mut StackSampling, weight: u64) -> Option<u64> {
     let budget = u64::from(hit.config.stack_budget);
     if budget == 0 {
         return None;
     }
     if hit.time > seen.window_start + WINDOW_NS {
-        *seen = Thinning { window_start: hit.time, events: 0, weight: 0, previous_weight: seen.weight };
+        *seen = StackSampling { window_start: hit.time, events: 0, weight: 0, previous_weight: seen.weight };
     }
     add(&mut seen.events, 1);
     add(&mut seen.weight, weight);
@@ -65,7 +64,7 @@ struct Extent {
 }
 
 #[inline(never)]
-fn measure(hit: &Hit, request: &Request, into: &mut Extent) -> Option<()> {
+fn measure(hit: &Hit, request: &StackRequest, into: &mut Extent) -> Option<()> {
     Some(request.thread).filter(|&thread| thread != 0)?;
     let (config, layout) = (hit.config, &hit.config.layout);
     let pc = arch::pc(request.registers);
@@ -96,13 +95,13 @@ fn measure(hit: &Hit, request: &Request, into: &mut Extent) -> Option<()> {
 }
 
 #[repr(C)]
-struct Copied<const N: usize> {
-    stack: Stack,
+struct SizedStack<const N: usize> {
+    stack: StackRecord,
     bytes: [u8; N],
 }
 
 #[inline(always)]
-fn describe(hit: &Hit, request: &Request, extent: &Extent, into: &mut Record<Stack>) {
+fn describe(hit: &Hit, request: &StackRequest, extent: &Extent, into: &mut Record<StackRecord>) {
     into.header = header(hit, request.kind);
     let stack = &mut into.body;
     read_kernel(&mut stack.registers, request.registers);
@@ -116,23 +115,23 @@ fn describe(hit: &Hit, request: &Request, extent: &Extent, into: &mut Record<Sta
 }
 
 #[inline(always)]
-fn send<const N: usize>(hit: &Hit, request: &Request, extent: &Extent) {
-    let Some(mut entry) = STACKS.reserve::<Record<Copied<N>>>(0) else {
+fn send<const N: usize>(hit: &Hit, request: &StackRequest, extent: &Extent) {
+    let Some(mut entry) = STACKS.reserve::<Record<SizedStack<N>>>(0) else {
         return add(&mut hit.state().lost_stacks, 1);
     };
     // SAFETY: the ring's memory is initialised, any bytes make a valid record, and a
-    // `Record<Stack>` is a prefix of this one.
+    // `Record<StackRecord>` is a prefix of this one.
     let record = unsafe {
         describe(hit, request, extent, &mut *entry.as_mut_ptr().cast());
         &mut *entry.as_mut_ptr()
     };
     record.body.stack.length =
         User::copy(&mut record.body.bytes, extent.start, extent.length).unwrap_or(0).into();
-    entry.submit(wakeup(&STACKS, size_of::<Record<Copied<N>>>(), false));
+    entry.submit(wakeup(&STACKS, size_of::<Record<SizedStack<N>>>(), false));
 }
 
 #[inline(never)]
-pub fn copy(hit: &Hit, request: &Request) {
+pub fn copy(hit: &Hit, request: &StackRequest) {
     let mut found = Extent::default();
     measure(hit, request, &mut found);
     let extent = &opaque(&found);
@@ -149,5 +148,5 @@ pub fn copy(hit: &Hit, request: &Request) {
 #[inline(always)]
 pub fn copy_at_probe(hit: &Hit, kind: u16, thread: u64, weight: u64, subject: Key, wait_start: u64) {
     let registers = core::hint::black_box(hit.context as u64);
-    copy(hit, &Request { kind, in_kernel: false, registers, thread, weight, subject, wait_start });
+    copy(hit, &StackRequest { kind, in_kernel: false, registers, thread, weight, subject, wait_start });
 }

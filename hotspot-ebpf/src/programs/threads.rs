@@ -11,8 +11,9 @@ use aya_ebpf::{
 use hotspot_common::{
     config::Program,
     layout::{Layout, Peek},
-    record::{LastCounts, Thread, kind},
+    record::{LastCounts, ThreadRecord, kind},
     site::Role,
+    target::{target_of_thread, tid_of_thread},
 };
 
 use super::{
@@ -23,7 +24,7 @@ use super::{
 };
 
 #[inline(always)]
-fn describe(layout: &Layout, thread: u64, record: &mut Thread) -> Option<()> {
+fn describe(layout: &Layout, thread: u64, record: &mut ThreadRecord) -> Option<()> {
     let object = layout.thread_object(&User, thread)?;
     record.java_id = User.field(object, layout.threads.java_id)?;
     record.daemon = User.field::<u8>(layout.thread_fields(&User, object)?, layout.threads.daemon)?.into();
@@ -61,7 +62,7 @@ pub fn thread(context: ProbeContext) -> u32 {
             return Some(());
         }
         let (layout, thread) = (&hit.config.layout, hit.argument(site, 0));
-        send(hit, kind::THREAD, false, |record: &mut Thread| {
+        send(hit, kind::THREAD, false, |record: &mut ThreadRecord| {
             record.address = thread;
             record.tlab = layout.tlab(&User, thread, layout.objects.epoch(&User));
             record.stack_base = User.field(thread, layout.threads.stack_base).unwrap_or(0);
@@ -70,10 +71,10 @@ pub fn thread(context: ProbeContext) -> u32 {
             describe(layout, thread, record);
         });
         if site.is(Role::ThreadStart) {
-            return THREADS.insert(hit.tid, thread, 0).ok();
+            return THREADS.insert(hit.thread_key(), thread, 0).ok();
         }
-        let _ = THREADS.remove(hit.tid);
-        let _ = REFILL_EPOCHS.remove(hit.tid);
+        let _ = THREADS.remove(hit.thread_key());
+        let _ = REFILL_EPOCHS.remove(hit.thread_key());
         await_end(hit);
         Some(())
     })
@@ -92,21 +93,21 @@ pub fn await_end(hit: &Hit) {
         // SAFETY: the helper has no preconditions.
         let task = unsafe { bpf_get_current_task() };
         report_cpu(hit, task);
-        let _ = ENDED_TASKS.insert(task, hit.tid, 0);
+        let _ = ENDED_TASKS.insert(task, hit.thread_key(), 0);
     }
 }
 
 /// Runs for every task on the host. Argument: the `task_struct*`.
 #[raw_tracepoint(tracepoint = "sched_process_free")]
 pub fn task_freed(context: RawTracePointContext) -> u32 {
-    // SAFETY: the context is the tracepoint's arguments, and the map's value is copied at once.
-    let (task, tid) = unsafe {
-        let task = *context.as_ptr().cast::<u64>();
-        (task, ENDED_TASKS.get(task).copied())
-    };
-    if let (Some(tid), Some(mut hit)) = (tid, Hit::on_any_thread(context.as_ptr())) {
+    // SAFETY: the context is the tracepoint's arguments.
+    let task = unsafe { *context.as_ptr().cast::<u64>() };
+    // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
+    if let Some(&thread) = unsafe { ENDED_TASKS.get(task) }
+        && let Some(mut hit) = Hit::of_target(context.as_ptr(), target_of_thread(thread))
+    {
         let _ = ENDED_TASKS.remove(task);
-        hit.tid = tid;
+        hit.tid = tid_of_thread(thread);
         hit.time = now();
         report_cpu(&hit, task);
     }

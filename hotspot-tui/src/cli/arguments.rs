@@ -25,9 +25,9 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Option<Command>,
     #[command(flatten)]
-    pub target: Target,
+    pub target: TargetArguments,
     #[command(flatten)]
-    pub recording: Recording,
+    pub collecting: CollectionArguments,
     /// Write diagnostics, the kernel's too, to this file
     #[arg(long, global = true, value_name = "FILE")]
     pub log: Option<PathBuf>,
@@ -36,9 +36,9 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Print totals since the attach, at each interval and at the end
-    Report(Report),
+    Report(ReportArguments),
     /// Print a line for each event
-    Trace(Trace),
+    Trace(TraceArguments),
     /// Open a snapshot in the dashboard
     Open { file: PathBuf },
     /// Show what grew and shrank between two snapshots, per second
@@ -65,7 +65,7 @@ pub enum Command {
     /// List the JVMs on this machine
     List,
     /// Say what works on this kernel and JVM, and how to fix the rest
-    Doctor(Target),
+    Doctor(TargetArguments),
     /// Open the dashboard on a built-in Java program
     Demo,
     /// Print a shell's completion script
@@ -76,7 +76,7 @@ pub enum Command {
 }
 
 #[derive(Args, Default)]
-pub struct Target {
+pub struct TargetArguments {
     /// The JVM to watch
     #[arg(short, long, value_parser = clap::value_parser!(i32).range(1..))]
     pub pid: Option<i32>,
@@ -92,7 +92,7 @@ pub struct Target {
 }
 
 #[derive(Args)]
-pub struct Recording {
+pub struct CollectionArguments {
     /// CPU samples a second
     #[arg(long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=5000))]
     pub frequency: u32,
@@ -115,11 +115,11 @@ pub struct Lists {
 }
 
 #[derive(Args)]
-pub struct Report {
+pub struct ReportArguments {
     #[command(flatten)]
-    pub target: Target,
+    pub target: TargetArguments,
     #[command(flatten)]
-    pub recording: Recording,
+    pub collecting: CollectionArguments,
     #[command(flatten)]
     pub lists: Lists,
     /// Report on a snapshot instead of a running JVM
@@ -142,11 +142,11 @@ pub struct Report {
 }
 
 #[derive(Args)]
-pub struct Trace {
+pub struct TraceArguments {
     #[arg(ignore_case = true)]
-    pub events: Events,
+    pub events: TraceEvents,
     #[command(flatten)]
-    pub target: Target,
+    pub target: TargetArguments,
     /// With flow: follow every JVM that was started with -XX:+DTraceMethodProbes
     #[arg(long, conflicts_with_all = ["pid", "command"])]
     pub all: bool,
@@ -162,7 +162,7 @@ pub struct Trace {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Events {
+pub enum TraceEvents {
     /// Each method's entry and return
     Flow,
     /// Threads that start and stop, and contended monitors
@@ -177,7 +177,7 @@ pub enum Format {
     Json,
 }
 
-impl Target {
+impl TargetArguments {
     pub fn filter(&self) -> Filter {
         Filter::new(self.filter.as_deref().unwrap_or_default())
     }

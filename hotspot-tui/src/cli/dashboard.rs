@@ -5,11 +5,12 @@ use std::{fs::File, path::PathBuf, process::Command};
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    arguments::{Recording, Target, Words},
+    arguments::{CollectionArguments, TargetArguments, Words},
     list, say,
 };
 use crate::{
-    collect::{self, privileges},
+    bpf::privileges,
+    engine::Instruction,
     invoker::Invoker,
     jvm::{discover, launch::Launched},
     output::files,
@@ -22,55 +23,55 @@ const INSTEAD: &str = "report -p PID";
 
 async fn show(
     screen: Option<Screen>,
-    target: &Target,
-    recording: &Recording,
+    target: &TargetArguments,
+    collecting: &CollectionArguments,
     output: Option<File>,
     notice: Option<String>,
 ) -> Result<()> {
     let found = target.find(None, output)?;
     ui::need_terminal(INSTEAD)?;
     let stop = Stop::listen()?;
-    let (collection, snapshot, launched) = found.watch(target, recording)?;
+    let (watch, snapshot, launched) = found.watch(target, collecting)?;
     launched.iter().for_each(Launched::release);
-    if recording.ask_jvm {
-        collection.commands.send(collect::Command::Survey { loaders: true, ask_jvm: true })?;
+    if collecting.ask_jvm {
+        watch.instructions.send(Instruction::Survey { loaders: true, ask_jvm: true })?;
     }
     let mut state = State::new(snapshot, Origin::Live, &target.filter());
-    (state.notice, state.pace) = (notice, Pace::within(recording.max_overhead));
+    (state.notice, state.pace) = (notice, Pace::within(collecting.max_overhead));
     // Declared last, so the terminal is restored before a launched program is waited for.
     let mut screen = screen.map_or_else(|| Screen::open(stop), Ok)?;
-    ui::run(&mut screen, state, Some(collection)).await
+    ui::run(&mut screen, state, Some(watch)).await
 }
 
-pub async fn live(target: &Target, recording: &Recording) -> Result<()> {
+pub async fn live(target: &TargetArguments, collecting: &CollectionArguments) -> Result<()> {
     if target.pid.is_some() {
-        return show(None, target, recording, None, None).await;
+        return show(None, target, collecting, None, None).await;
     }
     privileges::check()?;
     ui::need_terminal(INSTEAD)?;
     if target.command.is_some() {
         let path = files::fresh_name(std::process::id() as i32, "log");
         let notice = format!("The program's output goes to {}", path.display());
-        let outcome = show(None, target, recording, Some(files::create(&path)?), Some(notice.clone())).await;
+        let outcome = show(None, target, collecting, Some(files::create(&path)?), Some(notice.clone())).await;
         say(&notice.replace("goes to", "is in"));
         return outcome;
     }
     let jvms = discover::list();
     if jvms.len() < 2 {
-        return show(None, target, recording, None, None).await;
+        return show(None, target, collecting, None, None).await;
     }
     let mut screen = Screen::open(Stop::listen()?)?;
     let Some(chosen) = ui::picker::pick(&mut screen, &list::table(&jvms)).await? else { return Ok(()) };
-    let target = Target {
+    let target = TargetArguments {
         pid: Some(jvms[chosen].pid),
         command: None,
         exact: target.exact.clone(),
         filter: target.filter.clone(),
     };
-    show(Some(screen), &target, recording, None, None).await
+    show(Some(screen), &target, collecting, None, None).await
 }
 
-pub async fn demo(recording: &Recording) -> Result<()> {
+pub async fn demo(collecting: &CollectionArguments) -> Result<()> {
     privileges::check()?;
     ui::need_terminal(INSTEAD)?;
     let in_java_home = std::env::var_os("JAVA_HOME")
@@ -104,8 +105,8 @@ pub async fn demo(recording: &Recording) -> Result<()> {
     ];
     show(
         None,
-        &Target { command: Some(Words(words)), ..Target::default() },
-        recording,
+        &TargetArguments { command: Some(Words(words)), ..TargetArguments::default() },
+        collecting,
         Some(File::create("/dev/null")?),
         None,
     )

@@ -3,15 +3,17 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    arguments::{Recording, Target},
+    arguments::{CollectionArguments, TargetArguments},
     print,
 };
 use crate::{
-    collect::{self, exact_flag, privileges},
+    bpf::privileges,
+    engine,
     format::{mode_name, view_name},
     jvm::launch::Launched,
     model::{Mode, SECOND, Window},
     output::text,
+    sources::exact_flag,
     units::printable,
     view,
 };
@@ -38,11 +40,11 @@ impl Checklist {
 
     fn machine(&mut self) -> Result<()> {
         print("Privileges\n")?;
-        for (index, (name, bit, purpose)) in privileges::CAPABILITIES.into_iter().enumerate() {
+        for capability in &privileges::CAPABILITIES {
             self.note(
-                privileges::has(bit),
-                index < 2,
-                &format!("{name}, for {purpose}"),
+                privileges::has(capability),
+                capability.is_essential,
+                &format!("{}, for {}", capability.name, capability.purpose),
                 &format!("use sudo, or: sudo {} PATH", privileges::SETCAP),
             )?;
         }
@@ -59,7 +61,7 @@ impl Checklist {
             "BTF, for CPU samples",
             "use a kernel built with CONFIG_DEBUG_INFO_BTF",
         )?;
-        let loaded = privileges::check().and_then(|()| collect::try_kernel());
+        let loaded = privileges::check().and_then(|()| engine::try_kernel());
         let why_not = loaded.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
         self.note(loaded.is_ok(), true, "every eBPF program loads", &why_not)?;
         if let Ok(has_multi_links) = loaded {
@@ -69,14 +71,14 @@ impl Checklist {
         Ok(())
     }
 
-    async fn jvm(&mut self, target: &Target) -> Result<()> {
-        let recording = Recording { frequency: 99, max_overhead: 0.02, ask_jvm: false };
-        let (mut collection, mut snapshot, launched) = target.find(None, None)?.watch(target, &recording)?;
+    async fn jvm(&mut self, target: &TargetArguments) -> Result<()> {
+        let collecting = CollectionArguments { frequency: 99, max_overhead: 0.02, ask_jvm: false };
+        let (mut watch, mut snapshot, launched) = target.find(None, None)?.watch(target, &collecting)?;
         let jvm = text::describe_jvm(&snapshot.jvm);
         print(format!("JVM {jvm}, watched for {CHECKING_SECONDS} s beside its own counts\n"))?;
         launched.iter().for_each(Launched::release);
         while snapshot.total.duration_ns < CHECKING_SECONDS * SECOND
-            && let Some(message) = collection.messages.recv().await
+            && let Some(message) = watch.messages.recv().await
         {
             snapshot.apply(message.update);
         }
@@ -108,7 +110,7 @@ impl Checklist {
     }
 }
 
-pub async fn run(target: &Target) -> Result<()> {
+pub async fn run(target: &TargetArguments) -> Result<()> {
     let mut checklist = Checklist::default();
     checklist.machine()?;
     ensure!(!checklist.has_failed, "it cannot run here until what is MISSING above is fixed");

@@ -46,8 +46,8 @@ async fn dispatch(arguments: Arguments) -> Result<()> {
         log::info!("hotspot-top {}", env!("CARGO_PKG_VERSION"));
     }
     match arguments.command {
-        None => dashboard::live(&arguments.target, &arguments.recording).await,
-        Some(Command::Demo) => dashboard::demo(&arguments.recording).await,
+        None => dashboard::live(&arguments.target, &arguments.collecting).await,
+        Some(Command::Demo) => dashboard::demo(&arguments.collecting).await,
         Some(Command::Report(report)) => report::run(report).await,
         Some(Command::Trace(trace)) => trace::run(trace),
         Some(Command::Open { file }) => files::open(&file).await,
@@ -70,7 +70,7 @@ async fn dispatch(arguments: Arguments) -> Result<()> {
 
 pub fn main() -> ! {
     let arguments = Arguments::parse();
-    let outcome = crate::collect::runtime().and_then(|runtime| runtime.block_on(dispatch(arguments)));
+    let outcome = crate::engine::runtime().and_then(|runtime| runtime.block_on(dispatch(arguments)));
     // A reader that has had enough, such as `head`, is no failure.
     let is_broken_pipe = |error: &anyhow::Error| {
         error
@@ -83,6 +83,6 @@ pub fn main() -> ! {
 }
 
 fn exit(status: i32) -> ! {
-    crate::collect::leave_probes_to_a_child();
+    crate::bpf::leave_probes_to_a_child();
     std::process::exit(status)
 }

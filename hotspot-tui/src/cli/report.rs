@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
-    arguments::{Format, Report},
+    arguments::{Format, ReportArguments},
     say,
 };
 use crate::{
-    collect::Command,
+    engine::Instruction,
     format::{self, Selection, view_name},
     jvm::launch::Launched,
     model::{Snapshot, View, Window},
@@ -39,7 +39,7 @@ async fn write(output: &File, report: String, stop: &mut Stop) -> Result<bool> {
     outcome?.context("cannot write the report").map(|()| is_stopped)
 }
 
-pub async fn run(report: Report) -> Result<()> {
+pub async fn run(report: ReportArguments) -> Result<()> {
     let selection = report.lists.selection(report.target.filter());
     if let Some(path) = &report.output {
         ensure!(
@@ -56,7 +56,7 @@ pub async fn run(report: Report) -> Result<()> {
     report.save.as_deref().map(snapshot_file::check_place).transpose()?;
     let found = report.target.find(None, None)?;
     let (output, mut stop) = (files::results(report.output.as_deref())?, Stop::listen()?);
-    let (mut collection, mut snapshot, launched) = found.watch(&report.target, &report.recording)?;
+    let (mut watch, mut snapshot, launched) = found.watch(&report.target, &report.collecting)?;
     for view in report.target.exact.iter().map(|&view| View::from(view)) {
         snapshot
             .statuses
@@ -68,8 +68,8 @@ pub async fn run(report: Report) -> Result<()> {
     say(&format!("attached to {}", text::describe_jvm(&snapshot.jvm)));
     launched.iter().for_each(Launched::release);
 
-    let ask_jvm = report.recording.ask_jvm;
-    let survey = Command::Survey {
+    let ask_jvm = report.collecting.ask_jvm;
+    let survey = Instruction::Survey {
         loaders: ask_jvm || report.save.is_some() || selection.views.contains(&View::Loaders),
         ask_jvm,
     };
@@ -90,7 +90,7 @@ pub async fn run(report: Report) -> Result<()> {
                 next_report = (next_report + report.interval).max(Instant::now());
                 true
             }
-            message = collection.messages.recv() => {
+            message = watch.messages.recv() => {
                 let message = message.context("the collector stopped; --log FILE records why")?;
                 snapshot.apply(message.update);
                 surveys -= i32::from(message.answers_survey);
@@ -102,7 +102,7 @@ pub async fn run(report: Report) -> Result<()> {
                 is_stopped
             }
         };
-        if wants_report && collection.commands.send(survey).is_ok() {
+        if wants_report && watch.instructions.send(survey).is_ok() {
             surveys += 1;
         }
     }

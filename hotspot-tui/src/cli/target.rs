@@ -4,15 +4,17 @@ use std::fs::File;
 
 use anyhow::{Result, bail};
 
-use super::arguments::{Recording, Target};
+use super::arguments::{CollectionArguments, TargetArguments};
 use crate::{
-    collect::{self, Collection, exact_flag, privileges},
+    bpf::privileges,
+    engine::{self, Watch},
     jvm::{
         discover,
         launch::{Launch, Launched},
         process::Process,
     },
     model::Snapshot,
+    sources::exact_flag,
 };
 
 pub const NO_JVMS: &str = "no HotSpot JVM is running here: start one, or try `hotspot-top demo`";
@@ -23,7 +25,7 @@ pub struct Found {
     pub launched: Option<Launched>,
 }
 
-impl Target {
+impl TargetArguments {
     /// `flag` is one more that a launched JVM needs; `output` takes its output.
     pub fn find(&self, flag: Option<&str>, output: Option<File>) -> Result<Found> {
         // A wrong PID is the likelier mistake, and needs no privileges to be told.
@@ -62,14 +64,14 @@ impl Found {
     /// A launched program is still held when this returns.
     pub fn watch(
         self,
-        target: &Target,
-        recording: &Recording,
-    ) -> Result<(Collection, Snapshot, Option<Launched>)> {
+        target: &TargetArguments,
+        collecting: &CollectionArguments,
+    ) -> Result<(Watch, Snapshot, Option<Launched>)> {
         self.launched.iter().try_for_each(Launched::advance)?;
         let exact = target.exact.iter().map(|&view| view.into()).collect();
         let options =
-            collect::Options { exact, frequency: recording.frequency, max_overhead: recording.max_overhead };
-        let (collection, snapshot) = collect::start(self.process, options, self.launched.is_some())?;
-        Ok((collection, snapshot, self.launched))
+            engine::Options { exact, frequency: collecting.frequency, max_overhead: collecting.max_overhead };
+        let (watch, snapshot) = engine::start(self.process, options, self.launched.is_some())?;
+        Ok((watch, snapshot, self.launched))
     }
 }

@@ -10,16 +10,19 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use hotspot_common::target::MAX_TARGETS;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
-    arguments::{Events, Trace},
+    arguments::{TraceArguments, TraceEvents},
     say, wrong_call,
 };
 use crate::{
-    collect::{
-        self, privileges,
-        trace::{TraceKind, Tracer},
+    bpf::{Object, privileges},
+    clock,
+    engine::{
+        self,
+        trace::{self, TraceKind, Tracer},
     },
     jvm::{discover, launch::Launched, process::Process},
     output::{files, trace::TraceWriter},
@@ -32,21 +35,15 @@ const RECORDS_PER_TURN: usize = 20_000;
 /// After a signal, how long what is still in the ring may take to write.
 const LAST_WORDS: Duration = Duration::from_millis(300);
 
-fn attach(process: Process, kind: TraceKind, launched: Option<&Launched>) -> Result<Tracer> {
-    let (mut tracer, library) = Tracer::prepare(&process, kind)?;
-    launched.map(Launched::advance).transpose()?;
-    tracer.complete(process, library)?;
-    Ok(tracer)
-}
-
 /// Attaches to each JVM with the flag that is not in `seen` yet.
-fn attach_to_new(seen: &mut Vec<Process>, kind: TraceKind) -> Vec<Tracer> {
+fn attach_to_new(object: &Arc<Object>, seen: &mut Vec<Process>, kind: TraceKind) -> Vec<Tracer> {
     seen.retain(|process| !process.has_exited());
     let mut tracers = Vec::new();
     for process in discover::running(|pid| seen.iter().all(|known| known.pid != pid)) {
         let Some(has_flag) = discover::has_flag(&process, kind.flag().unwrap_or_default()) else { continue };
         if has_flag {
-            let attached = Process::open(process.pid).and_then(|process| attach(process, kind, None));
+            let attached = Process::open(process.pid)
+                .and_then(|process| Tracer::attach(object, process, kind, || Ok(())));
             tracers.extend(
                 attached
                     .inspect_err(|error| say(&format!("hotspot-top: skipping {}: {error:#}", process.pid))),
@@ -68,7 +65,7 @@ fn announce(tracers: &[Tracer]) {
 
 /// A write to a reader that has stalled blocks for good, so signals are heard on another thread.
 fn watch_signals(launched_jvm: Option<Process>) -> Result<Arc<AtomicBool>> {
-    let (runtime, is_stopping) = (collect::runtime()?, Arc::new(AtomicBool::new(false)));
+    let (runtime, is_stopping) = (engine::runtime()?, Arc::new(AtomicBool::new(false)));
     let (mut stop, flag) = (
         {
             let _inside = runtime.enter();
@@ -88,21 +85,26 @@ fn watch_signals(launched_jvm: Option<Process>) -> Result<Arc<AtomicBool>> {
     Ok(is_stopping)
 }
 
-pub fn run(trace: Trace) -> Result<()> {
+pub fn run(trace: TraceArguments) -> Result<()> {
     let kind = match trace.events {
-        Events::Flow => TraceKind::Flow { jni: trace.jni },
+        TraceEvents::Flow => TraceKind::Flow { jni: trace.jni },
         _ if trace.jni || trace.all => wrong_call("--jni and --all go only with `trace flow`"),
-        Events::Monitors => TraceKind::Monitors,
-        Events::Probes => TraceKind::Probes,
+        TraceEvents::Monitors => TraceKind::Monitors,
+        TraceEvents::Probes => TraceKind::Probes,
     };
     let (mut seen, mut launched) = (Vec::new(), None);
+    let object;
     let mut tracers = if trace.all {
         privileges::check()?;
-        attach_to_new(&mut seen, kind)
+        object = trace::load(MAX_TARGETS)?;
+        attach_to_new(&object, &mut seen, kind)
     } else {
         let found = trace.target.find(kind.flag(), None)?;
         launched = found.launched;
-        vec![attach(found.process, kind, launched.as_ref())?]
+        object = trace::load(1)?;
+        vec![Tracer::attach(&object, found.process, kind, || {
+            launched.iter().try_for_each(Launched::advance)
+        })?]
     };
     ensure!(
         !tracers.is_empty(),
@@ -120,19 +122,17 @@ pub fn run(trace: Trace) -> Result<()> {
         if is_stopping.load(Ordering::Relaxed)
             || trace.duration.is_some_and(|duration| began.elapsed() >= duration)
         {
-            ended_at = ended_at.or(Some((Instant::now(), collect::now())));
+            ended_at = ended_at.or(Some((Instant::now(), clock::now())));
         }
         let mut is_behind = false;
         for mut tracer in std::mem::take(&mut tracers) {
-            let has_exited = tracer.has_exited();
+            let has_exited = tracer.process.process.has_exited();
             let drained =
                 tracer.drain(RECORDS_PER_TURN, ended_at.map_or(u64::MAX, |(_, time)| time), |event| {
-                    writer.write(&event)
+                    writer.write(event)
                 });
             is_behind |= matches!(drained, Ok(false));
-            if has_exited && matches!(drained, Ok(true)) {
-                std::thread::spawn(move || drop(tracer));
-            } else {
+            if !has_exited || !matches!(drained, Ok(true)) {
                 tracers.push(tracer);
             }
             drained?;
@@ -145,7 +145,7 @@ pub fn run(trace: Trace) -> Result<()> {
             return anyhow::Ok(());
         }
         if trace.all && searched.elapsed() > SEARCH {
-            let new = attach_to_new(&mut seen, kind);
+            let new = attach_to_new(&object, &mut seen, kind);
             announce(&new);
             searched = Instant::now();
             tracers.extend(new);
@@ -161,7 +161,7 @@ pub fn run(trace: Trace) -> Result<()> {
     is_stopping.store(false, Ordering::Relaxed);
     if let Some(launched) = launched {
         // The program is ended at its own speed, not at the probes'.
-        std::thread::spawn(move || drop(tracers));
+        drop(tracers);
         drop(launched);
     } else {
         std::mem::forget(tracers);

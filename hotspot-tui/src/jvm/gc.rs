@@ -2,7 +2,7 @@
 
 use hotspot_common::{layout::Peek, record::MAX_POOLS};
 
-use super::{Target, memory::Memory};
+use super::{JvmProcess, memory::Memory};
 
 // MemoryPool begins with its vtable, its name and its type; MemoryManager with its vtable, ten
 // pools, their number and (since JDK 10) its name.
@@ -24,7 +24,7 @@ const MANAGER_CLASSES: [(&str, &str); 8] = [
     ("G1OldGenMemoryManager", "G1 Old Generation"),
 ];
 
-impl Target {
+impl JvmProcess {
     pub fn manager_name(&self, manager: u64) -> Option<String> {
         let memory = &self.jvm.memory;
         let vtable = self.vtable_symbol(memory.peek(manager)?).unwrap_or_default();

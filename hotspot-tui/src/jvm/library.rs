@@ -28,37 +28,19 @@ const MAX_TABLE_BYTES: u64 = 64 << 20;
 const MAX_KEPT_SYMBOLS: usize = 20_000;
 const MAX_SYMBOL_NAME: usize = 256;
 
-/// Of some 60,000 symbols, only those that begin like this are kept.
-const WANTED: &[&str] = &[
+/// Of some 60,000 symbols, only those that begin like these, or like one that is to be hooked, are kept.
+const READ_SYMBOLS: &[&str] = &[
     "gHotSpotVM",
-    "Unsafe_Park",
     "ZAddressHeapBase",
-    "_Z11before_exit",
     "_ZL12_items_count",
-    "_ZL12freeze_entry",
-    "_ZN10JavaThread3run",
-    "_ZN10JavaThread4exit",
-    "_ZN11AllocTracer",
     "_ZN11StringTable",
-    "_ZN12VM_Operation8evaluate",
-    "_ZN13CompileBroker25invoke",
+    "_ZN12MetaspaceAux11_used_words",
+    "_ZN12MetaspaceObj",
     "_ZN13MemoryService11_pools_list",
     "_ZN13MemoryService14_managers_list",
     "_ZN13NonJavaThread9_the_list",
-    "_ZN13ObjectMonitor",
-    "_ZN13SharedRuntime19dtrace_object",
-    "_ZN13SharedRuntime24dtrace_object",
-    "_ZN15GCMemoryManager",
-    "_ZN19ClassLoadingService",
-    "_ZN20SafepointSynchronize",
-    "_ZN18ObjectSynchronizer17inflate_and_enter",
-    "_ZN22ThreadLocalAllocBuffer4fill",
-    "_ZN23LightweightSynchronizer17inflate_and_enter",
-    "_ZN6Parker4park",
-    "_ZN9CodeCache4free",
-    "_ZN12MetaspaceAux11_used_words",
-    "_ZN12MetaspaceObj",
     "_ZN14MetaspaceUtils11_used_words",
+    "_ZN20SafepointSynchronize",
     "_ZN9Metaspace11_space_list",
     "_ZN9Metaspace17_class_space_list",
     "_ZN9metaspace15RunningCounters",
@@ -98,11 +80,12 @@ pub struct Library {
     pub bias: u64,
     pub probes: Vec<Probe>,
     pub has_symbols: bool,
+    wanted: Vec<&'static str>,
 }
 
 impl Library {
-    pub fn of(process: &Process) -> Result<Self> {
-        let mut library = Self::mapped(process, true)?;
+    pub fn of(process: &Process, hooked: &[&'static str]) -> Result<Self> {
+        let mut library = Self::mapped(process, Some(hooked))?;
         if !library.has_symbols {
             library.add_separate_symbols(&process.path("root"));
         }
@@ -111,10 +94,10 @@ impl Library {
 
     /// Enough to find the VMStructs tables, and much quicker.
     pub fn exports_of(process: &Process) -> Result<Self> {
-        Self::mapped(process, false)
+        Self::mapped(process, None)
     }
 
-    fn mapped(process: &Process, whole: bool) -> Result<Self> {
+    fn mapped(process: &Process, hooked: Option<&[&'static str]>) -> Result<Self> {
         let maps = process.maps()?;
         let first = maps
             .iter()
@@ -135,19 +118,21 @@ impl Library {
                     process.pid
                 )
             })?;
-        let mut library = Self::parse(file, path, whole)?;
+        let mut library = Self::parse(file, path, hooked)?;
         library.bias =
             start.wrapping_sub(library.image.segments.first().map_or(0, |segment| segment.address));
         Ok(library)
     }
 
-    pub fn parse(file: File, path: &Path, whole: bool) -> Result<Self> {
+    /// With nothing `hooked`, only the exported symbols are read.
+    pub fn parse(file: File, path: &Path, hooked: Option<&[&'static str]>) -> Result<Self> {
         let mut library = Self {
             image: Image { file: file.try_clone()?, symbols: BTreeMap::new(), segments: Vec::new() },
             path: path.to_owned(),
             bias: 0,
             probes: Vec::new(),
             has_symbols: false,
+            wanted: [READ_SYMBOLS, hooked.unwrap_or_default()].concat(),
         };
         let is_native = with_elf(&file, |elf| {
             library.image.segments = elf
@@ -161,7 +146,7 @@ impl Library {
             let notes = elf.section_by_name(".note.stapsdt").and_then(|section| section.data().ok());
             let base = elf.section_by_name(".stapsdt.base").map(|section| section.address());
             library.probes = usdt::parse_notes(notes.unwrap_or_default(), base);
-            if whole {
+            if hooked.is_some() {
                 library.add_symbols(elf, elf.elf_symbol_table());
             }
             elf.architecture() == arch::ELF_ARCHITECTURE
@@ -187,7 +172,7 @@ impl Library {
         let endian = elf.endian();
         let wanted = table.iter().filter(|symbol| !symbol.is_undefined(endian)).filter_map(|symbol| {
             let tail = names.get(symbol.st_name(endian) as usize..)?;
-            WANTED.iter().find(|prefix| tail.starts_with(prefix.as_bytes()))?;
+            self.wanted.iter().find(|prefix| tail.starts_with(prefix.as_bytes()))?;
             let name = std::ffi::CStr::from_bytes_until_nul(&tail[..tail.len().min(MAX_SYMBOL_NAME)])
                 .ok()?
                 .to_str()
@@ -291,7 +276,7 @@ mod tests {
             let mut file = tempfile::tempfile().unwrap();
             file.write_all(&bytes).unwrap();
             let everything = Symbol { address: 0, size: u64::MAX };
-            match Library::parse(file, Path::new("/libjvm.so"), true) {
+            match Library::parse(file, Path::new("/libjvm.so"), Some(&[])) {
                 Ok(library) => prop_assert!(!library.has_symbols && library.image.code(everything).is_none()),
                 Err(error) => prop_assert!(!damage.is_empty() && error.to_string().contains("libjvm.so")),
             }

@@ -6,7 +6,7 @@ use hotspot_common::layout::{Peek, identity};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Jvm, Target,
+    Jvm, JvmProcess,
     classes::field_offset,
     memory::{Paged, chain},
     metadata_size::Measure,
@@ -41,8 +41,8 @@ pub struct LoaderReader {
 }
 
 impl LoaderReader {
-    pub fn new(target: &Target) -> Self {
-        let jvm = target.jvm.clone();
+    pub fn new(process: &JvmProcess) -> Self {
+        let jvm = process.jvm.clone();
         let edge = |edge: &str| {
             let symbol = format!("_ZN12MetaspaceObj{}_shared_metaspace_{edge}E", 18 + edge.len());
             let address = jvm
@@ -50,7 +50,7 @@ impl LoaderReader {
                 .address(&format!(
                     "MetaspaceObj::_shared_metaspace_{edge}|MetaspaceObj::_aot_metaspace_{edge}"
                 ))
-                .or(target.library.address(&symbol));
+                .or(process.library.address(&symbol));
             address.and_then(|address| jvm.memory.peek(address)).unwrap_or(0)
         };
         Self {

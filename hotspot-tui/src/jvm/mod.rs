@@ -56,7 +56,7 @@ pub struct Jvm<M = Remote> {
 }
 
 /// A JVM together with its process and its `libjvm.so`.
-pub struct Target {
+pub struct JvmProcess {
     pub process: Process,
     pub library: Library,
     pub jvm: Arc<Jvm>,
@@ -119,14 +119,9 @@ impl<M: Memory> Jvm<M> {
     }
 }
 
-impl Target {
+impl JvmProcess {
     /// Waits for a JVM that is still starting.
-    pub fn open(process: Process) -> Result<Self> {
-        let library = Library::of(&process)?;
-        Self::with_library(process, library)
-    }
-
-    pub fn with_library(process: Process, library: Library) -> Result<Self> {
+    pub fn open(process: Process, library: Library) -> Result<Self> {
         let (pid, began) = (process.pid, Instant::now());
         loop {
             if let Some(jvm) =

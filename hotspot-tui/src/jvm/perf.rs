@@ -20,13 +20,13 @@ const NAME: u32 = 4;
 const DATA: u32 = 16;
 
 /// Empty under `-XX:-UsePerfData`.
-pub struct Counters {
+pub struct PerfCounters {
     data: Copied<Vec<u8>>,
     addresses: BTreeMap<String, u64>,
     indexed: u32,
 }
 
-impl Counters {
+impl PerfCounters {
     pub fn new() -> Self {
         Self { data: Copied { start: 0, bytes: Vec::new() }, addresses: BTreeMap::new(), indexed: 0 }
     }
@@ -85,6 +85,16 @@ impl Counters {
 }
 
 #[cfg(test)]
+impl PerfCounters {
+    pub fn made_up(numbers: &[(&str, u64)]) -> Self {
+        let addresses =
+            numbers.iter().zip((0..).step_by(8)).map(|((name, _), address)| (name.to_string(), address));
+        let bytes = numbers.iter().flat_map(|(_, value)| value.to_ne_bytes()).collect();
+        Self { data: Copied { start: 0, bytes }, addresses: addresses.collect(), indexed: 0 }
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
@@ -98,7 +108,7 @@ mod tests {
             let length = 64 + rest.len() as u32;
             let words = [u32::from_le_bytes(MAGIC), 0, length, 0, 0, 0, 32, count, 32, 20, 0, 0, 24, u32::from(b'n')];
             let bytes = [bytemuck::bytes_of(&words), &value.to_le_bytes(), &rest].concat();
-            let mut counters = Counters::new();
+            let mut counters = PerfCounters::new();
             counters.read(&Copied { start: 8, bytes }, 8);
             prop_assert_eq!(counters.number("n"), Some(value));
         }

@@ -2,7 +2,7 @@
 
 use hotspot_common::layout::Peek;
 
-use super::{Jvm, Target, arch, memory::Memory};
+use super::{Jvm, JvmProcess, arch, memory::Memory};
 
 const MAX_BUCKETS: usize = 1 << 22;
 const MAX_STRINGS: u64 = 1 << 22;
@@ -11,7 +11,7 @@ const MAX_STRINGS: u64 = 1 << 22;
 #[derive(Clone, Copy)]
 pub struct StringCounter(u64);
 
-impl Target {
+impl JvmProcess {
     /// VMStructs stopped describing the table in JDK 11, so its own code has to say where the count is.
     pub fn string_counter(&self) -> Option<StringCounter> {
         let library = &self.library;

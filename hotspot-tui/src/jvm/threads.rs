@@ -6,10 +6,11 @@ use hotspot_common::{
 };
 
 use super::{
-    Jvm, Target,
+    Jvm, JvmProcess,
     memory::{Copied, Memory, Overlay, Remote, chain},
     text,
 };
+use crate::model::ThreadState;
 
 const MAX_THREADS: usize = 32_768;
 const OS_THREAD: &str = "JavaThread::_osthread|Thread::_osthread";
@@ -19,14 +20,6 @@ const WAITING_INDEFINITELY: u32 = 0x10;
 const WAITING_WITH_TIMEOUT: u32 = 0x20;
 const PARKED: u32 = 0x200;
 const BLOCKED_ON_MONITOR: u32 = 0x400;
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Status {
-    Runnable,
-    Blocked,
-    Waiting,
-    TimedWaiting,
-}
 
 /// What a thread is held up by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
@@ -151,7 +144,7 @@ impl Jvm {
     }
 }
 
-impl Target {
+impl JvmProcess {
     /// The whole name of one of the VM's own threads, of which the kernel keeps only `comm`.
     pub fn vm_thread_name(&self, tid: u32, comm: &str) -> Option<String> {
         // The one such thread that does not store its name.
@@ -215,24 +208,24 @@ impl JavaThread<'_> {
         Some((self.memory.pointer(object, layout.threads.java_id)?, daemon != 0))
     }
 
-    pub fn status(&self, object: u64) -> Option<(Status, Option<Obstacle>)> {
+    pub fn status(&self, object: u64) -> Option<(ThreadState, Option<Obstacle>)> {
         let layout = &self.jvm.layout;
         if let Some(monitor) =
             self.pointer("JavaThread::_current_pending_monitor|Thread::_current_pending_monitor")
         {
-            return Some((Status::Blocked, Some(Obstacle::Monitor(monitor))));
+            return Some((ThreadState::Blocked, Some(Obstacle::Monitor(monitor))));
         }
         let bits: u32 =
             self.memory.field(layout.thread_fields(&self.memory, object)?, layout.threads.status)?;
         if bits & BLOCKED_ON_MONITOR != 0 {
             let monitor =
                 self.pointer("JavaThread::_current_waiting_monitor|Thread::_current_waiting_monitor");
-            return Some((Status::Blocked, monitor.map(Obstacle::Reentry)));
+            return Some((ThreadState::Blocked, monitor.map(Obstacle::Reentry)));
         }
         let status = match bits {
-            _ if bits & WAITING_WITH_TIMEOUT != 0 => Status::TimedWaiting,
-            _ if bits & WAITING_INDEFINITELY != 0 => Status::Waiting,
-            _ => Status::Runnable,
+            _ if bits & WAITING_WITH_TIMEOUT != 0 => ThreadState::TimedWaiting,
+            _ if bits & WAITING_INDEFINITELY != 0 => ThreadState::Waiting,
+            _ => ThreadState::Runnable,
         };
         let blocker = (bits & PARKED != 0).then(|| layout.park_blocker(&self.memory, self.address)).flatten();
         Some((status, blocker.map(Obstacle::Blocker)))

@@ -16,3 +16,16 @@ pub struct Moment {
     pub threads: Vec<Thread>,
     pub blocked: Vec<Blocked>,
 }
+
+impl Moment {
+    /// A pool that is there already keeps its place, and what it has committed if that is not known now.
+    pub fn set_pool(&mut self, name: &str, used: u64, committed: Option<u64>) {
+        let known = self.pools.iter().position(|pool| &*pool.name == name);
+        let committed = committed.or(known.map(|index| self.pools[index].committed)).unwrap_or(0).max(used);
+        let pool = Pool { name: name.into(), used, committed };
+        match known {
+            Some(index) => self.pools[index] = pool,
+            None => self.pools.push(pool),
+        }
+    }
+}

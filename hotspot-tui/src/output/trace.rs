@@ -8,9 +8,11 @@ use std::{
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::{
-    collect::trace::{Argument, Happening, Traced},
+    bpf::event::{Argument, CallEvent, EventKind, LockEvent, ThreadEvent, WaitPhase},
+    engine::trace::Traced,
     filter::Filter,
     jvm::text::class_name,
+    model::UNKNOWN,
     units::printable,
 };
 
@@ -80,14 +82,28 @@ fn known(value: Option<impl ToString>) -> String {
     value.map_or("?".to_owned(), |value| value.to_string())
 }
 
-/// Writes the event's words, and returns the span that it opens or closes.
-fn describe(happening: &Happening, text: &mut String) -> Option<(u64, bool)> {
-    match happening {
-        Happening::Call { class, method, is_entry } => {
+/// A call or a probe's span, by a hash of its name.
+enum Edge {
+    None,
+    Opens(u64),
+    Closes(u64),
+}
+
+impl Edge {
+    fn of(name: &str, opens: bool) -> Self {
+        let hash = FxBuildHasher.hash_one(name);
+        if opens { Self::Opens(hash) } else { Self::Closes(hash) }
+    }
+}
+
+/// Writes the event's words. `None` for an event that no trace shows.
+fn describe(traced: &Traced, text: &mut String) -> Option<Edge> {
+    match &traced.event.kind {
+        EventKind::Call(CallEvent::Traced { class, method, is_entry }) => {
             text.extend([class, ".", method]);
-            return Some((FxBuildHasher.hash_one(&text), *is_entry));
+            return Some(Edge::of(text, *is_entry));
         }
-        Happening::Probe { name, arguments } => {
+        EventKind::Probe { name, arguments } => {
             text.push_str(name);
             for (index, argument) in arguments.iter().enumerate() {
                 let label = labels(name).get(index).copied().unwrap_or("argument");
@@ -102,26 +118,36 @@ fn describe(happening: &Happening, text: &mut String) -> Option<(u64, bool)> {
                     Argument::Number(number) => format!(" {label}={}", number as i64),
                 });
             }
-            return edge(name).map(|(span, opens)| (FxBuildHasher.hash_one(span), opens));
+            return Some(edge(name).map_or(Edge::None, |(span, opens)| Edge::of(span, opens)));
         }
-        Happening::Thread { name, java_id, os_id, daemon, is_start } => {
-            let what = if *is_start { "start" } else { "stop" };
+        EventKind::Thread(change @ (ThreadEvent::Started(_) | ThreadEvent::Stopped(_))) => {
+            let what = if matches!(change, ThreadEvent::Started(_)) { "start" } else { "stop" };
+            let thread = traced.thread?;
             *text = format!(
-                "thread {what} name=\"{name}\" java_id={} os_id={os_id} daemon={}",
-                known(*java_id),
-                known(*daemon)
+                "thread {what} name=\"{}\" java_id={} os_id={} daemon={}",
+                thread.key.name,
+                known(thread.java_id),
+                thread.key.os_id,
+                known(thread.daemon)
             );
         }
-        Happening::Monitor { thread, id, class, waited_ns, has_unmounted } => {
-            let (what, waited) = match waited_ns {
-                Some(waited) => ("entered", format!(" waited_us={}", waited / 1000)),
-                None => (if *has_unmounted { "unmounted" } else { "enter" }, String::new()),
+        EventKind::Lock(LockEvent::Wait(phase, wait)) => {
+            let what = match phase {
+                WaitPhase::Began => "enter",
+                WaitPhase::Ended => "entered",
+                WaitPhase::Unmounted => "unmounted",
+                WaitPhase::OwnerWanted => return None,
             };
-            *text = format!("contended {what} thread=\"{thread}\" monitor={id:#x} class={class}{waited}");
+            let thread = traced.thread.map_or(UNKNOWN, |thread| &thread.key.name);
+            let class = wait.lock.class.as_ref().map_or(UNKNOWN, |class| &class.name);
+            *text = format!("contended {what} thread=\"{thread}\" monitor={:#x} class={class}", wait.subject);
+            if *phase == WaitPhase::Ended {
+                *text += &format!(" waited_us={}", traced.event.time.saturating_sub(wait.start) / 1000);
+            }
         }
-        Happening::Gap(lost) => *text = format!("*** {lost} events lost here: the reader fell behind"),
+        _ => return None,
     }
-    None
+    Some(Edge::None)
 }
 
 impl<W: Write> TraceWriter<W> {
@@ -129,12 +155,13 @@ impl<W: Write> TraceWriter<W> {
         Self { output, batch: HEADING.into(), text: String::new(), filter, threads: FxHashMap::default() }
     }
 
-    pub fn write(&mut self, event: &Traced) -> io::Result<()> {
-        self.text.clear();
-        let span = describe(&event.happening, &mut self.text);
-        if matches!(event.happening, Happening::Gap(_)) {
-            return writeln!(self.batch, "{}", self.text);
+    pub fn write(&mut self, traced: &Traced) -> io::Result<()> {
+        let &Traced { event, pid, .. } = traced;
+        if let EventKind::RecordsLost(lost) = event.kind {
+            return writeln!(self.batch, "*** {lost} events lost here: the reader fell behind");
         }
+        self.text.clear();
+        let Some(span) = describe(traced, &mut self.text) else { return Ok(()) };
         if !self.filter.accepts(&self.text) {
             return Ok(());
         }
@@ -144,15 +171,15 @@ impl<W: Write> TraceWriter<W> {
                     && thread.last_shown >= Some(event.time.saturating_sub(crate::model::SECOND))
             });
         }
-        let thread = self.threads.entry((event.pid, event.thread)).or_default();
+        let thread = self.threads.entry((pid, event.tid)).or_default();
         let (depth, arrow) = match span {
-            None => (thread.open.len(), ""),
-            Some((name, true)) => {
+            Edge::None => (thread.open.len(), ""),
+            Edge::Opens(name) => {
                 let depth = thread.open.len();
                 thread.open.extend(Some(name).filter(|_| depth < MAX_DEPTH));
                 (depth, "-> ")
             }
-            Some((name, false)) => {
+            Edge::Closes(name) => {
                 // A return with no entry is from a call that began before the trace, or in a gap.
                 thread
                     .open
@@ -163,7 +190,8 @@ impl<W: Write> TraceWriter<W> {
         let micros = event.time / 1000;
         let delta =
             thread.last_shown.replace(event.time).map_or(0, |last| micros.saturating_sub(last / 1000));
-        write!(self.batch, "{:>3} {:>7}/{:<7} {micros:>14} {delta:>10} ", event.cpu, event.pid, event.tid)?;
+        let os_id = traced.thread.map_or(event.tid, |thread| thread.key.os_id);
+        write!(self.batch, "{:>3} {pid:>7}/{os_id:<7} {micros:>14} {delta:>10} ", event.cpu)?;
         self.batch.resize(self.batch.len() + 2 * depth, b' ');
         writeln!(self.batch, "{arrow}{}", printable(&self.text))?;
         if self.batch.len() >= BATCH_BYTES { self.flush() } else { Ok(()) }

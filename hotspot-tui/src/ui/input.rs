@@ -9,9 +9,10 @@ use super::{
     tabs::{Body, Place},
 };
 use crate::{
-    collect::{Command, exact_flag},
+    engine::Instruction,
     filter::Filter,
     model::{View, Window, tree::Grouping},
+    sources::exact_flag,
     view::{Lens, Subject, overview},
 };
 
@@ -19,7 +20,7 @@ use crate::{
 pub enum Effect {
     Quit,
     Save,
-    Send(Command),
+    Send(Instruction),
 }
 
 impl State {
@@ -33,7 +34,7 @@ impl State {
             Some(Prompt::Help) => (action == Some(Action::Quit)).then_some(Effect::Quit),
             Some(Prompt::AskJvm) => (key.code == KeyCode::Char('y')).then(|| {
                 self.notice = Some("Asking the JVM…".to_owned());
-                Effect::Send(Command::Survey { loaders: true, ask_jvm: true })
+                Effect::Send(Instruction::Survey { loaders: true, ask_jvm: true })
             }),
             Some(Prompt::Filter { mut input, before }) => {
                 input.handle_event(&Event::Key(key));
@@ -145,9 +146,10 @@ impl State {
         }
         self.rebuild();
         if view != Some(View::Loaders) && self.place().page.view() == Some(View::Loaders) {
-            return Some(Effect::Send(Command::RefreshLoaders));
+            return Some(Effect::Send(Instruction::RefreshLoaders));
         }
-        (self.watched_thread() != watched).then(|| Effect::Send(Command::WatchThread(self.watched_thread())))
+        (self.watched_thread() != watched)
+            .then(|| Effect::Send(Instruction::WatchThread(self.watched_thread())))
     }
 
     fn watched_thread(&self) -> Option<u32> {
@@ -157,7 +159,7 @@ impl State {
     fn toggle_exact(&mut self) -> Option<Effect> {
         let (view, statuses) = (self.place().page.view()?, &self.live.statuses);
         self.notice = statuses.exact_obstacles.get(&view).map(|why| format!("No exact mode: {why}."));
-        self.notice.is_none().then(|| Effect::Send(Command::Exact(view, !statuses.exact.contains(&view))))
+        self.notice.is_none().then(|| Effect::Send(Instruction::Exact(view, !statuses.exact.contains(&view))))
     }
 
     fn leave_the_past(&mut self) {

@@ -30,7 +30,7 @@ pub use self::{
     state::{Origin, State},
 };
 use crate::{
-    collect::Collection,
+    engine::{Instruction, Watch},
     output::{files, snapshot_file},
     signals::Stop,
 };
@@ -105,7 +105,7 @@ fn save(state: &State) -> impl FnOnce() -> String + use<> {
 }
 
 /// Runs until the user quits.
-pub async fn run(screen: &mut Screen, mut state: State, mut collection: Option<Collection>) -> Result<()> {
+pub async fn run(screen: &mut Screen, mut state: State, mut watch: Option<Watch>) -> Result<()> {
     let (mut saving, mut is_stale, mut is_asking) = (JoinSet::new(), true, false);
     loop {
         // With keys waiting, only the last of them needs a picture.
@@ -123,15 +123,15 @@ pub async fn run(screen: &mut Screen, mut state: State, mut collection: Option<C
                 match effect {
                     Some(Effect::Quit) => break,
                     Some(Effect::Save) if saving.is_empty() => drop(saving.spawn_blocking(save(&state))),
-                    Some(Effect::Send(command)) => {
-                        is_asking |= matches!(command, crate::collect::Command::Survey { .. });
-                        collection.iter().for_each(|collection| _ = collection.commands.send(command));
+                    Some(Effect::Send(instruction)) => {
+                        is_asking |= matches!(instruction, Instruction::Survey { .. });
+                        watch.iter().for_each(|watch| _ = watch.instructions.send(instruction));
                     }
                     _ => {}
                 }
             }
             Some(outcome) = saving.join_next() => (state.notice, is_stale) = (Some(outcome?), true),
-            message = async { collection.as_mut()?.messages.recv().await }, if collection.is_some() => match message {
+            message = async { watch.as_mut()?.messages.recv().await }, if watch.is_some() => match message {
                 Some(message) => {
                     let why_not = message.update.loaders.as_ref().and_then(|loaders| loaders.unknown_because.clone());
                     is_stale |= state.apply(message.update, message.answers_survey);
@@ -139,7 +139,7 @@ pub async fn run(screen: &mut Screen, mut state: State, mut collection: Option<C
                         state.notice = Some(why_not.unwrap_or_else(|| "The JVM has answered: dead loaders are marked.".to_owned()));
                     }
                 }
-                None if state.live.has_exited => collection = None,
+                None if state.live.has_exited => watch = None,
                 None => bail!("the collector stopped; --log FILE records why"),
             },
         }

@@ -5,7 +5,7 @@ use super::{
     tabs::{Body, Place, Tab},
 };
 use crate::{
-    collect::thread_cpu_ns,
+    clock::thread_cpu_ns,
     filter::Filter,
     model::{Scene, Snapshot, Update, Window},
     view::{self, Lens, PageKind, Panel, Row, Shape, changes, overview},

@@ -44,6 +44,7 @@ fn assert_shares(version: u32, flags: &str, shape: &str) -> (Value, Workload) {
 
 /// Each JDK meets each shape, and from one JDK to the next a shape moves on to another collector.
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn each_classs_share_is_within_two_points() {
     for (turn, version) in jdks().enumerate() {
         let collectors = collectors(version);
@@ -55,6 +56,7 @@ fn each_classs_share_is_within_two_points() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn shares_hold_without_tlabs() {
     for (turn, version) in jdks().enumerate() {
         let collectors = collectors(version);
@@ -66,6 +68,7 @@ fn shares_hold_without_tlabs() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn shares_hold_in_every_tier_and_object_layout() {
     for (version, flags, shape) in [
         (8, "-XX:TieredStopAtLevel=1", "steady"),
@@ -79,6 +82,7 @@ fn shares_hold_in_every_tier_and_object_layout() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn the_sites_of_one_class_have_their_own_shares() {
     for (version, shape) in [(8, "steady"), (17, "workers"), (25, "steady")] {
         let (alloc, workload) = assert_shares(version, "-XX:+UseG1GC", shape);
@@ -91,6 +95,7 @@ fn the_sites_of_one_class_have_their_own_shares() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn too_few_samples_are_called_that() {
     let mut workload = Workload::start(17, "-Xmn512m Shapes quick-rhythm 1");
     let folder = tempfile::tempdir().unwrap();
@@ -104,6 +109,7 @@ fn too_few_samples_are_called_that() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn what_is_allocated_just_before_the_exit_is_in_the_total() {
     for version in jdks().flat_map(|version| [version; 3]) {
         let output = stdout(&mut tool(&format!(

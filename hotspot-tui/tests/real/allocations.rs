@@ -7,6 +7,7 @@ const CLASSES: [(&str, &str); 3] = [
 ];
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn shares_totals_and_sites_match_the_threads_own_count() {
     for version in jdks() {
         let mut workload =
@@ -44,6 +45,7 @@ fn shares_totals_and_sites_match_the_threads_own_count() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exact_mode_counts_every_object_however_its_method_runs() {
     for version in PROBED_JDKS {
         for tier in ["-Xint", "-XX:TieredStopAtLevel=1 -Xbatch", "-XX:-TieredCompilation -Xbatch"] {
@@ -63,6 +65,7 @@ fn exact_mode_counts_every_object_however_its_method_runs() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exact_mode_says_what_it_lacks() {
     for (version, reason) in [(17, "-XX:+DTraceAllocProbes"), (21, "no USDT probes")] {
         let source =
@@ -73,6 +76,7 @@ fn exact_mode_says_what_it_lacks() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn the_text_report_comes_at_each_interval_with_both_rankings() {
     let workload = Workload::start(17, "Trouble allocation");
     let text = stdout(&mut tool(&format!(

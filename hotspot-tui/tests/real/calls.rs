@@ -24,6 +24,7 @@ fn assert_depth(stacks: &[(Vec<&str>, f64)], depth: usize) {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_three_to_one_split_shows_a_thousand_frames_down() {
     let others = [
         (11, "-Xint"),
@@ -50,6 +51,7 @@ fn a_three_to_one_split_shows_a_thousand_frames_down() {
 
 /// `descend` inlines itself, so its code has the loop twice, and the depth decides which copy runs.
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_sample_just_before_a_jump_is_not_named_after_the_code_behind_it() {
     for (version, depth) in jdks().flat_map(|version| [(version, 1000), (version, 1001)]) {
         let report =
@@ -60,6 +62,7 @@ fn a_sample_just_before_a_jump_is_not_named_after_the_code_behind_it() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_stack_past_the_limit_keeps_its_leaf_and_is_marked() {
     let report = Workload::start(17, "Burn 9000").report("--view calls --duration 1");
     let (frames, _) = &burner_stacks(&report)[0];
@@ -67,6 +70,7 @@ fn a_stack_past_the_limit_keeps_its_leaf_and_is_marked() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn nearly_all_of_h2s_samples_reach_the_root() {
     for version in [11, 17, 25] {
         let report =
@@ -99,6 +103,7 @@ fn without_suffix(method: &str) -> &str {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn threads_and_their_stacks_are_what_jstack_prints() {
     for (version, flags) in
         jdks().map(|version| (version, "")).chain([(25, "-XX:+UseZGC -XX:+UseCompactObjectHeaders")])
@@ -148,6 +153,7 @@ fn threads_and_their_stacks_are_what_jstack_prints() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn constant_unloading_and_deoptimisation_give_no_wrong_name() {
     for version in jdks() {
         let mut workload = Workload::start(version, "-Xmx64m Churn");
@@ -175,6 +181,7 @@ fn constant_unloading_and_deoptimisation_give_no_wrong_name() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exact_counts_survive_recursion_exceptions_overloads_and_a_late_attach() {
     for version in PROBED_JDKS {
         let calls = &Workload::start(version, "-XX:+DTraceMethodProbes Calls")

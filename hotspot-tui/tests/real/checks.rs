@@ -24,6 +24,7 @@ fn assert_only_failure(report: &Value, view: &str) {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn allocations_fall_back_to_the_threads_totals() {
     for version in [11, 27] {
         let mut workload = Workload::start(version, "-XX:+UseG1GC Shapes steady 2");
@@ -36,6 +37,7 @@ fn allocations_fall_back_to_the_threads_totals() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn locks_fall_back_to_looks_at_the_threads() {
     let locks =
         [("monitors", "Moving$Gate"), ("parks", "java.util.concurrent.locks.ReentrantLock$NonfairSync")];
@@ -50,6 +52,7 @@ fn locks_fall_back_to_looks_at_the_threads() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn collections_compilations_and_classes_fall_back_to_the_counters_and_lose_none() {
     for (hook, program, figure) in [
         ("gc", "-Xmx256m -Xmn96m -XX:+UseSerialGC Collect", "/gc/pauses/count"),
@@ -66,11 +69,13 @@ fn collections_compilations_and_classes_fall_back_to_the_counters_and_lose_none(
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn stacks_that_do_not_reach_their_root_are_called_into_doubt() {
     assert_only_failure(&measure_without("frames", &mut Workload::start(17, "Shapes steady 5")), "calls");
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn doctor_shows_a_failed_check() {
     let workload = Workload::start(17, "Trouble allocation");
     let doctor = stdout(tool(&format!("doctor -p {}", workload.pid)).env(WITHHOLD, "gc"));
@@ -79,6 +84,7 @@ fn doctor_shows_a_failed_check() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn no_check_fails_on_a_real_program() {
     for version in jdks() {
         // Debian's H2 needs JDK 11.

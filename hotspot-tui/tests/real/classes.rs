@@ -3,6 +3,7 @@ use serde_json::Value;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn loaders_agree_with_jcmd() {
     for (version, flags) in jdks()
         .map(|version| (version, ""))
@@ -67,6 +68,7 @@ fn loaders_agree_with_jcmd() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn asking_the_jvm_tells_dead_loaders_from_living_ones() {
     for version in jdks() {
         let as_user = if version == 17 {
@@ -89,6 +91,7 @@ fn asking_the_jvm_tells_dead_loaders_from_living_ones() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_jvm_that_a_signal_would_kill_or_make_print_gets_none() {
     for flag in ["-Xrs -XX:+DisableAttachMechanism", "-XX:+DisableAttachMechanism", ""] {
         let mut workload = Workload::start(17, &format!("{flag} Stuck"));
@@ -107,6 +110,7 @@ fn a_jvm_that_a_signal_would_kill_or_make_print_gets_none() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn the_code_cache_agrees_with_jcmd() {
     for version in [11, 17, 21, 25] {
         let workload = Workload::start(version, "Stuck");
@@ -125,6 +129,7 @@ fn the_code_cache_agrees_with_jcmd() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_launched_jvms_classes_and_compilations_are_those_that_it_logs() {
     for version in jdks() {
         let folder = tempfile::tempdir().unwrap();

@@ -3,6 +3,7 @@ use std::os::unix::process::CommandExt;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn each_mistake_gets_one_message_with_its_fix() {
     let workload = Workload::start(17, "Stuck");
     let pid = workload.pid;
@@ -34,6 +35,7 @@ fn each_mistake_gets_one_message_with_its_fix() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_start_script_is_followed_past_its_version_check_and_a_broken_one_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let (script, java) = (folder.path().join("start"), |arguments| java_line(&jdk(17), arguments));
@@ -48,6 +50,7 @@ fn a_start_script_is_followed_past_its_version_check_and_a_broken_one_is_named()
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_signal_ends_a_report_that_is_busy_or_whose_reader_has_stalled() {
     let workload = Workload::start(17, "Stuck");
     assert!(workload.watch("report --interval 0.01 --ask-jvm --view loaders").stop().contains("By type:"));
@@ -63,6 +66,7 @@ fn a_signal_ends_a_report_that_is_busy_or_whose_reader_has_stalled() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_kernel_without_bpf_is_named() {
     let mut report = tool("report -c java");
     deny_system_call(&mut report, libc::SYS_bpf, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
@@ -94,6 +98,7 @@ pub fn deny_system_call(command: &mut std::process::Command, call: i64, verdict:
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn list_and_doctor_describe_a_jvm() {
     let workload = Workload::start(8, "-Dpassword=hunter2 Stuck --token=hunter2");
     let listed = stdout(&mut tool("list"));
@@ -114,6 +119,7 @@ fn list_and_doctor_describe_a_jvm() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_report_ends_with_the_jvm_and_a_launched_program_ends_with_the_report() {
     let mut workload = Workload::start(21, "Allocate exact");
     let watcher = workload.watch("report --format json");

@@ -21,6 +21,7 @@ impl Terminal {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn every_tab_shows_h2_and_its_last_state_can_be_saved() {
     let (mut workload, folder) = (Workload::start(17, "-Xmx128m Database"), tempfile::tempdir().unwrap());
     let mut terminal = Terminal::run(
@@ -72,6 +73,7 @@ fn every_tab_shows_h2_and_its_last_state_can_be_saved() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exact_mode_comes_on_with_a_key_and_says_what_it_costs() {
     let mut workload = Workload::start(17, "-XX:+DTraceMethodProbes Calls");
     let mut terminal = Terminal::watch(BINARY.as_ref(), workload.pid, "/".as_ref());
@@ -83,6 +85,7 @@ fn exact_mode_comes_on_with_a_key_and_says_what_it_costs() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn hostile_names_stay_text_without_colour_and_sigterm_restores_the_terminal() {
     let workload = Workload::start(21, "Stuck");
     let mut terminal =
@@ -104,6 +107,7 @@ fn hostile_names_stay_text_without_colour_and_sigterm_restores_the_terminal() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_key_and_a_resize_that_come_together_both_count() {
     let mut terminal = Terminal::run(&[BINARY, "open", FIXTURE], "/".as_ref());
     terminal.wait_for("Overview");
@@ -121,6 +125,7 @@ fn a_key_and_a_resize_that_come_together_both_count() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn the_demo_allocates_contends_and_collects_and_leaves_nothing_behind() {
     let home = format!("JAVA_HOME={}", jdk(8).display());
     let mut terminal = Terminal::run(&["env", &home, BINARY, "demo"], "/".as_ref());
@@ -134,6 +139,7 @@ fn the_demo_allocates_contends_and_collects_and_leaves_nothing_behind() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_launched_programs_output_goes_to_a_named_file() {
     let folder = tempfile::tempdir().unwrap();
     let mut terminal = Terminal::run(&[BINARY, "-c", &java_line(&jdk(25), "Calls now")], folder.path());
@@ -146,6 +152,7 @@ fn a_launched_programs_output_goes_to_a_named_file() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn with_no_target_it_offers_a_choice() {
     let start = |workload| format!("sleep 60 | {} >/dev/null &", java_line(&jdk(17), workload));
     let script = format!("{} sleep 0.1; {} sleep 3; {BINARY}", start("Stuck"), start("Calls"));

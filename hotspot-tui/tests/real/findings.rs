@@ -8,6 +8,7 @@ fn kinds(arguments: &str, seconds: u32) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn each_trouble_is_named() {
     for (flags, trouble, seconds) in [
         ("", "gc", 3),
@@ -26,6 +27,7 @@ fn each_trouble_is_named() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_jvm_with_no_finding_is_told_what_was_checked_and_not_that_all_is_well() {
     let workload = Workload::start(17, "Calls");
     let text = stdout(&mut tool(&format!("report --view gc --duration 3 -p {}", workload.pid)));
@@ -36,6 +38,7 @@ fn a_jvm_with_no_finding_is_told_what_was_checked_and_not_that_all_is_well() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_healthy_program_has_no_findings() {
     assert_eq!(kinds("Trouble none", 4), [""; 0]);
 }

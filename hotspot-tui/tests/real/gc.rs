@@ -26,6 +26,7 @@ fn logged_pauses(log: &str, version: u32) -> Vec<f64> {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn pauses_agree_with_the_gc_log() {
     let stopping =
         jdks().flat_map(|version| ["Serial", "Parallel", "G1"].map(|collector| (version, collector)));

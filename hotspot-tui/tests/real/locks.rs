@@ -3,6 +3,7 @@ use std::time::Duration;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
     let others = [
         (17, "-XX:-UseCompressedOops"),
@@ -58,6 +59,7 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
 
 /// Up to JDK 21 the later waiter gets the monitor first, so its wait ends before the move is known.
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_wait_stays_whole_in_one_row_when_its_lock_moves() {
     for version in jdks_that_time_monitors() {
         let mut workload = Workload::start(version, "-XX:+UseSerialGC Overtake");
@@ -72,6 +74,7 @@ fn a_wait_stays_whole_in_one_row_when_its_lock_moves() {
 
 /// Young collections leave a trail that is followed. Full and concurrent ones leave none.
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn one_lock_is_one_row_with_its_own_class_under_every_collector() {
     for (turn, version) in jdks_that_time_monitors().enumerate() {
         for (index, flags) in collectors(version).iter().enumerate() {
@@ -102,6 +105,7 @@ fn one_lock_is_one_row_with_its_own_class_under_every_collector() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_deadlock_from_before_the_attach_is_found_and_its_waits_count() {
     for version in jdks_that_time_monitors() {
         let report = Workload::start(version, "Stuck").report("--duration 2.2");
@@ -125,6 +129,7 @@ fn a_deadlock_from_before_the_attach_is_found_and_its_waits_count() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exact_mode_counts_wait_and_notify() {
     for version in PROBED_JDKS {
         let report = Workload::start(version, "-Xmn512m -XX:+DTraceMonitorProbes Calls")
@@ -138,6 +143,7 @@ fn exact_mode_counts_wait_and_notify() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn virtual_threads_show_under_their_carriers_and_get_no_made_up_wait() {
     for version in [21, 25] {
         let mut workload = Workload::start(version, "Virtual");
@@ -163,6 +169,7 @@ fn virtual_threads_show_under_their_carriers_and_get_no_made_up_wait() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_storm_turns_figures_into_estimates_until_it_ends() {
     let mut workload = Workload::start(17, "Trouble parks then-calm");
     workload.go();

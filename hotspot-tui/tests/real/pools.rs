@@ -7,6 +7,7 @@ const HEAP_SLACK: f64 = 2.2e6;
 const OTHER_SLACK: f64 = 0.15e6;
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn every_pool_agrees_with_its_mxbean() {
     for version in jdks() {
         let epsilon = "-XX:+UnlockExperimentalVMOptions -XX:+UseEpsilonGC".to_owned();

@@ -41,6 +41,7 @@ fn own_jdk(version: u32, home: &Path) -> PathBuf {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_contained_jvm_of_another_user_under_seccomp() {
     let inside = format!(
         "mount -t tmpfs none /tmp && exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups {}",
@@ -69,6 +70,7 @@ fn a_contained_jvm_of_another_user_under_seccomp() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_renamed_launcher_whose_jdk_was_deleted() {
     let home = public_folder();
     let library = own_jdk(21, home.path());
@@ -83,6 +85,7 @@ fn a_renamed_launcher_whose_jdk_was_deleted() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_jvm_that_is_still_starting_beside_another_with_two_watchers_and_single_links() {
     let _neighbour = Workload::start(17, "Trouble monitors");
     let mut workload =
@@ -121,6 +124,7 @@ fn maps_of(pid: u32, file: &Path) -> Vec<MemoryMap> {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn names_that_the_kernel_has_paged_out_lose_no_wait() {
     for version in [17, 21, 25] {
         // Only pages that no other JVM maps can be taken, and from here they come back without a disk.
@@ -152,6 +156,7 @@ fn names_that_the_kernel_has_paged_out_lose_no_wait() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn capabilities_do_in_place_of_root() {
     let (mut workload, folder) = (Workload::start(17, "Contend"), public_folder());
     let (binary, pid) = (folder.path().join("hotspot-top"), workload.pid);
@@ -170,6 +175,7 @@ fn capabilities_do_in_place_of_root() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_stripped_library_keeps_what_it_can_and_gets_the_rest_from_debug_symbols() {
     for version in [17, 21] {
         let home = public_folder();
@@ -204,6 +210,7 @@ fn a_stripped_library_keeps_what_it_can_and_gets_the_rest_from_debug_symbols() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_field_that_a_jdk_drops_turns_off_only_its_own_view() {
     let home = public_folder();
     let library = own_jdk(21, home.path());
@@ -221,6 +228,7 @@ fn a_field_that_a_jdk_drops_turns_off_only_its_own_view() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn what_is_not_hotspot_is_refused_by_name() {
     let folder = public_folder();
     let path = |name: &str| folder.path().join(name).display().to_string();
@@ -240,6 +248,7 @@ fn what_is_not_hotspot_is_refused_by_name() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_link_in_the_jvms_tmp_is_not_followed() {
     let (workload, folder) = (Workload::start(17, "Stuck"), tempfile::tempdir().unwrap());
     let (link, elsewhere) = (format!("/tmp/.attach_pid{}", workload.pid), folder.path().join("elsewhere"));

@@ -17,6 +17,7 @@ fn pack(text: &str) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_saved_run_reports_the_same_holds_no_secret_and_can_be_compared() {
     let folder = tempfile::tempdir().unwrap();
     let in_folder = |arguments: &str| stdout(tool(arguments).current_dir(&folder));
@@ -42,6 +43,7 @@ fn a_saved_run_reports_the_same_holds_no_secret_and_can_be_compared() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exports_carry_the_reports_totals() {
     let (fixture, folder) = (FIXTURE, tempfile::tempdir().unwrap());
     let report = last_json(&stdout(&mut tool(&format!("report --format json --top 0 --from {fixture}"))));
@@ -69,6 +71,7 @@ fn exports_carry_the_reports_totals() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn names_stay_text_in_an_svg() {
     let folder = tempfile::tempdir().unwrap();
     let whole = text(&unpack(&std::fs::read(FIXTURE).unwrap()));
@@ -80,6 +83,7 @@ fn names_stay_text_in_an_svg() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_bad_file_is_told_by_its_kind() {
     let (folder, good) = (tempfile::tempdir().unwrap(), std::fs::read(FIXTURE).unwrap());
     let header = |rest| pack(&format!("{{\"format\":\"hotspot-top snapshot\",{rest}}}\n{{}}\n"));
@@ -99,6 +103,7 @@ fn a_bad_file_is_told_by_its_kind() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_full_disk_or_a_wrong_name_loses_no_file() {
     let (workload, folder) = (Workload::start(17, "Stuck"), tempfile::tempdir().unwrap());
     let (path, fixture) = (folder.path().display(), FIXTURE);

@@ -1,13 +1,9 @@
-//! Starting workloads, and hotspot-top on them.
+//! Running hotspot-top on the workloads, and reading its reports.
 
 use std::{
-    collections::HashMap,
     env,
-    io::{BufRead, BufReader, Read, Seek, Write},
-    path::{Path, PathBuf},
-    process::{Child, ChildStdout, Command, Output, Stdio},
-    sync::LazyLock,
-    time::{Duration, Instant},
+    io::{BufRead, BufReader, Read, Seek},
+    process::{Command, Output, Stdio},
 };
 
 use nix::{
@@ -16,24 +12,14 @@ use nix::{
 };
 use serde_json::Value;
 
+pub use crate::workload::*;
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hotspot-top");
 /// How `jdks` names 8u192.
 pub const EARLY_8: u32 = 8192;
 /// The test JDKs that were built with USDT probes.
 pub const PROBED_JDKS: [u32; 2] = [8, 17];
 pub const NOBODY: u32 = 65_534;
-
-/// The tests that switch users need everything where any user can read it.
-static PUBLIC: LazyLock<PathBuf> = LazyLock::new(|| {
-    assert!(nix::unistd::geteuid().is_root(), "THESE TESTS CANNOT RUN without root: use `cargo xtask test`");
-    env::var_os("HOTSPOT_TOP_WORKLOADS")
-        .expect("THESE TESTS CANNOT RUN by themselves: use `cargo xtask test`")
-        .into()
-});
-
-pub fn classes() -> &'static str {
-    PUBLIC.to_str().unwrap()
-}
 
 /// The JDKs that this run covers.
 pub fn jdks() -> impl Iterator<Item = u32> {
@@ -67,24 +53,6 @@ pub fn collectors(version: u32) -> Vec<String> {
     ];
     let present = releases.into_iter().filter(|(_, releases)| releases.contains(&release(version)));
     present.map(|(flags, _)| format!("-XX:+UnlockExperimentalVMOptions -XX:+{flags}")).collect()
-}
-
-pub fn jdk(version: u32) -> PathBuf {
-    env::var_os(format!("HOTSPOT_TOP_JDK_{version}"))
-        .expect("THESE TESTS CANNOT RUN without their JDKs: use `cargo xtask test`")
-        .into()
-}
-
-/// `arguments` are the JVM's flags, the workload's class and its arguments.
-pub fn java_line(home: &Path, arguments: &str) -> String {
-    format!("{}/bin/java -cp {}:/usr/share/java/h2.jar {arguments}", home.display(), classes())
-}
-
-pub fn command(line: &str) -> Command {
-    let words = shlex::split(line).unwrap();
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).env_remove("SUDO_UID");
-    command
 }
 
 pub fn tool(arguments: &str) -> Command {
@@ -121,73 +89,7 @@ pub fn signal(pid: u32, signal: Signal) {
     kill(Pid::from_raw(pid as i32), signal).unwrap();
 }
 
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(30), "still waiting for {what}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
-
-/// Kills its process when dropped.
-pub struct Owned(pub Child);
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-pub struct Workload {
-    pub child: Owned,
-    pub pid: u32,
-    pub facts: HashMap<String, f64>,
-    /// All that it printed besides its facts.
-    pub chatter: String,
-    lines: BufReader<ChildStdout>,
-}
-
 impl Workload {
-    pub fn start(version: u32, arguments: &str) -> Self {
-        eprintln!("JDK {version}: {arguments}");
-        Self::from(&mut command(&java_line(&jdk(version), arguments)))
-    }
-
-    pub fn spawn(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap());
-        Self { pid: child.id(), child: Owned(child), facts: HashMap::new(), chatter: String::new(), lines }
-    }
-
-    pub fn from(command: &mut Command) -> Self {
-        let mut workload = Self::spawn(command);
-        workload.read_until("ready");
-        workload
-    }
-
-    pub fn read_until(&mut self, word: &str) {
-        for line in (&mut self.lines).lines().map(Result::unwrap) {
-            match line.split_once('=').and_then(|(name, value)| Some((name, value.parse().ok()?))) {
-                _ if line == word => return,
-                Some((name, value)) => _ = self.facts.insert(name.to_owned(), value),
-                None => self.chatter += &(line + "\n"),
-            }
-        }
-        panic!("the workload ended before it said {word}: {}", self.chatter);
-    }
-
-    pub fn go(&mut self) {
-        writeln!(self.child.0.stdin.as_ref().unwrap()).unwrap();
-        self.read_until("done");
-    }
-
-    pub fn exit(&mut self) {
-        drop(self.child.0.stdin.take());
-        assert!(self.child.0.wait().unwrap().success());
-    }
-
     pub fn watch(&self, arguments: &str) -> Watcher {
         Watcher::start(&mut tool(&format!("{arguments} -p {}", self.pid)))
     }
@@ -262,12 +164,4 @@ pub fn total<'a>(rows: impl Iterator<Item = &'a Value>, field: &str) -> f64 {
 
 pub fn frames(row: &Value) -> Vec<&str> {
     rows(&row["frames"]).map(|frame| frame.as_str().unwrap()).collect()
-}
-
-#[track_caller]
-pub fn assert_near(what: &str, measured: f64, truth: f64, tolerance: f64) {
-    assert!(
-        (measured - truth).abs() <= tolerance,
-        "{what}: {measured} should be within {tolerance} of {truth}"
-    );
 }

@@ -1,6 +1,7 @@
 use crate::support::*;
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn threads_that_live_for_milliseconds_have_their_cpu_time() {
     for version in jdks() {
         let mut workload = Workload::start(version, "Brief");

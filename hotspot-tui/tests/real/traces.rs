@@ -26,6 +26,7 @@ fn assert_fib_is_whole(trace: &str) {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn flow_shows_every_call_balanced_and_jni_in_the_same_tree() {
     for version in PROBED_JDKS {
         let mut workload = Workload::start(version, "-XX:+DTraceMethodProbes Calls");
@@ -50,6 +51,7 @@ fn flow_shows_every_call_balanced_and_jni_in_the_same_tree() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_launched_program_gets_its_flag_and_keeps_its_streams() {
     let mut traced = tool(&format!("trace flow --filter Calls.* -c '{}'", java_line(&jdk(17), "Calls now")));
     let trace = stdout(traced.env("SUDO_UID", NOBODY.to_string()).env("SUDO_GID", NOBODY.to_string()));
@@ -59,6 +61,7 @@ fn a_launched_program_gets_its_flag_and_keeps_its_streams() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn all_follows_each_jvm_that_has_the_flag() {
     // In a PID namespace of their own, these JVMs are the only ones on the machine.
     let flagged = java_line(&jdk(17), "-XX:+DTraceMethodProbes Trouble none");
@@ -78,6 +81,7 @@ fn all_follows_each_jvm_that_has_the_flag() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_slow_reader_sees_the_gap_and_one_that_leaves_ends_the_trace() {
     let workload = Workload::start(17, "-XX:+DTraceMethodProbes Trouble allocation");
     let mut trace = Owned(
@@ -102,6 +106,7 @@ fn a_slow_reader_sees_the_gap_and_one_that_leaves_ends_the_trace() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn monitors_need_no_flag() {
     for version in [8, 25] {
         let mut workload = Workload::start(version, "Contend");
@@ -130,6 +135,7 @@ fn monitors_need_no_flag() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn probes_are_decoded_and_nested_from_the_first() {
     for version in PROBED_JDKS {
         let trace = stdout(&mut tool(&format!(
@@ -156,6 +162,7 @@ fn probes_are_decoded_and_nested_from_the_first() {
 }
 
 #[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_trace_says_what_it_lacks() {
     for (version, events, reason) in
         [(17, "flow", "-XX:+DTraceMethodProbes"), (21, "probes", "no USDT probes")]

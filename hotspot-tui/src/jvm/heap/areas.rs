@@ -4,7 +4,7 @@ use hotspot_common::layout::Peek;
 
 use super::{Collector, Space};
 use crate::jvm::{
-    Jvm, Target,
+    Jvm, JvmProcess,
     memory::{Memory, Paged},
 };
 
@@ -45,8 +45,8 @@ pub enum Areas {
 }
 
 impl Areas {
-    pub fn of(target: &Target) -> Option<Self> {
-        let (jvm, heap) = (&target.jvm, target.jvm.heap()?);
+    pub fn of(process: &JvmProcess) -> Option<Self> {
+        let (jvm, heap) = (&process.jvm, process.jvm.heap()?);
         let offset = |names: &str| jvm.structs.offset(names);
         match jvm.collector() {
             Collector::Serial | Collector::Parallel | Collector::Cms | Collector::Epsilon => {
@@ -60,7 +60,7 @@ impl Areas {
                 top: offset("ShenandoahHeapRegion::_top")?,
                 bytes: jvm.global("ShenandoahHeapRegion::RegionSizeBytes")?,
             }),
-            Collector::Z => Self::of_z(target),
+            Collector::Z => Self::of_z(process),
         }
     }
 
@@ -79,14 +79,14 @@ impl Areas {
         })
     }
 
-    fn of_z(target: &Target) -> Option<Self> {
-        let jvm = &target.jvm;
+    fn of_z(process: &JvmProcess) -> Option<Self> {
+        let jvm = &process.jvm;
         let (heap, z) = jvm.z_heap()?;
         let offset = |name: &str| jvm.structs.offset(&format!("{z}{name}"));
         let table = jvm.within(heap, &format!("{z}Heap::_page_table|ZHeap::_pagetable"))?;
         let map = jvm.within(table, &format!("{z}PageTable::_map"))?;
         let base = if jvm.layout.objects.coloured != 0 {
-            target.library.address("ZAddressHeapBase")?
+            process.library.address("ZAddressHeapBase")?
         } else {
             let globals = jvm.global(&format!("{z}GlobalsForVMStructs::_instance_p"))?;
             jvm.get(globals, &format!("{z}GlobalsForVMStructs::_{z}AddressGoodMask"))?

@@ -3,7 +3,7 @@
 use hotspot_common::layout::Peek;
 
 use super::LivePool;
-use crate::jvm::Target;
+use crate::jvm::JvmProcess;
 
 // A MetaspaceContext is its name, its list of virtual spaces, its chunk manager and (since JDK 24) its words in use.
 const CONTEXT_SPACES: u32 = 8;
@@ -18,7 +18,7 @@ struct Words {
     committed: u64,
 }
 
-impl Target {
+impl JvmProcess {
     fn word_at(&self, symbol: &str) -> Option<u64> {
         self.jvm.memory.peek(self.library.address(symbol)?)
     }

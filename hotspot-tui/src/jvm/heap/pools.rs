@@ -4,7 +4,7 @@
 use hotspot_common::layout::Peek;
 
 use super::{Collector, Space};
-use crate::jvm::{Jvm, Target, memory::Memory, perf::Counters};
+use crate::jvm::{Jvm, JvmProcess, memory::Memory, perf::PerfCounters};
 
 /// ZGC keeps each NUMA node's copy of a value this far from the last.
 const Z_NODE_STRIDE: u64 = 4096;
@@ -39,7 +39,7 @@ impl Jvm {
     }
 
     /// For the pools that are no plain spaces: CMS's old generation, and eden under NUMA.
-    fn counted_pool(&self, counters: &Counters, index: usize) -> Option<LivePool> {
+    fn counted_pool(&self, counters: &PerfCounters, index: usize) -> Option<LivePool> {
         let spaces: [&[&str]; 3] = [&["0.space.0"], &["0.space.1", "0.space.2"], &["1.space.0"]];
         let sum = |figure| {
             let names = spaces[index].iter().map(|space| format!("sun.gc.generation.{space}.{figure}"));
@@ -48,7 +48,7 @@ impl Jvm {
         Some(LivePool { name: self.pool_names()[index], used: sum("used")?, committed: sum("capacity") })
     }
 
-    fn generation_pools(&self, counters: &Counters) -> Option<Vec<LivePool>> {
+    fn generation_pools(&self, counters: &PerfCounters) -> Option<Vec<LivePool>> {
         let pool = |(index, space): (usize, Option<u64>)| match space {
             Some(space) => Some(LivePool::of_space(self.pool_names()[index], self.space(space)?)),
             None => self.counted_pool(counters, index),
@@ -135,7 +135,7 @@ fn add_up(young: u64, old: u64, all: u64) -> bool {
     young.saturating_add(old).abs_diff(all) <= all / 4
 }
 
-impl Target {
+impl JvmProcess {
     fn shenandoah_pools(&self) -> Option<Vec<LivePool>> {
         const GENERATIONS: [&str; 2] = ["Shenandoah Young Gen", "Shenandoah Old Gen"];
         let (jvm, heap) = (&self.jvm, self.jvm.heap()?);
@@ -167,7 +167,7 @@ impl Target {
     }
 
     /// All of the heap's pools, or `None`.
-    pub fn heap_pools(&self, counters: &Counters) -> Option<Vec<LivePool>> {
+    pub fn heap_pools(&self, counters: &PerfCounters) -> Option<Vec<LivePool>> {
         let jvm = &self.jvm;
         match jvm.collector() {
             Collector::Serial | Collector::Parallel | Collector::Cms => jvm.generation_pools(counters),

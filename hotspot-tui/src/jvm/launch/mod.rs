@@ -43,7 +43,7 @@ fn accepts_probe_flags(launcher: &Path) -> Option<bool> {
     let places = ["lib/server", "lib/amd64/server", "jre/lib/amd64/server"]
         .map(|place| home.join(place).join("libjvm.so"));
     let path = places.iter().find(|path| path.is_file())?;
-    Some(Library::parse(File::open(path).ok()?, path, false).ok()?.has_probes())
+    Some(Library::parse(File::open(path).ok()?, path, None).ok()?.has_probes())
 }
 
 impl Launch {

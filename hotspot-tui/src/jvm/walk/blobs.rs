@@ -21,7 +21,7 @@ pub struct Call {
     pub since: u64,
 }
 
-struct Known {
+struct KnownBlob {
     blob: Rc<Blob>,
     /// `None` once a record is sure to tell of its end.
     checked_in_round: Option<u64>,
@@ -32,7 +32,7 @@ struct Known {
 pub struct Blobs {
     /// Whether a hook reports each blob that is freed. If not, they are checked once in each round.
     pub hears_of_frees: bool,
-    by_start: BTreeMap<u64, Known>,
+    by_start: BTreeMap<u64, KnownBlob>,
     /// By return address.
     calls: FxHashMap<u64, Call>,
     /// The hook runs just before the work is done, so what is read there soon after may yet go.
@@ -86,7 +86,8 @@ impl Blobs {
         }
         let blob = Rc::new(code.blob(jvm, pc)?);
         let extent = &blob.extent;
-        let known = Known { blob: blob.clone(), checked_in_round: check(extent.start), calls: Vec::new() };
+        let known =
+            KnownBlob { blob: blob.clone(), checked_in_round: check(extent.start), calls: Vec::new() };
         while let Some((&start, before)) = self.by_start.range(..extent.end).next_back()
             && before.blob.extent.end > extent.start
         {

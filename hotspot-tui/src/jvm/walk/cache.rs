@@ -24,7 +24,7 @@ const MAX_PLACES: usize = 80_000;
 const INSTALL_SLACK_NS: u64 = 2_000_000;
 
 /// The Java frames at one compiled address, innermost first.
-pub struct Site {
+pub struct FramesAtPc {
     pub frames: Rc<[Frame]>,
     /// Whether HotSpot recorded this very address, as it does for every call of Java code.
     pub is_exact: bool,
@@ -32,7 +32,7 @@ pub struct Site {
 
 /// What the instructions say of a compiled address at which a thread was interrupted.
 #[derive(Clone, Copy)]
-pub struct Outlook {
+pub struct Lookahead {
     /// Whose next recorded address names the frames. One that lies behind a jump is other code's.
     pub landing: u64,
     /// If the method is about to return.
@@ -47,12 +47,12 @@ struct Scope {
 /// Code and metadata are freed and their memory is reused. A stack is walked some time after it was
 /// copied, so anything that has changed since then must not be used to name its frames.
 #[derive(Default)]
-pub struct Cache {
+pub struct WalkCache {
     pub blobs: Blobs,
     /// By compilation, and by offset among its scopes.
     scopes: FxHashMap<(u32, u32), Scope>,
     rules: FxHashMap<(u32, u64), Option<UnwindRule>>,
-    outlooks: FxHashMap<(u32, u64), Outlook>,
+    lookaheads: FxHashMap<(u32, u64), Lookahead>,
     methods: FxHashMap<u64, Arc<JavaMethod>>,
     /// When the round began.
     round: u64,
@@ -67,7 +67,7 @@ pub struct Cache {
     compilations: FxHashMap<u32, u64>,
 }
 
-impl Cache {
+impl WalkCache {
     /// Code that needs a check gets one in each round, and it holds only for stacks from before the round.
     pub fn prepare_for(&mut self, time: u64, now: u64) {
         if time <= self.round {
@@ -79,12 +79,12 @@ impl Cache {
         self.compilations.retain(|_, &mut time| time >= horizon);
         self.blobs.forget_frees_before(horizon);
         if self.methods.len() > MAX_METHODS
-            || self.blobs.size() + self.scopes.len() + self.rules.len() + self.outlooks.len() > MAX_PLACES
+            || self.blobs.size() + self.scopes.len() + self.rules.len() + self.lookaheads.len() > MAX_PLACES
         {
             self.forget_names();
             self.blobs.forget_all();
             self.rules.clear();
-            self.outlooks.clear();
+            self.lookaheads.clear();
         }
     }
 
@@ -174,7 +174,13 @@ impl Cache {
         compiled.is_none_or(|&compiled| compiled <= time.saturating_add(INSTALL_SLACK_NS)).then_some(blob)
     }
 
-    pub fn site<M: Memory>(&mut self, jvm: &Jvm<M>, blob: &Blob, pc: u64, time: u64) -> Option<Site> {
+    pub fn frames_at<M: Memory>(
+        &mut self,
+        jvm: &Jvm<M>,
+        blob: &Blob,
+        pc: u64,
+        time: u64,
+    ) -> Option<FramesAtPc> {
         let nmethod = blob.nmethod.as_ref()?;
         let found =
             nmethod.scope_at(pc.checked_sub(blob.code)? as u32).filter(|_| pc >= nmethod.prologue.end);
@@ -188,7 +194,7 @@ impl Cache {
         let is_exact = found.is_some_and(|(_, is_exact)| is_exact)
             || scope.frames.iter().any(|frame| frame.kind == FrameKind::Native);
         let is_current = scope.holders.iter().all(|&holder| self.is_unchanged(holder, time));
-        is_current.then(|| Site { frames: scope.frames.clone(), is_exact })
+        is_current.then(|| FramesAtPc { frames: scope.frames.clone(), is_exact })
     }
 
     /// Scope 0 stands for the compiled method itself, at no line.
@@ -225,10 +231,10 @@ impl Cache {
             .or_insert_with(|| arch::follow_to_return(memory, pc, arch::WHOLE_FUNCTION))
     }
 
-    pub fn outlook(&mut self, memory: &impl Memory, blob: &Blob, code_id: u32, pc: u64) -> Outlook {
-        *self.outlooks.entry((code_id, pc)).or_insert_with(|| {
+    pub fn lookahead(&mut self, memory: &impl Memory, blob: &Blob, code_id: u32, pc: u64) -> Lookahead {
+        *self.lookaheads.entry((code_id, pc)).or_insert_with(|| {
             let code = Overlay::of(memory, pc, arch::LOOKAHEAD_BYTES);
-            Outlook {
+            Lookahead {
                 landing: arch::landing(&code, pc, |from| blob.next_recorded(from)),
                 epilogue: arch::follow_to_return(&code, pc, arch::EPILOGUE),
             }

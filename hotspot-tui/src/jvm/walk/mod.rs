@@ -8,7 +8,7 @@ use std::{ops::Range, sync::Arc};
 use hotspot_common::{layout::Peek, record::Anchor};
 
 use self::blobs::Call;
-pub use self::cache::Cache;
+pub use self::cache::WalkCache;
 use super::{
     Jvm,
     arch::{self, InterpretedFrame, Location, Position, Registers, Transition, UnwindRule},
@@ -21,7 +21,7 @@ pub const MAX_FRAMES: usize = 4096;
 const MAX_PROLOGUE_BYTES: u64 = 48;
 const MAX_NATIVE_FRAMES: usize = 32;
 
-pub struct Sample<'a> {
+pub struct WalkInput<'a> {
     /// `None` to start from the anchor, as for a thread that is not running.
     pub registers: Option<&'a Registers>,
     pub anchor: Anchor,
@@ -69,7 +69,7 @@ pub struct Walker<M = Remote> {
     jvm: Arc<Jvm<M>>,
     code: CodeCache,
     wrapper_anchor: u32,
-    pub cache: Cache,
+    pub cache: WalkCache,
 }
 
 impl<M: Memory> Walker<M> {
@@ -77,14 +77,14 @@ impl<M: Memory> Walker<M> {
     pub fn new(jvm: Arc<Jvm<M>>) -> Option<Self> {
         jvm.structs.offset("JavaThread::_anchor")?;
         let wrapper_anchor = jvm.structs.offset("JavaCallWrapper::_anchor")?;
-        Some(Self { code: CodeCache::read(&jvm)?, jvm, wrapper_anchor, cache: Cache::default() })
+        Some(Self { code: CodeCache::read(&jvm)?, jvm, wrapper_anchor, cache: WalkCache::default() })
     }
 
     pub fn code_bounds(&self) -> Range<u64> {
         self.code.bounds()
     }
 
-    pub fn walk(&mut self, sample: &Sample) -> Walked {
+    pub fn walk(&mut self, sample: &WalkInput) -> Walked {
         let walked = Walked { frames: Vec::with_capacity(128), ending: Ending::Root, stub: None };
         let mut walk = Walk {
             jvm: &self.jvm,
@@ -104,9 +104,9 @@ impl<M: Memory> Walker<M> {
 struct Walk<'a, M> {
     jvm: &'a Jvm<M>,
     code: &'a CodeCache,
-    cache: &'a mut Cache,
+    cache: &'a mut WalkCache,
     wrapper_anchor: u32,
-    sample: &'a Sample<'a>,
+    sample: &'a WalkInput<'a>,
     walked: Walked,
 }
 
@@ -253,24 +253,24 @@ impl<M: Memory> Walk<'_, M> {
                 .word(at.sp.wrapping_add(nmethod.original_pc_offset.into()))
                 .filter(|pc| blob.extent.contains(pc))?;
         }
-        let outlook = (!arrival.is_at_call() && at.pc >= nmethod.prologue.end)
-            .then(|| self.cache.outlook(&self.jvm.memory, blob, nmethod.id, at.pc));
-        let place = outlook.map_or(at.pc, |outlook| outlook.landing);
-        let site = self.cache.site(self.jvm, blob, place, self.sample.time)?;
-        if arrival == Arrival::FromJava && !site.is_exact {
+        let lookahead = (!arrival.is_at_call() && at.pc >= nmethod.prologue.end)
+            .then(|| self.cache.lookahead(&self.jvm.memory, blob, nmethod.id, at.pc));
+        let place = lookahead.map_or(at.pc, |lookahead| lookahead.landing);
+        let frames_at = self.cache.frames_at(self.jvm, blob, place, self.sample.time)?;
+        if arrival == Arrival::FromJava && !frames_at.is_exact {
             return None;
         }
-        self.walked.frames.extend_from_slice(&site.frames);
+        self.walked.frames.extend_from_slice(&frames_at.frames);
         let whole_frame = arch::whole_frame(blob.frame_bytes);
         if arrival.is_at_call() {
-            if site.is_exact {
+            if frames_at.is_exact {
                 let call =
-                    Call { frames: site.frames, frame_bytes: blob.frame_bytes, since: self.sample.time };
+                    Call { frames: frames_at.frames, frame_bytes: blob.frame_bytes, since: self.sample.time };
                 self.cache.blobs.keep_call(blob, at.pc, call);
             }
             return self.sender(at, whole_frame);
         }
-        let Some(outlook) = outlook else {
+        let Some(lookahead) = lookahead else {
             return self.sender(at, arch::follow_prologue(&self.jvm.memory, nmethod.prologue.start, at.pc)?);
         };
         // Older C1s do not say where their prologue ends, and none marks the one at an OSR entry.
@@ -282,7 +282,7 @@ impl<M: Memory> Walk<'_, M> {
             return self.sender(at, rule);
         }
         // Barriers and intrinsics grow the frame for a few instructions, which only the code shows.
-        outlook
+        lookahead
             .epilogue
             .and_then(|rule| self.sender(at, rule))
             .or_else(|| self.sender(at, whole_frame).filter(|sender| self.is_call_of_java(sender.pc)))
@@ -295,7 +295,10 @@ impl<M: Memory> Walk<'_, M> {
             || self.code.interpreter.contains(&pc)
             || self.cache.blob(self.jvm, self.code, pc, time).is_some_and(|blob| {
                 blob.nmethod.as_ref().is_some_and(|nmethod| nmethod.deopt_handlers.contains(&pc))
-                    || self.cache.site(self.jvm, &blob, pc, time).is_some_and(|site| site.is_exact)
+                    || self
+                        .cache
+                        .frames_at(self.jvm, &blob, pc, time)
+                        .is_some_and(|frames_at| frames_at.is_exact)
             })
     }
 
@@ -342,10 +345,10 @@ mod tests {
             let stack = memory.clone();
             let registers: hotspot_common::record::SavedRegisters = stack.peek(stack.start + 8 * first_register as u64).unwrap();
             let code = CodeCache::made_up(seed);
-            let mut walker = Walker { jvm: Arc::new(Jvm { memory, structs, flags, layout, excludes_zero: seed.is_multiple_of(2) }), code, wrapper_anchor: 32, cache: Cache::default() };
+            let mut walker = Walker { jvm: Arc::new(Jvm { memory, structs, flags, layout, excludes_zero: seed.is_multiple_of(2) }), code, wrapper_anchor: 32, cache: WalkCache::default() };
             for anchor in [Anchor::zeroed(), Anchor { sp: registers[0], pc: registers[1], fp: registers[2] }] {
                 let stack = Copied { start: stack.start, bytes: &stack.bytes[..] };
-                let walked = walker.walk(&Sample { registers: Some(&Registers(registers)), anchor, stack, base: 8192, time: 0 });
+                let walked = walker.walk(&WalkInput { registers: Some(&Registers(registers)), anchor, stack, base: 8192, time: 0 });
                 prop_assert!(walked.frames.len() <= 2 * MAX_FRAMES);
             }
         }

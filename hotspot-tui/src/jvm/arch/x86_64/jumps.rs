@@ -10,7 +10,7 @@ pub const LOOKAHEAD_BYTES: u32 = 128;
 const MAX_JUMPS: usize = 4;
 
 /// Follows the jumps that the code at `pc` must take before it gets to a recorded address, and
-/// returns the last one's target. `next_recorded` gives the first such address from a place onwards.
+/// returns the last one's process. `next_recorded` gives the first such address from a place onwards.
 pub fn landing(memory: &impl Memory, pc: u64, next_recorded: impl Fn(u64) -> Option<u64>) -> u64 {
     let jump = |&from: &u64| {
         let (code, recorded) =
@@ -24,7 +24,7 @@ pub fn landing(memory: &impl Memory, pc: u64, next_recorded: impl Fn(u64) -> Opt
             .find(|at| !runs_on(at.flow_control()))
             .filter(|at| at.flow_control() == FlowControl::UnconditionalBranch)
             .map(|at| at.near_branch_target())
-            .filter(|&target| next_recorded(target).is_some())
+            .filter(|&process| next_recorded(process).is_some())
     };
     std::iter::successors(Some(pc), jump).take(MAX_JUMPS + 1).last().unwrap_or(pc)
 }

@@ -65,8 +65,8 @@ impl Machine {
     }
 
     fn step(&mut self, at: &Instruction, info: &mut InstructionInfoFactory) {
-        let target = if at.op0_kind() == OpKind::Register { at.op0_register() } else { Register::None };
-        match (at.mnemonic(), target) {
+        let process = if at.op0_kind() == OpKind::Register { at.op0_register() } else { Register::None };
+        match (at.mnemonic(), process) {
             (Mnemonic::Call, _) => {}
             (Mnemonic::Leave, _) => {
                 self.sp = self.value(Register::RBP);
@@ -99,7 +99,7 @@ impl Machine {
                 } else {
                     self.value(at.op1_register())
                 };
-                match target {
+                match process {
                     Register::RSP => self.sp = value,
                     _ => self.fp = value.map_or(FramePointer::Unknown, FramePointer::At),
                 }
@@ -243,17 +243,17 @@ pub fn interpreter_exit(memory: &impl Memory, pc: u64) -> Option<Transition> {
     let restored = code
         .next_if(|at| at.mnemonic() == Mnemonic::Mov && at.op0_register() == Register::RSP)
         .map(|at| at.op1_register());
-    let target = code
+    let process = code
         .next()
         .filter(|at| at.mnemonic() == Mnemonic::Jmp && at.op0_kind() == OpKind::Register)?
         .op0_register();
-    if restored.is_none() && target != BYTECODE_REGISTER {
+    if restored.is_none() && process != BYTECODE_REGISTER {
         return None;
     }
-    let return_pc = if popped == Some(target) {
+    let return_pc = if popped == Some(process) {
         Location::Slot(Slot::Sp(0))
     } else {
-        Location::Register(word_of(target)?)
+        Location::Register(word_of(process)?)
     };
     Some(Transition {
         entering: false,

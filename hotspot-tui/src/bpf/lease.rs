@@ -1,0 +1,145 @@
+//! A JVM's hold on its slot. Each of its links shares the hold, so the slot is cleared only after the last is gone.
+
+use std::{
+    fs::File,
+    os::fd::AsFd,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context, Result};
+use aya::maps::IterableMap;
+use hotspot_common::{
+    config::Program,
+    site::ProbeSite,
+    target::{site_of_cookie, target_of_thread, tid_of_thread},
+    totals::{OpenWait, lock_tag},
+};
+
+use super::{
+    object::Object,
+    plain::{Plain, lock},
+    programs::KernelLink,
+    sys::{self, AttachPoint},
+};
+use crate::jvm::process::descriptor_path;
+
+/// A wait that was under way when its hook went off.
+pub struct InterruptedWait {
+    pub tid: u32,
+    pub wait: OpenWait,
+    pub at: u64,
+}
+
+pub struct Lease {
+    pub object: Arc<Object>,
+    pub target: u16,
+    sites: Mutex<Vec<u16>>,
+    pub interrupted_waits: Mutex<Vec<InterruptedWait>>,
+}
+
+impl Lease {
+    pub fn take(object: &Arc<Object>) -> Result<Arc<Self>> {
+        let target = object.add_target()?;
+        Ok(Arc::new(Self {
+            object: object.clone(),
+            target,
+            sites: Mutex::default(),
+            interrupted_waits: Mutex::default(),
+        }))
+    }
+
+    /// Returns the site's index.
+    pub fn register(&self, site: ProbeSite) -> Result<u16> {
+        let mut tables = lock(&self.object.tables);
+        let index = tables.free_sites.pop().context("there are too many places to probe")?;
+        lock(&self.sites).push(index);
+        tables.sites.set(index.into(), Plain(site), 0)?;
+        Ok(index)
+    }
+
+    /// The waits that one program has seen begin and not end, by thread key.
+    fn open_waits(&self, program: Program) -> Vec<(u32, OpenWait)> {
+        let tag = match program {
+            Program::Monitor => lock_tag::MONITOR,
+            Program::Park => lock_tag::PARK,
+            _ => return Vec::new(),
+        };
+        let mut open = Vec::new();
+        sys::each_row(
+            lock(&self.object.tables).waits.map().fd().as_fd(),
+            1,
+            |&thread, waits: &[OpenWait]| open.push((thread, waits[0])),
+        );
+        open.retain(|(thread, wait)| target_of_thread(*thread) == self.target && wait.lock.tag == tag);
+        open
+    }
+
+    pub fn forget_open_waits(&self, program: Program) {
+        for (thread, _) in self.open_waits(program) {
+            let _ = lock(&self.object.tables).waits.remove(&thread);
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        lock(&self.object.tables).free_sites.append(&mut lock(&self.sites));
+        if let Err(error) = self.object.remove_target(self.target) {
+            log::warn!("slot {} stays taken: {error:#}", self.target);
+        }
+    }
+}
+
+/// Detaches when dropped, which blocks for a while.
+pub struct Link {
+    // In this order, since the probes must be gone before the slot is cleared.
+    _probes: KernelLink,
+    _lease: Arc<Lease>,
+}
+
+/// A group of hooks that the kernel knows, and that can be attached any number of times.
+pub struct PreparedHook {
+    pub program: Program,
+    pub(super) lease: Arc<Lease>,
+    /// Kept open, since it is attached to by its descriptor's path.
+    pub(super) library: File,
+    pub(super) pid: i32,
+    pub(super) points: Vec<AttachPoint>,
+}
+
+impl PreparedHook {
+    pub fn attach(&self) -> Result<Link> {
+        let object = &self.lease.object;
+        lock(&object.totals).has_counted_calls |= self.program == Program::ExactCall;
+        let path = descriptor_path(&self.library);
+        let probes = object
+            .programs
+            .attach(self.program, &path, self.pid, &self.points)
+            .context("the kernel refused a probe (see `hotspot-top doctor`)")?;
+        Ok(Link { _probes: probes, _lease: self.lease.clone() })
+    }
+
+    /// Takes effect at once, which detaching does not.
+    pub fn switch(&self, is_on: bool) -> Result<()> {
+        let sites = &mut lock(&self.lease.object.tables).sites;
+        for index in self.points.iter().map(|point| u32::from(site_of_cookie(point.cookie))) {
+            let Plain(site) = sites.get(&index, 0)?;
+            sites.set(index, Plain(ProbeSite { is_off: (!is_on).into(), ..site }), 0)?;
+        }
+        Ok(())
+    }
+
+    /// For a hook that has been switched off: the waits whose ends it will not see become events.
+    pub fn report_open_waits(&self, at: u64) {
+        let open = self.lease.open_waits(self.program).into_iter();
+        lock(&self.lease.interrupted_waits).extend(open.map(|(thread, wait)| InterruptedWait {
+            tid: tid_of_thread(thread),
+            wait,
+            at,
+        }));
+    }
+
+    pub fn forget_open_waits(&self) {
+        self.lease.forget_open_waits(self.program);
+    }
+}

@@ -1,0 +1,299 @@
+//! One JVM's side of the loaded object: its configuration, its hooks, and its events.
+
+use std::{
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use aya::maps::{IterableMap, MapData, PerCpuArray};
+use bytemuck::Zeroable;
+use hotspot_common::{
+    config::{Program, TargetConfig, TargetState},
+    target::{NO_PID, address_key, array_index, cookie, target_of_thread_entry, thread_entry, thread_key},
+    totals::{CallLevel, Key, OpenWait, SIZE_BUCKETS, Totals, lock_tag},
+};
+
+use super::{
+    decode::{Decoder, cost},
+    event::{AllocationEvent, CallEvent, Event, EventKind, GcEvent, LockEvent, StackCopy, Wait},
+    hooks::HookGroup,
+    lease::{InterruptedWait, Lease, PreparedHook},
+    maps::Maps,
+    object::Object,
+    plain::{Plain, lock},
+    sys::{self, AttachPoint},
+    texts::{TextKey, Texts},
+    totals::{add_up, growth},
+};
+use crate::{
+    jvm::{library::Library, memory::Remote, process::Process},
+    model::{LockKind, Name},
+};
+
+/// Each collection gives every lock a new row, and each row that is kept has to be polled.
+const MAX_LOCK_ROWS: usize = 256;
+
+/// Dropping it silences the JVM's programs. What it holds in the kernel goes with its last `Link`.
+pub struct Slot {
+    lease: Arc<Lease>,
+    decoder: Decoder,
+    pid: i32,
+    /// As last read.
+    sizes: [Totals; SIZE_BUCKETS as usize],
+    epoch: u32,
+}
+
+fn sum(array: &PerCpuArray<MapData, Plain<Totals>>, index: u32) -> Totals {
+    array.get(&index, 0).map(|values| add_up(values.iter().map(|value| value.0))).unwrap_or_default()
+}
+
+impl Slot {
+    pub fn open(object: &Arc<Object>, process: &Process) -> Result<Self> {
+        let namespace = process.path("ns/pid").metadata().context("cannot read the JVM's PID namespace")?;
+        let (major, minor) = (libc::major(namespace.dev()), libc::minor(namespace.dev()));
+        let config = TargetConfig {
+            // The kernel's own encoding, which is not the one that stat returns.
+            namespace_device: u64::from(major) << 20 | u64::from(minor),
+            namespace_inode: namespace.ino(),
+            pid: process.inner_pid as u32,
+            ..TargetConfig::zeroed()
+        };
+        let decoder =
+            Decoder { texts: Texts::new(Remote::new(process.pid)), hooks: Default::default(), config };
+        let mut slot = Self {
+            lease: Lease::take(object)?,
+            decoder,
+            pid: process.pid,
+            sizes: [Totals::default(); _],
+            epoch: 0,
+        };
+        slot.set_config(config)?;
+        Ok(slot)
+    }
+
+    pub fn number(&self) -> u16 {
+        self.lease.target
+    }
+
+    pub fn config(&self) -> TargetConfig {
+        self.decoder.config
+    }
+
+    pub fn set_config(&mut self, config: TargetConfig) -> Result<()> {
+        self.decoder.config = config;
+        Ok(lock(&self.lease.object.tables).config.set(self.number().into(), Plain(config), 0)?)
+    }
+
+    pub fn prepare(&mut self, library: &Library, group: HookGroup) -> Result<PreparedHook> {
+        let mut points = Vec::new();
+        for hook in group.hooks {
+            let file_offset =
+                library.image.file_offset(hook.address).context("a probe lies outside libjvm.so")?;
+            let site = self.lease.register(hook.site)?;
+            points.push(AttachPoint { file_offset, cookie: cookie(self.number(), site) });
+            self.decoder.hooks.insert(site, hook);
+        }
+        Ok(PreparedHook {
+            program: group.program,
+            lease: self.lease.clone(),
+            library: library.image.file.try_clone()?,
+            pid: self.pid,
+            points,
+        })
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        let mut ring = lock(&self.lease.object.records);
+        std::iter::from_fn(|| ring.next(self.lease.target, |header, body| self.decoder.event(header, body)))
+            .flatten()
+            .next()
+    }
+
+    /// The stack's bytes go into `bytes`.
+    pub fn next_stack(&mut self, bytes: &mut Vec<u8>) -> Option<StackCopy> {
+        let mut ring = lock(&self.lease.object.stacks);
+        std::iter::from_fn(|| {
+            ring.next(self.lease.target, |header, body| self.decoder.stack(header, body, bytes))
+        })
+        .flatten()
+        .next()
+    }
+
+    /// What `Object::poll_totals` found for this JVM, and the waits that part-time hooks have left.
+    pub fn take_totals(&mut self, time: u64) -> Vec<Event> {
+        let target = self.number();
+        self.epoch = self.state().epoch;
+        let mut kinds = Vec::new();
+        let mut totals = lock(&self.lease.object.totals);
+        for (key, grown) in totals.allocations.take_growth(target) {
+            kinds.push(EventKind::Allocation(AllocationEvent::Counted {
+                class: self.decoder.texts.class_of(&key),
+                cost: cost(grown),
+            }));
+        }
+        let has_counted_objects = !kinds.is_empty();
+        for (key, grown) in totals.calls.take_growth(target) {
+            kinds.push(EventKind::Call(CallEvent::Counted { path: key.id, cost: cost(grown) }));
+        }
+        for (key, grown) in totals.latencies.take_growth(target) {
+            kinds.push(EventKind::Call(CallEvent::Timed { method_id: key.id, cost: cost(grown) }));
+        }
+        for (key, grown) in totals.locks.take_growth(target) {
+            kinds.push(EventKind::Lock(self.decoder.lock_count(&key, grown)));
+        }
+        for (key, grown) in totals.operations.take_growth(target) {
+            kinds.push(EventKind::Gc(GcEvent::OperationsCounted { id: key.id, cost: cost(grown) }));
+        }
+        drop(totals);
+        for bits in (1..SIZE_BUCKETS).filter(|_| has_counted_objects) {
+            let now = sum(&lock(&self.lease.object.tables).sizes, array_index(target, SIZE_BUCKETS, bits));
+            if let count @ 1.. = growth(now, &mut self.sizes[bits as usize]).count {
+                kinds.push(EventKind::Allocation(AllocationEvent::CountedSizes {
+                    from: 1 << (bits - 1),
+                    count,
+                }));
+            }
+        }
+        let mut events: Vec<_> = kinds.into_iter().map(|kind| Event::new(time, 0, kind)).collect();
+        for InterruptedWait { tid, wait, at } in lock(&self.lease.interrupted_waits).drain(..) {
+            events.push(Event::new(
+                at,
+                tid,
+                EventKind::Lock(LockEvent::Interrupted(self.decoder.wait(&wait))),
+            ));
+        }
+        events
+    }
+
+    /// Its losses include what did not fit while another JVM's records were read.
+    pub fn state(&self) -> TargetState {
+        let object = &self.lease.object;
+        let mut state = lock(&object.tables)
+            .state
+            .get(&self.number().into(), 0)
+            .map_or(TargetState::zeroed(), |state| state.0);
+        state.lost_records += lock(&object.records).lost(self.number());
+        state.lost_stacks += lock(&object.stacks).lost(self.number());
+        state
+    }
+
+    /// A program's hits and run time so far.
+    pub fn cost(&self, program: Program) -> Totals {
+        sum(
+            &lock(&self.lease.object.tables).costs,
+            array_index(self.number(), Program::COUNT, program as u32),
+        )
+    }
+
+    /// Keeps the kernel's totals from filling their maps.
+    pub fn make_room(&mut self) -> CallEvent {
+        let target = self.number();
+        let mut totals = lock(&self.lease.object.totals);
+        totals.allocations.make_room(target, usize::MAX);
+        totals.latencies.make_room(target, usize::MAX);
+        totals.locks.make_room(target, MAX_LOCK_ROWS);
+        CallEvent::PathsDropped(totals.calls.make_room(target, usize::MAX).iter().map(|key| key.id).collect())
+    }
+
+    /// Keeps the table of texts from growing without end. The kernel sends a dropped one again when it next meets it.
+    pub fn sweep_texts(&mut self) {
+        for TextKey { address, epoch } in self.decoder.texts.sweep() {
+            let _ = lock(&self.lease.object.tables)
+                .sent_texts
+                .remove(&[address_key(self.number(), address), epoch.into()]);
+        }
+        self.lease.object.flush_log();
+    }
+
+    fn thread_key(&self, tid: u32) -> u32 {
+        thread_key(self.number(), tid)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let _ = self.set_config(TargetConfig { pid: NO_PID, ..self.config() });
+    }
+}
+
+impl Maps for Slot {
+    fn configure(&mut self, change: &dyn Fn(&mut TargetConfig)) {
+        let mut config = self.config();
+        change(&mut config);
+        if config != self.config() {
+            let _ = self.set_config(config);
+        }
+    }
+
+    fn class_name(&mut self, symbol: u64) -> Option<Name> {
+        self.decoder.texts.read_class(symbol, self.epoch, &self.decoder.config.layout.metadata)
+    }
+
+    fn add_thread(&mut self, tid: u32, address: u64) {
+        let _ = lock(&self.lease.object.tables).threads.insert(self.thread_key(tid), address, 0);
+    }
+
+    fn remove_thread(&mut self, tid: u32) {
+        let _ = lock(&self.lease.object.tables).threads.remove(&self.thread_key(tid));
+    }
+
+    fn skipped_allocations(&self) -> u64 {
+        self.state().skipped_allocations
+    }
+
+    fn forget_calls(&mut self, tid: Option<u32>) {
+        let levels = &mut lock(&self.lease.object.tables).call_levels;
+        let Some(thread) = tid.map(|tid| self.thread_key(tid)) else {
+            return sys::remove_rows(levels.map().fd().as_fd(), |&key, _: &CallLevel| {
+                target_of_thread_entry(key) == self.number()
+            });
+        };
+        let mut level = 0;
+        while levels.remove(&thread_entry(thread, level)).is_ok() {
+            level += 1;
+        }
+    }
+
+    fn open_wait(&mut self, tid: u32) -> Option<Wait> {
+        let Plain(open) = lock(&self.lease.object.tables).waits.get(&self.thread_key(tid), 0).ok()?;
+        Some(self.decoder.wait(&open))
+    }
+
+    fn add_open_wait(&mut self, tid: u32, wait: &Wait) -> bool {
+        const ONLY_IF_ABSENT: u64 = 1;
+        let tag = match wait.lock.kind {
+            LockKind::Monitor => lock_tag::MONITOR,
+            LockKind::Park => lock_tag::PARK,
+        };
+        let name = wait.lock.class.as_ref().map_or(0, |class| class.symbol);
+        let open = OpenWait {
+            start: wait.start,
+            lock: Key { id: wait.lock.place, name, epoch: self.epoch, tag, target: self.number() },
+            subject: wait.subject,
+            owner: wait.owner,
+            id_at_end: 0,
+            stack_bytes: wait.stack_bytes,
+        };
+        lock(&self.lease.object.tables)
+            .waits
+            .insert(self.thread_key(tid), Plain(open), ONLY_IF_ABSENT)
+            .is_ok()
+    }
+
+    fn remove_open_wait(&mut self, tid: u32) -> bool {
+        lock(&self.lease.object.tables).waits.remove(&self.thread_key(tid)).is_ok()
+    }
+
+    fn remove_open_waits(&mut self, kind: LockKind) {
+        self.lease.forget_open_waits(match kind {
+            LockKind::Monitor => Program::Monitor,
+            LockKind::Park => Program::Park,
+        });
+    }
+
+    fn ignore_blocker(&mut self, symbol: u64) {
+        let _ =
+            lock(&self.lease.object.tables).idle_blockers.insert(address_key(self.number(), symbol), 1, 0);
+    }
+}

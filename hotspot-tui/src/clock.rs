@@ -1,0 +1,22 @@
+//! Clocks, in nanoseconds.
+
+use std::time::Duration;
+
+use nix::time::ClockId;
+
+fn read(clock: ClockId) -> u64 {
+    clock.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+/// On the clock that the kernel's records use.
+pub fn now() -> u64 {
+    read(ClockId::CLOCK_MONOTONIC)
+}
+
+pub fn process_cpu_ns() -> u64 {
+    read(ClockId::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+pub fn thread_cpu_ns() -> u64 {
+    read(ClockId::CLOCK_THREAD_CPUTIME_ID)
+}

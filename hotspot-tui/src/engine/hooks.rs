@@ -1,0 +1,105 @@
+//! Attaching the hooks that the sources ask for, and holding them.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+
+use super::part_time::{PartTimeHook, TurnSender};
+use crate::{
+    bpf::{Link, PreparedHook, Slot},
+    jvm::{JvmProcess, library::Library},
+    model::View,
+    sources::{ExactPlan, Health, NO_SYMBOLS, WantedHook, exact_flag, need_probes},
+};
+
+/// Set by the tests to a list of hooks, which are then attached and stay silent.
+const WITHHELD: &str = "HOTSPOT_TOP_WITHHOLD";
+
+pub fn is_withheld(hook: &str) -> bool {
+    std::env::var(WITHHELD).is_ok_and(|list| list.split(',').any(|name| name == hook))
+}
+
+struct ExactHook {
+    prepared: PreparedHook,
+    link: Option<Link>,
+    description: &'static str,
+    adds_to_default: bool,
+}
+
+/// Detaching blocks for a while, so it is left to a thread of its own.
+pub fn detach(links: Vec<Link>) {
+    std::thread::spawn(move || drop(links));
+}
+
+#[derive(Default)]
+pub struct AttachedHooks {
+    pub part_time: Vec<PartTimeHook>,
+    links: Vec<Link>,
+    exact: BTreeMap<View, ExactHook>,
+}
+
+impl AttachedHooks {
+    pub fn attach(
+        &mut self,
+        slot: &mut Slot,
+        library: &Library,
+        view: View,
+        hook: WantedHook,
+        turns: &TurnSender,
+    ) -> Result<()> {
+        let prepared = slot.prepare(library, hook.group?)?;
+        if is_withheld(hook.name) {
+            prepared.switch(false)?;
+        }
+        let link = prepared.attach()?;
+        match hook.part_time {
+            Some(plan) => self.part_time.push(PartTimeHook::new(view, prepared, link, plan, turns)),
+            None => self.links.push(link),
+        }
+        Ok(())
+    }
+
+    pub fn prepare_exact(
+        &mut self,
+        slot: &mut Slot,
+        process: &JvmProcess,
+        view: View,
+        plan: ExactPlan,
+    ) -> Result<()> {
+        exact_flag(view).map_or(Ok(()), |flag| need_probes(process, flag))?;
+        let prepared = slot.prepare(&process.library, plan.group.context(NO_SYMBOLS)?)?;
+        self.exact.insert(
+            view,
+            ExactHook {
+                prepared,
+                link: None,
+                description: plan.description,
+                adds_to_default: plan.adds_to_default,
+            },
+        );
+        Ok(())
+    }
+
+    pub fn set_exact(&mut self, view: View, is_on: bool, health: &mut Health) {
+        let Some(hook) = self.exact.get_mut(&view) else { return };
+        if !is_on {
+            detach(hook.link.take().into_iter().collect());
+            health.set_exact_off(view);
+        } else if hook.link.is_none() {
+            match hook.prepared.attach() {
+                Ok(link) => {
+                    hook.link = Some(link);
+                    health.set_exact_on(view, hook.description, hook.adds_to_default);
+                }
+                Err(why) => health.set_exact_obstacle(view, &why),
+            }
+        }
+    }
+}
+
+impl Drop for AttachedHooks {
+    fn drop(&mut self) {
+        let exact = self.exact.values_mut().filter_map(|hook| hook.link.take());
+        detach(self.links.drain(..).chain(exact).collect());
+    }
+}

@@ -1,0 +1,205 @@
+//! Turning copied stacks, and the stacks of threads that stand still, into the model's.
+
+use std::{num::NonZeroUsize, ops::Range, sync::Arc};
+
+use hotspot_common::{config::Program, layout::Peek, record::MAX_STACK_BYTES, site::Role};
+use lru::LruCache;
+
+use crate::{
+    bpf::{
+        event::{Event, EventKind, JitEvent, StackCause, StackCopy},
+        hooks::{entry, group},
+    },
+    clock::now,
+    jvm::{
+        JvmProcess,
+        arch::{self, argument},
+        library::Library,
+        memory::{Copied, Memory},
+        process::mapped_path,
+        walk::{Ending, WalkCache, WalkInput, Walked, Walker},
+    },
+    model::{
+        Frame, SECOND, Stack,
+        stack::{CUT, INCOMPLETE, Interner},
+    },
+    sources::{StillStacks, WantedHook},
+};
+
+pub const SYMBOL: &str = "_ZN9CodeCache4free";
+const MAX_LABELS: NonZeroUsize = NonZeroUsize::new(1000).unwrap();
+const MAPS_REFRESH_NS: u64 = 10 * SECOND;
+const VM: &str = "[VM]";
+
+pub struct Unwound {
+    pub stack: Stack,
+    pub has_java_frames: bool,
+    pub is_complete: bool,
+}
+
+pub struct Unwinder {
+    process: Arc<JvmProcess>,
+    walker: Walker,
+    interner: Interner,
+    labels: LruCache<String, Frame>,
+    /// The leaf that each range of native code is shown as.
+    native_code: Vec<(Range<u64>, Frame)>,
+    maps_read_at: u64,
+}
+
+/// With it, what was read of a piece of code holds until that is freed.
+pub fn freed_code_hook(library: &Library) -> WantedHook {
+    let frees = entry(library, "_ZN9CodeCache4freeEP8CodeBlob", Role::CodeFreed, &[argument(0)]);
+    WantedHook::new("freed-code", library, group(Program::Probe, [frees]), &[])
+}
+
+impl Unwinder {
+    /// `None` if this JVM does not publish all that a walk needs.
+    pub fn new(process: &Arc<JvmProcess>) -> Option<Self> {
+        Some(Self {
+            walker: Walker::new(process.jvm.clone())?,
+            process: process.clone(),
+            interner: Interner::default(),
+            labels: LruCache::sparse(MAX_LABELS),
+            native_code: Vec::new(),
+            maps_read_at: 0,
+        })
+    }
+
+    pub fn code_bounds(&self) -> Range<u64> {
+        self.walker.code_bounds()
+    }
+
+    pub fn cache(&mut self) -> &mut WalkCache {
+        &mut self.walker.cache
+    }
+
+    /// Hears of the code and the classes that come and go.
+    pub fn on_event(&mut self, event: &Event) {
+        let cache = self.cache();
+        match &event.kind {
+            EventKind::Jit(JitEvent::Began { id: Some(id) } | JitEvent::Ended { id: Some(id), .. }) => {
+                cache.compiling(*id, event.time)
+            }
+            EventKind::Jit(JitEvent::CodeFreed { blob }) => cache.code_freed(*blob, event.time),
+            EventKind::Class(change) => cache.class_changed(change.klass, change.is_load, event.time),
+            EventKind::RecordsLost(_) => cache.records_were_lost(event.time),
+            _ => {}
+        }
+    }
+
+    fn label(&mut self, name: &str) -> Frame {
+        self.labels.get_or_insert_ref(name, || Frame::label(name)).clone()
+    }
+
+    fn native_leaf(&mut self, pc: u64, time: u64) -> Frame {
+        let find = |code: &[(Range<u64>, Frame)]| {
+            code.iter().find(|(range, _)| range.contains(&pc)).map(|(_, frame)| frame.clone())
+        };
+        if find(&self.native_code).is_none() && time > self.maps_read_at + MAPS_REFRESH_NS {
+            self.maps_read_at = time;
+            let maps = self.process.process.maps().unwrap_or_default();
+            let code = maps.iter().filter(|map| map.perms.contains(procfs::process::MMPermissions::EXECUTE));
+            let leaf = |path: Option<&str>| match path.and_then(|path| path.rsplit('/').next()) {
+                Some("libjvm.so") => VM.to_owned(),
+                Some(file) => format!("[native {file}]"),
+                None => "[native]".to_owned(),
+            };
+            self.native_code = code
+                .map(|map| (map.address.0..map.address.1, Frame::label(&leaf(mapped_path(map)))))
+                .collect();
+        }
+        find(&self.native_code).unwrap_or_else(|| self.label("[native]"))
+    }
+
+    fn finish(&mut self, mut walked: Walked, leaf: Option<Frame>) -> Unwound {
+        let has_java_frames = !walked.frames.is_empty() || walked.ending != Ending::Root;
+        walked.frames.splice(..0, leaf);
+        if walked.ending == Ending::Cut {
+            walked.frames.push(self.label(CUT));
+        }
+        if walked.ending != Ending::Root {
+            walked.frames.push(self.label(INCOMPLETE));
+        }
+        Unwound {
+            stack: self.interner.intern(&walked.frames),
+            has_java_frames,
+            is_complete: walked.ending == Ending::Root,
+        }
+    }
+
+    pub fn unwind(&mut self, copy: &StackCopy, bytes: &[u8]) -> Unwound {
+        let StackCopy { time, registers, .. } = *copy;
+        let pc = registers.position().pc;
+        let is_cpu_sample = matches!(copy.cause, StackCause::Cpu { .. });
+        self.walker.cache.prepare_for(time, now());
+        let in_java_code = self.walker.code_bounds().contains(&pc);
+        let stack = Copied { start: copy.start, bytes };
+        let mut walked = match copy.base {
+            0 => Walked {
+                frames: Vec::new(),
+                ending: if in_java_code || !is_cpu_sample { Ending::Incomplete } else { Ending::Root },
+                stub: None,
+            },
+            _ if copy.start == 0 => Walked { frames: Vec::new(), ending: Ending::Root, stub: None },
+            base => self.walker.walk(&WalkInput {
+                registers: Some(&registers),
+                anchor: copy.anchor,
+                stack,
+                base,
+                time,
+            }),
+        };
+        let leaf = match walked.stub.take() {
+            _ if !is_cpu_sample => None,
+            _ if matches!(copy.cause, StackCause::Cpu { in_kernel: true, .. }) => {
+                Some(self.label("[kernel]"))
+            }
+            Some(stub) => Some(self.label(&format!("[stub {stub}]"))),
+            None if in_java_code && copy.start != 0 && copy.anchor.sp == 0 => None,
+            None if in_java_code => Some(self.label(VM)),
+            None => Some(self.native_leaf(pc, time)),
+        };
+        self.finish(walked, leaf)
+    }
+
+    pub fn unknown(&mut self) -> Unwound {
+        self.finish(Walked { frames: Vec::new(), ending: Ending::Incomplete, stub: None }, None)
+    }
+
+    fn walk_still_thread(&mut self, address: u64) -> Option<Stack> {
+        let jvm = &self.process.jvm;
+        let time = now();
+        let thread = jvm.thread(address)?;
+        let Some(anchor) = thread.anchor() else {
+            let in_java = jvm.memory.field::<u32>(address, jvm.layout.threads.state)?
+                == jvm.layout.threads.state_in_java;
+            return (!in_java).then(Stack::default);
+        };
+        let (base, start) = (thread.stack_base_and_size()?.0, arch::anchor_pc_slot(anchor.sp));
+        let read = || {
+            jvm.memory.array::<u8>(
+                start,
+                MAX_STACK_BYTES.min(base.checked_sub(start)? as usize),
+                MAX_STACK_BYTES,
+            )
+        };
+        let bytes = read().filter(|bytes| {
+            Some(bytes) == read().as_ref() && jvm.layout.anchor(&jvm.memory, address) == Some(anchor)
+        })?;
+        let walked = self.walker.walk(&WalkInput {
+            registers: None,
+            anchor,
+            stack: Copied { start, bytes: &bytes },
+            base,
+            time,
+        });
+        Some(self.finish(walked, None).stack)
+    }
+}
+
+impl StillStacks for Option<Unwinder> {
+    fn of_still_thread(&mut self, address: u64) -> Option<Stack> {
+        self.as_mut()?.walk_still_thread(address)
+    }
+}

@@ -1,0 +1,30 @@
+//! The list of sources.
+
+use super::{allocations, calls, classes, gc, jit, loaders, locks, plan::Family, threads};
+use crate::model::View;
+
+pub fn family(view: View) -> &'static Family {
+    match view {
+        View::Alloc => &allocations::FAMILY,
+        View::Calls => &calls::FAMILY,
+        View::Locks => &locks::FAMILY,
+        View::Gc => &gc::FAMILY,
+        View::Threads => &threads::FAMILY,
+        View::Jit => &jit::FAMILY,
+        View::Classes => &classes::FAMILY,
+        View::Loaders => &loaders::FAMILY,
+    }
+}
+
+/// Threads come first, so that no other record is from a thread without a name, and the others find the table fresh.
+pub fn views_in_order() -> impl Iterator<Item = View> {
+    [View::Threads].into_iter().chain(View::ALL.iter().copied().filter(|&view| view != View::Threads))
+}
+
+pub fn symbols() -> impl Iterator<Item = &'static str> {
+    View::ALL.iter().flat_map(|&view| family(view).symbols).copied()
+}
+
+pub fn exact_flag(view: View) -> Option<&'static str> {
+    family(view).exact_flag
+}

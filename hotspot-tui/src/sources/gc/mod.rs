@@ -1,0 +1,9 @@
+//! Pauses, collections and memory pools.
+
+mod hooks;
+mod pauses;
+mod source;
+#[cfg(test)]
+mod tests;
+
+pub use self::source::FAMILY;

@@ -1,0 +1,239 @@
+//! Keeps the list of class loaders current, on a thread of its own since a large JVM takes a while.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, mpsc},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::{
+    context::{Context, Interval, Notice},
+    plan::{Family, Plan, Setup},
+    source::{Occasion, Present, Progress, Request, Source},
+};
+use crate::{
+    bpf::event::{Event, EventKind, ThreadEvent},
+    clock::thread_cpu_ns,
+    jvm::{JvmProcess, attach, loaders::LoaderReader, strings::StringCounter},
+    model::{Loader, Loaders, Name},
+};
+
+/// After a read, the thread rests for this many times as long as the read took.
+const REST_FACTOR: u32 = 600;
+const MAX_REST: Duration = Duration::from_secs(120);
+/// A loader that defines no class fires no event, so the list is read now and then regardless.
+const QUIET_REFRESH: Duration = Duration::from_secs(10);
+const ASK: &str = "whether a loader is alive, and on JDK 11 and later the interned strings' bytes, need --ask-jvm, which pauses the JVM";
+
+pub static FAMILY: Family = Family { symbols: &[], exact_flag: None, plan };
+
+fn plan(setup: &mut Setup) -> Plan {
+    Plan::from_tables(
+        LoaderSource::start(setup.process.clone()),
+        LoaderReader::is_possible(&setup.process.jvm),
+    )
+}
+
+enum Errand {
+    ClassesChanged,
+    Now,
+    /// Measures everything again. `pending` is dropped when that is done.
+    Thorough {
+        ask_jvm: bool,
+        pending: tokio::sync::mpsc::Sender<()>,
+    },
+}
+
+struct LoaderSource {
+    errands: mpsc::Sender<Errand>,
+    latest: Arc<Mutex<Option<Arc<Loaders>>>>,
+    first_listing: mpsc::Receiver<()>,
+}
+
+struct FirstRead {
+    classes_by_loader: FxHashMap<u64, u64>,
+    loaders_by_type: BTreeMap<Name, u64>,
+}
+
+struct LoaderWorker {
+    jvm: Arc<JvmProcess>,
+    reader: LoaderReader,
+    strings: Option<StringCounter>,
+    first: Option<FirstRead>,
+    /// What the JVM answered when it was last asked.
+    answered: Option<Loaders>,
+    /// Dropped once the loaders have been listed for the first time.
+    first_listing: Option<mpsc::Sender<()>>,
+}
+
+impl LoaderSource {
+    fn start(jvm: Arc<JvmProcess>) -> Self {
+        let ((errands, received), latest) = (mpsc::channel(), Arc::new(Mutex::new(None)));
+        let (shared, (listing, first_listing)) = (latest.clone(), mpsc::channel());
+        std::thread::spawn(move || {
+            let mut worker = LoaderWorker {
+                reader: LoaderReader::new(&jvm),
+                strings: jvm.string_counter(),
+                jvm,
+                first: None,
+                answered: None,
+                first_listing: Some(listing),
+            };
+            let (mut is_stale, mut rested_at) = (true, Instant::now());
+            loop {
+                let due = if is_stale { rested_at } else { rested_at + QUIET_REFRESH };
+                let patience = due.saturating_duration_since(Instant::now());
+                let (ask_jvm, pending) = match received.recv_timeout(patience) {
+                    Ok(Errand::ClassesChanged) => {
+                        is_stale = true;
+                        continue;
+                    }
+                    Ok(Errand::Thorough { ask_jvm, pending }) => {
+                        worker.reader.forget_sizes();
+                        (ask_jvm, Some(pending))
+                    }
+                    Ok(Errand::Now) | Err(mpsc::RecvTimeoutError::Timeout) => (false, None),
+                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                };
+                let (began, is_first) = (thread_cpu_ns(), worker.first.is_none());
+                if let (Some(loaders), Ok(mut latest)) =
+                    (if ask_jvm { worker.ask() } else { worker.read() }, shared.lock())
+                {
+                    *latest = Some(Arc::new(loaders));
+                }
+                // The first read measures every class, and says little about the cost of the next.
+                let rest = Duration::from_nanos(thread_cpu_ns() - began)
+                    * if is_first { REST_FACTOR / 20 } else { REST_FACTOR };
+                (is_stale, rested_at) = (false, Instant::now() + rest.min(MAX_REST));
+                drop(pending);
+            }
+        });
+        Self { errands, latest, first_listing }
+    }
+
+    fn send(&self, errand: Errand) {
+        let _ = self.errands.send(errand);
+    }
+}
+
+impl Source for LoaderSource {
+    fn on_event(&mut self, event: &Event, _: &mut Context) {
+        if let EventKind::Thread(ThreadEvent::JvmExits(_)) = event.kind {
+            self.send(Errand::Now);
+        }
+    }
+
+    fn tick(&mut self, _: &Interval, _: &mut Context) {}
+
+    fn describe(&mut self, _: &Interval, _: &mut Context, present: &mut Present) {
+        present.loaders = self.latest.lock().ok().and_then(|latest| latest.clone());
+    }
+
+    fn on_notice(&mut self, notice: Notice) {
+        if notice == Notice::ClassesChanged {
+            self.send(Errand::ClassesChanged);
+        }
+    }
+
+    fn on_request(&mut self, request: &Request, _: &mut Context) {
+        match request {
+            Request::RefreshLoaders => self.send(Errand::Now),
+            Request::Survey { ask_jvm, pending } => {
+                self.send(Errand::Thorough { ask_jvm: *ask_jvm, pending: pending.clone() })
+            }
+            _ => {}
+        }
+    }
+
+    fn work(&mut self, occasion: Occasion, _: &mut Context) -> Progress {
+        // Growth is counted from the first listing, so it would miss whatever came before that.
+        if occasion == Occasion::Attach {
+            let _ = self.first_listing.recv();
+        }
+        Progress::Done
+    }
+}
+
+impl LoaderWorker {
+    fn rows(&mut self) -> Option<Vec<Loader>> {
+        let listing = self.reader.list();
+        self.first_listing = None;
+        self.reader.read(listing?)
+    }
+
+    fn read(&mut self) -> Option<Loaders> {
+        let mut loaders =
+            Loaders { rows: self.rows()?, unknown_because: Some(ASK.to_owned()), ..Loaders::default() };
+        (loaders.interned_count, loaders.interned_bytes) = self.jvm.jvm.interned_strings(self.strings);
+        let first = self.first.get_or_insert_with(|| FirstRead {
+            classes_by_loader: loaders.rows.iter().map(|row| (row.id, row.classes.len() as u64)).collect(),
+            loaders_by_type: loaders
+                .by_type()
+                .into_iter()
+                .map(|(kind, group)| (kind.clone(), group.loaders))
+                .collect(),
+        });
+        loaders.at_attach = first.loaders_by_type.clone();
+        let classes = &mut first.classes_by_loader;
+        // An address that is free may later be another loader's.
+        *classes = loaders.rows.iter().filter_map(|row| Some((row.id, *classes.get(&row.id)?))).collect();
+        loaders.rows.iter_mut().for_each(|row| row.classes_at_attach = classes.get(&row.id).copied());
+        if let Some(answered) = &self.answered {
+            let verdicts: FxHashMap<u64, bool> =
+                answered.rows.iter().filter_map(|row| Some((row.id, row.alive?))).collect();
+            loaders.rows.iter_mut().for_each(|row| {
+                row.alive = verdicts.get(&row.id).copied().filter(|&alive| alive).or(row.alive)
+            });
+            loaders.rows.extend(answered.rows.iter().filter(|row| row.alive == Some(false)).cloned());
+            loaders.interned_bytes = loaders.interned_bytes.or(answered.interned_bytes);
+            loaders.interned_count = loaders.interned_count.or(answered.interned_count);
+            loaders.unknown_because = answered.unknown_because.clone();
+        }
+        Some(loaders)
+    }
+
+    fn ask(&mut self) -> Option<Loaders> {
+        self.answered = None;
+        let before = self.read()?;
+        match self.collect(before.rows) {
+            Ok(answered) => self.answered = Some(answered),
+            Err(error) => {
+                return self.read().map(|loaders| Loaders {
+                    unknown_because: Some(format!("could not ask the JVM: {error:#}")),
+                    ..loaders
+                });
+            }
+        }
+        self.read()
+    }
+
+    /// A loader is dead if a full collection unloads it.
+    fn collect(&mut self, mut rows: Vec<Loader>) -> Result<Loaders> {
+        let watched = self.jvm.clone();
+        let JvmProcess { process, jvm, .. } = &*watched;
+        anyhow::ensure!(
+            jvm.flags.switch("ClassUnloading") != Some(false),
+            "this JVM does not unload classes (-XX:-ClassUnloading)"
+        );
+        let output = attach::command(process, jvm, "GC.run")?;
+        anyhow::ensure!(
+            !output.contains("disabled"),
+            "it ignores errands for a collection (-XX:+DisableExplicitGC)"
+        );
+        let survivors: rustc_hash::FxHashSet<u64> =
+            self.rows().unwrap_or_default().iter().map(|row| row.id).collect();
+        // A loader with no classes may be known only by its object, which the collection has moved.
+        rows.retain(|row| survivors.contains(&row.id) || !row.classes.is_empty());
+        rows.iter_mut().for_each(|row| row.alive = Some(survivors.contains(&row.id)));
+        rows.extend(survivors.iter().map(|&id| Loader { id, alive: Some(true), ..Loader::default() }));
+        // JDK 8 has no such command, and needs none.
+        let strings = attach::command(process, jvm, "VM.stringtable")
+            .ok()
+            .and_then(|output| attach::string_literals(&output));
+        let (interned_count, interned_bytes) = strings.unzip();
+        Ok(Loaders { rows, interned_count, interned_bytes, ..Loaders::default() })
+    }
+}

@@ -1,0 +1,108 @@
+//! What the engine asks of every source.
+
+use std::{sync::Arc, time::Duration};
+
+use hotspot_common::config::Program;
+
+use super::{
+    context::{Context, Interval, Notice},
+    health::Health,
+};
+use crate::{
+    bpf::event::{Event, StackCause},
+    model::{Loaders, Moment, Name, Stack, StackKey, View},
+};
+
+/// Only the first two are needed. The others are for sources that have stacks, a state, or work between ticks.
+pub trait Source {
+    /// Every source gets every event, in order.
+    fn on_event(&mut self, event: &Event, context: &mut Context);
+
+    /// Completes the interval's figures, and checks the hooks against the JVM's own counts.
+    fn tick(&mut self, interval: &Interval, context: &mut Context);
+
+    /// Says how things stand, once all sources have ticked.
+    fn describe(&mut self, _: &Interval, _: &mut Context, _: &mut Present) {}
+
+    fn on_stack(&mut self, _: &WalkedStack, _: &mut Context) {}
+
+    fn on_notice(&mut self, _: Notice) {}
+
+    fn on_request(&mut self, _: &Request, _: &mut Context) {}
+
+    /// All views start together here. The figures of `warm_up`, while the hooks came on, are thrown away.
+    fn begin(&mut self, _warm_up: &Interval, _is_launched: bool, _: &mut Context) {}
+
+    /// Work that no event asks for, such as reading the heap. It is called again for as long as it asks.
+    fn work(&mut self, _: Occasion, _: &mut Context) -> Progress {
+        Progress::Done
+    }
+
+    /// How soon it wants `Occasion::Routine`, if no hook will wake the engine.
+    fn patience(&self, _: &Health) -> Option<Duration> {
+        None
+    }
+
+    /// The cost limit allows a program of this source's the given share of the time.
+    fn schedule(&mut self, _: Program, duty: f64, _: &Health) -> Schedule {
+        Schedule { duty, cycle_ns: u64::MAX }
+    }
+}
+
+/// How things stand at a tick.
+#[derive(Default)]
+pub struct Present {
+    pub moment: Moment,
+    pub loaders: Option<Arc<Loaders>>,
+}
+
+pub struct WalkedStack {
+    pub tid: u32,
+    pub thread: Name,
+    pub cause: StackCause,
+    pub stack: Stack,
+    pub has_java_frames: bool,
+    pub is_complete: bool,
+}
+
+impl WalkedStack {
+    pub fn key(&self, subject: Name) -> StackKey {
+        StackKey { thread: self.thread.clone(), subject, stack: self.stack.clone() }
+    }
+}
+
+pub enum Request {
+    /// The OS id of the thread whose stack is on the screen.
+    WatchThread(Option<u32>),
+    RefreshLoaders,
+    /// The view's exact probes are about to come on.
+    PrepareExact(View),
+    /// Measures everything again. The survey is over when the last copy of `pending` is dropped.
+    Survey {
+        ask_jvm: bool,
+        pending: tokio::sync::mpsc::Sender<()>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    Attach,
+    /// Its part-time hook is on again, and for this share of the time.
+    TurnBegins(f64),
+    TurnEnds,
+    Tick,
+    Routine,
+}
+
+#[derive(PartialEq)]
+pub enum Progress {
+    Done,
+    /// It goes on once the events that have come meanwhile are read.
+    NeedsEvents,
+}
+
+pub struct Schedule {
+    pub duty: f64,
+    /// A wish for the time from one turn to the next.
+    pub cycle_ns: u64,
+}

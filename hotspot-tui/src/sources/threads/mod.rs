@@ -1,0 +1,9 @@
+//! Threads: what each used, its state, and where it is.
+
+mod source;
+#[cfg(test)]
+mod tests;
+
+#[cfg(test)]
+pub use self::source::ThreadSource;
+pub use self::source::{FAMILY, hooks};
