@@ -311,14 +311,16 @@ impl Layout {
     #[inline(always)]
     pub fn allocated(&self, memory: &impl Peek, thread: u64) -> u64 {
         let threads = &self.threads;
-        let (start, top) = (memory.word(thread, threads.tlab_start), memory.word(thread, threads.tlab_top));
+        let start = memory.word(thread, threads.tlab_start);
+        let top = memory.word(thread, threads.tlab_top);
         memory.word(thread, threads.allocated_bytes).wrapping_add(tlab_use(start, top))
     }
 
     #[inline(always)]
     pub fn tlab(&self, memory: &impl Peek, thread: u64, epoch: u64) -> Tlab {
         let threads = &self.threads;
-        let (start, top) = (memory.word(thread, threads.tlab_start), memory.word(thread, threads.tlab_top));
+        let start = memory.word(thread, threads.tlab_start);
+        let top = memory.word(thread, threads.tlab_top);
         let allocated = memory.word(thread, threads.allocated_bytes).wrapping_add(tlab_use(start, top));
         Tlab { start, top, end: memory.word(thread, threads.tlab_end), allocated, epoch }
     }
@@ -385,7 +387,8 @@ impl Layout {
 
     #[inline(always)]
     fn has_monitor(&self, memory: &impl Peek, object: u64, monitor: u64) -> bool {
-        let (locks, mark) = (&self.locks, memory.word(object, 0));
+        let locks = &self.locks;
+        let mark = memory.word(object, 0);
         if locks.mark_hash_shift == 0 {
             return mark == monitor | MARK_HAS_MONITOR;
         }

@@ -45,7 +45,8 @@ impl Invoker {
             .filter_map(|id| id.parse().ok())
             .map(Gid::from_raw)
             .collect();
-        let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+        let uid = Uid::from_raw(uid);
+        let gid = Gid::from_raw(gid);
         // SAFETY: between fork and exec the closure only makes system calls, and allocates nothing.
         unsafe {
             command.pre_exec(move || {

@@ -9,7 +9,8 @@ fn three_digits(value: f64) -> String {
 }
 
 pub fn duration(nanoseconds: u64) -> String {
-    let (value, seconds) = (nanoseconds as f64, nanoseconds / 1_000_000_000);
+    let value = nanoseconds as f64;
+    let seconds = nanoseconds / 1_000_000_000;
     match nanoseconds {
         0..1000 => format!("{nanoseconds} ns"),
         1000..999_500 => format!("{} µs", three_digits(value / 1e3)),

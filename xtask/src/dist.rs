@@ -18,10 +18,8 @@ const COMPLETIONS: [(&str, &str); 3] = [
 /// Lays out `bin` and `share` under `prefix`.
 fn stage(shell: &Shell, binary: &Path, prefix: &Path) -> Result<()> {
     cmd!(shell, "install -D -s -t {prefix}/bin {binary}").run()?;
-    let (manuals, documents) = (
-        shell.create_dir(prefix.join("share/man/man1"))?,
-        shell.create_dir(prefix.join("share/doc/hotspot-top"))?,
-    );
+    let manuals = shell.create_dir(prefix.join("share/man/man1"))?;
+    let documents = shell.create_dir(prefix.join("share/doc/hotspot-top"))?;
     cmd!(shell, "{binary} man {manuals}").run()?;
     cmd!(shell, "gzip -9nr {manuals}").run()?;
     cmd!(shell, "cp -r README.md docs LICENSE-MIT LICENSE-APACHE {documents}").run()?;
@@ -42,10 +40,12 @@ pub fn run(shell: &Shell) -> Result<()> {
     let binary = tools::target_dir().join(TARGET).join("release/hotspot-top");
     ensure!(!cmd!(shell, "readelf -d {binary}").read()?.contains("NEEDED"), "the binary is not static");
 
-    let (output, folder) = (shell.create_dir(tools::target_dir().join("dist"))?, tempfile::tempdir()?);
-    let (work, name) = (folder.path(), format!("hotspot-top-{VERSION}-x86_64-linux"));
-    let (tarball, deb) =
-        (output.join(format!("{name}.tar.gz")), output.join(format!("hotspot-top_{VERSION}_amd64.deb")));
+    let output = shell.create_dir(tools::target_dir().join("dist"))?;
+    let folder = tempfile::tempdir()?;
+    let work = folder.path();
+    let name = format!("hotspot-top-{VERSION}-x86_64-linux");
+    let tarball = output.join(format!("{name}.tar.gz"));
+    let deb = output.join(format!("hotspot-top_{VERSION}_amd64.deb"));
     stage(shell, &binary, &work.join(&name))?;
     cmd!(shell, "tar --owner=0 --group=0 -czf {tarball} -C {work} {name}").run()?;
     stage(shell, &binary, &work.join("deb/usr"))?;
@@ -60,11 +60,13 @@ pub fn run(shell: &Shell) -> Result<()> {
     let trial = shell.create_dir(work.join("trial"))?;
     cmd!(shell, "tar -xzf {tarball} -C {trial}").run()?;
     cmd!(shell, "dpkg-deb -x {deb} {trial}").run()?;
-    let (crates, checkout) = (tools::target_dir().join("package"), tools::root().canonicalize()?);
+    let crates = tools::target_dir().join("package");
+    let checkout = tools::root().canonicalize()?;
     for package in ["hotspot-common", "hotspot-tui"] {
         cmd!(shell, "tar -xzf {crates}/{package}-{VERSION}.crate -C {trial}").run()?;
     }
-    let (workloads, java) = (Workloads::compile(shell)?, jdks::home(shell, 17)?.join("bin/java"));
+    let workloads = Workloads::compile(shell)?;
+    let java = jdks::home(shell, 17)?.join("bin/java");
     let _builds = shell.push_env("CARGO_TARGET_DIR", tools::target_dir());
     let _outside = shell.push_dir(&trial);
     let patch = format!("patch.crates-io.hotspot-common.path='{}/hotspot-common-{VERSION}'", trial.display());

@@ -10,7 +10,8 @@ use crate::tools;
 const COMMITTED: &str = "hotspot-tui/assets/hotspot.bpf.o";
 
 fn cargo<'a>(shell: &'a Shell, command: &str) -> Result<Cmd<'a>> {
-    let (library, linker) = (tools::rust_library(shell)?, tools::bpf_linker(shell)?);
+    let library = tools::rust_library(shell)?;
+    let linker = tools::bpf_linker(shell)?;
     let target = tools::target_dir().join("bpf");
     let cargo_home = env::var("CARGO_HOME").unwrap_or(format!("{}/.cargo", env::var("HOME")?));
     // Paths are remapped so that every checkout gives the same bytes.
@@ -31,11 +32,13 @@ fn cargo<'a>(shell: &'a Shell, command: &str) -> Result<Cmd<'a>> {
 fn build(shell: &Shell) -> Result<Vec<u8>> {
     cargo(shell, "build")?.run()?;
     let built = tools::target_dir().join("bpf/bpfel-unknown-none/ebpf/hotspot-ebpf");
-    let (objcopy, stripped) = (tools::llvm_tool(shell, "llvm-objcopy")?, built.with_extension("o"));
+    let objcopy = tools::llvm_tool(shell, "llvm-objcopy")?;
+    let stripped = built.with_extension("o");
     // A mangled name holds a hash that depends on where the standard library's source lies.
     let nm = tools::llvm_tool(shell, "llvm-nm")?;
     let names = |style| cmd!(shell, "{nm} --no-sort --just-symbol-name {style} {built}").quiet().read();
-    let (mangled, plain) = (names("--no-demangle")?, names("--demangle")?);
+    let mangled = names("--no-demangle")?;
+    let plain = names("--demangle")?;
     let renamed = mangled.lines().zip(plain.lines()).filter(|(mangled, plain)| mangled != plain);
     let renames = renamed.map(|(mangled, plain)| format!("--redefine-sym={mangled}={plain}"));
     cmd!(shell, "{objcopy} --strip-debug {renames...} {built} {stripped}").quiet().run()?;

@@ -29,7 +29,8 @@ pub fn home(shell: &Shell, version: u32) -> Result<PathBuf> {
         8..=10 => (version.to_string(), "."),
         _ => (version.to_string(), "lib/jvm"),
     };
-    let (folder, package) = (format!("jdk{release}"), format!("openjdk={release}"));
+    let folder = format!("jdk{release}");
+    let package = format!("openjdk={release}");
     Ok(tools::conda(shell, &folder, &package, &format!("{home}/bin/javac"))?.join(home))
 }
 
@@ -63,7 +64,8 @@ fn unpack_from_unstable<'a>(
         .find(|mirror| mirror.trim_end_matches('/').ends_with("/debian"))
         .context("JDK 26 and 27 come from Debian's mirror, and apt's sources name none")?;
     let folder = tempfile::tempdir()?;
-    let (_inside, state) = (shell.push_dir(folder.path()), folder.path().display());
+    let _inside = shell.push_dir(folder.path());
+    let state = folder.path().display();
     shell.create_dir("lists/partial")?;
     let debs = shell.create_dir("debs")?;
     let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";

@@ -59,9 +59,10 @@ fn boot(shell: &Shell, series: &str, root: &Path, binary: &Path, script: &str) -
         root.join("init"),
         format!("#!/bin/busybox sh\n/bin/busybox --install -s /bin\n{mounts}\n{script}\npoweroff -f\n"),
     )?;
-    let (image, archive) = (kernel(shell, series)?, tempfile::NamedTempFile::new()?);
-    let (archive, pack) =
-        (archive.path(), "cd \"$0\" && chmod +x init && find . | cpio --quiet -o -H newc > \"$1\"");
+    let image = kernel(shell, series)?;
+    let archive = tempfile::NamedTempFile::new()?;
+    let archive = archive.path();
+    let pack = "cd \"$0\" && chmod +x init && find . | cpio --quiet -o -H newc > \"$1\"";
     cmd!(shell, "sh -c {pack} {root} {archive}").run()?;
     // Two CPUs run, but per-CPU maps are sized for all that are possible.
     let machine = [
@@ -103,9 +104,12 @@ pub fn load_on_oldest(shell: &Shell) -> Result<()> {
 }
 
 pub fn trace_on_all(shell: &Shell) -> Result<()> {
-    let (binary, workloads, folder) =
-        (programs::build(shell)?, Workloads::compile(shell)?, tempfile::tempdir()?);
-    let (root, classes, jlink) = (folder.path(), workloads.path(), jdks::home(shell, 17)?.join("bin/jlink"));
+    let binary = programs::build(shell)?;
+    let workloads = Workloads::compile(shell)?;
+    let folder = tempfile::tempdir()?;
+    let root = folder.path();
+    let classes = workloads.path();
+    let jlink = jdks::home(shell, 17)?.join("bin/jlink");
     cmd!(shell, "{jlink} --add-modules java.base --output {root}/jdk").run()?;
     cmd!(shell, "cp -r {classes} {root}/classes").run()?;
     for program in ["bin/java", "lib/server/libjvm.so"] {

@@ -70,12 +70,17 @@ pub fn cpu_seconds(pid: u32) -> Result<f64> {
         .as_secs_f64())
 }
 
-/// Resident memory now and at its peak, in MiB.
-pub fn memory(pid: u32) -> Result<(f64, f64)> {
+/// Resident memory, in MiB.
+pub struct Memory {
+    pub now: f64,
+    pub peak: f64,
+}
+
+pub fn memory(pid: u32) -> Result<Memory> {
     let status = procfs::process::Process::new(pid as i32)?.status()?;
     let mebibytes =
         |kibibytes: Option<u64>| kibibytes.map(|size| size as f64 / 1024.0).context("the process has exited");
-    Ok((mebibytes(status.vmrss)?, mebibytes(status.vmhwm)?))
+    Ok(Memory { now: mebibytes(status.vmrss)?, peak: mebibytes(status.vmhwm)? })
 }
 
 /// The compiled workloads, where any user can read them and a private /tmp does not hide them.
@@ -87,7 +92,8 @@ impl Workloads {
             .prefix("hotspot-top-")
             .permissions(fs::Permissions::from_mode(0o755))
             .tempdir_in("/var/tmp")?;
-        let (javac, classes) = (jdks::home(shell, 17)?.join("bin/javac"), folder.path());
+        let javac = jdks::home(shell, 17)?.join("bin/javac");
+        let classes = folder.path();
         let sources = shell.read_dir(WORKLOAD_SOURCES)?;
         cmd!(shell, "{javac} -source 8 -target 8 -Xlint:all,-options -Werror -d {classes} hotspot-tui/assets/Demo.java {sources...}").quiet().run()?;
         Ok(Self(folder))
@@ -175,7 +181,8 @@ impl Tomcat {
     pub fn start(shell: &Shell) -> Result<Self> {
         const HOME: &str = "/usr/share/tomcat10";
         tools::apt(shell, &["tomcat10-common", "wrk"])?;
-        let (base, port) = (tempfile::tempdir()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
+        let base = tempfile::tempdir()?;
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         let server = format!(
             "<Server port='-1'><Service name='Catalina'><Connector address='127.0.0.1' port='{port}'/><Engine name='Catalina' defaultHost='localhost'>\
              <Host name='localhost' appBase='webapps'/></Engine></Service></Server>"
@@ -206,7 +213,8 @@ impl Tomcat {
                 ]),
         )?;
         let status_line = || {
-            let (mut socket, mut line) = (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
+            let mut socket = TcpStream::connect(("127.0.0.1", port)).ok()?;
+            let mut line = String::new();
             socket.write_all(b"GET /index.jsp HTTP/1.0\r\n\r\n").ok()?;
             BufReader::new(socket).read_line(&mut line).ok().map(|_| line)
         };

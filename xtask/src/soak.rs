@@ -51,8 +51,9 @@ fn is_in_use(folder: &Path) -> bool {
 }
 
 fn rounds(shell: &Shell, workloads: &Workloads, binary: &Path, rounds: u32) -> Result<()> {
-    let (mut jvm, folder, mut random) =
-        (workloads.start(shell, 17, "-Xmx64m Churn")?, tempfile::tempdir()?, fastrand::Rng::with_seed(1));
+    let mut jvm = workloads.start(shell, 17, "-Xmx64m Churn")?;
+    let folder = tempfile::tempdir()?;
+    let mut random = fastrand::Rng::with_seed(1);
     let mut rounds_with_probes = 0;
     for round in 0..rounds {
         let mut dashboards: Vec<_> = (0..1 + u32::from(round % 10 == 0))
@@ -93,7 +94,8 @@ fn scale(shell: &Shell, workloads: &Workloads, binary: &Path, percent: u32) -> R
     let mut slowest = 0.0f64;
     // Each of these changes the screen: every tab, then the lists of the last.
     for key in "2345678vvvv1".repeat(3).chars() {
-        let (began, shown) = (Instant::now(), dashboard.picture());
+        let began = Instant::now();
+        let shown = dashboard.picture();
         dashboard.press(&key.to_string());
         while dashboard.picture() == shown && began.elapsed().as_secs() < 5 {
             pause(0.001);
@@ -104,7 +106,7 @@ fn scale(shell: &Shell, workloads: &Workloads, binary: &Path, percent: u32) -> R
     println!(
         "{percent}% of full scale: {:.1}% of a core, peak {:.0} MiB, slowest key {:.0} ms",
         cpu * 100.0,
-        memory(dashboard.pid())?.1,
+        memory(dashboard.pid())?.peak,
         slowest * 1e3
     );
     Ok(())
@@ -112,14 +114,16 @@ fn scale(shell: &Shell, workloads: &Workloads, binary: &Path, percent: u32) -> R
 
 fn long_run(shell: &Shell, workloads: &Workloads, binary: &Path, minutes: u32) -> Result<()> {
     let jvm = workloads.start(shell, 17, "-Xmx64m Churn 60")?;
-    let (dashboard, mut sizes) = (Terminal::watch(binary, jvm.pid(), tools::root()), Vec::new());
+    let dashboard = Terminal::watch(binary, jvm.pid(), tools::root());
+    let mut sizes = Vec::new();
     for minute in 1..=minutes {
         pause(60.0);
-        sizes.push(memory(dashboard.pid())?.0);
+        sizes.push(memory(dashboard.pid())?.now);
         println!("minute {minute}: {:.1} MiB", sizes[sizes.len() - 1]);
     }
     // The history takes five minutes to fill, and the tables about as long again to reach their limits.
-    let (middle, last) = (sizes[sizes.len() / 2], *sizes.last().context("no minutes")?);
+    let middle = sizes[sizes.len() / 2];
+    let last = *sizes.last().context("no minutes")?;
     ensure!(
         minutes < 20 || last < middle * 1.1,
         "memory grew from {middle} to {last} MiB in the second half"
@@ -128,7 +132,8 @@ fn long_run(shell: &Shell, workloads: &Workloads, binary: &Path, minutes: u32) -
 }
 
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
-    let (binary, workloads) = (programs::build(shell)?, Workloads::compile(shell)?);
+    let binary = programs::build(shell)?;
+    let workloads = Workloads::compile(shell)?;
     if options.rounds > 0 {
         rounds(shell, &workloads, &binary, options.rounds)?;
     }

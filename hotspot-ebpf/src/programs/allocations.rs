@@ -27,7 +27,8 @@ use super::{
 /// New objects can be read only until the next collection, so much allocation wakes the reader.
 #[inline(always)]
 fn is_time_to_wake(hit: &Hit, bytes: u64) -> bool {
-    let (state, config) = (hit.state(), hit.config);
+    let state = hit.state();
+    let config = hit.config;
     add(&mut state.bytes_since_wake, bytes);
     let is_time =
         state.bytes_since_wake > config.wake_bytes && hit.time > state.last_wake + config.wake_gap_ns;
@@ -139,7 +140,8 @@ fn count_size(hit: &Hit, size: u64) -> Option<()> {
 /// The first time that this CPU meets a class, it sends the name and keeps the layout in the row.
 #[inline(always)]
 fn row_of_class(hit: &Hit, klass: u64) -> Option<(TotalsRow, LayoutHelper)> {
-    let (layout, state) = (&hit.config.layout, hit.state());
+    let layout = &hit.config.layout;
+    let state = hit.state();
     // An array class is made without an event, and may take the place of one that was just unloaded.
     let name = klass | u64::from(state.unloaded_in_epoch);
     let key = Key { name, epoch: state.epoch, ..hit.key(0) };
@@ -166,7 +168,8 @@ fn log_overflow(context: &ProbeContext) {
 pub fn exact_allocation(context: ProbeContext) -> u32 {
     let Some(hit) = Hit::at_probe(&context) else { return 0 };
     let hit = hit.run(|hit, site| {
-        let (layout, object) = (&hit.config.layout, hit.argument(site, 0));
+        let layout = &hit.config.layout;
+        let object = hit.argument(site, 0);
         let (row, helper) = row_of_class(hit, layout.objects.klass(&User, object)?)?;
         // Only the runtime passes a true size, and only it allocates the classes that need one.
         let size = match helper.needs_slow_path().then(|| hit.argument(site, 1)) {

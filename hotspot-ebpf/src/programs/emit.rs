@@ -70,7 +70,9 @@ pub fn send<T: bytemuck::Pod>(hit: &Hit, kind: u16, urgent: bool, fill: impl FnO
 #[inline(never)]
 fn send_text_as(hit: &Hit, name: u64, address: u64, length: u64) -> bool {
     send(hit, kind::TEXT, false, |text: &mut TextRecord| {
-        (text.name, text.address, text.length) = (name, address, length);
+        text.name = name;
+        text.address = address;
+        text.length = length;
         text.copied = User::copy(&mut text.bytes, address, length).unwrap_or(0).into();
     })
 }

@@ -63,7 +63,8 @@ fn track_operation(hit: &Hit, site: &ProbeSite, operation: u64) -> bool {
     if site.is(Role::OperationBegin) {
         state.operation_depth += 1;
         if state.operation_depth == 1 {
-            (state.operation, state.operation_start) = (operation, hit.time);
+            state.operation = operation;
+            state.operation_start = hit.time;
         }
         return state.operation_depth == 1;
     }

@@ -34,7 +34,8 @@ fn is_installed(compiler: &Compiler, method: u64, holder: u64, id: u32, is_osr: 
 #[uprobe]
 pub fn jit(context: ProbeContext) -> u32 {
     timed(&context, Program::Jit, |hit, site| {
-        let (layout, slot) = (&hit.config.layout, hit.thread_entry(Program::Jit as u32));
+        let layout = &hit.config.layout;
+        let slot = hit.thread_entry(Program::Jit as u32);
         let compiler = &layout.compiler;
         if site.is(Role::CompileBegin) {
             let task = hit.argument(site, 0);

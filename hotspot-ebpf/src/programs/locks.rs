@@ -227,7 +227,8 @@ fn on_park(hit: &Hit, site: &ProbeSite, wanted: &mut WantedStack) -> Option<()> 
 #[uprobe]
 pub fn exact_monitor(context: ProbeContext) -> u32 {
     timed(&context, Program::ExactMonitor, |hit, site| {
-        let (monitor, slot) = (hit.argument(site, 0), hit.thread_entry(Program::ExactMonitor as u32));
+        let monitor = hit.argument(site, 0);
+        let slot = hit.thread_entry(Program::ExactMonitor as u32);
         let (tag, count, waited) = if site.is(Role::ObjectWaited) {
             // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
             let began = unsafe { PENDING.get(slot) }

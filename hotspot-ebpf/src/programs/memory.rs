@@ -26,7 +26,8 @@ impl Peek for User {
     /// Without a branch, each of which doubles the verifier's work.
     #[inline(always)]
     fn word(&self, base: u64, offset: u32) -> u64 {
-        let (mut word, address) = (MaybeUninit::<u64>::uninit(), base.wrapping_add(offset.into()));
+        let mut word = MaybeUninit::<u64>::uninit();
+        let address = base.wrapping_add(offset.into());
         // SAFETY: the helper fills all of `word`, with zeros if it fails.
         unsafe {
             bpf_probe_read_user(word.as_mut_ptr().cast(), 8, address as _);

@@ -18,10 +18,10 @@ use super::{
 /// No probe has text in a later argument.
 const TEXT_ARGUMENTS: usize = 7;
 
-pub type Arguments = [u64; MAX_OPERANDS];
+pub type ProbeArguments = [u64; MAX_OPERANDS];
 
 #[inline(always)]
-pub fn arguments(hit: &Hit, site: &ProbeSite) -> Arguments {
+pub fn arguments(hit: &Hit, site: &ProbeSite) -> ProbeArguments {
     // An operand that is not used is the constant 0.
     core::array::from_fn(|index| hit.argument(site, index))
 }
@@ -38,7 +38,7 @@ fn send_argument_text(hit: &Hit, site: &ProbeSite, index: usize, address: u64, l
 
 /// Sends the texts among `arguments`, and then the arguments.
 #[inline(always)]
-pub fn pass_on(hit: &Hit, site: &ProbeSite, arguments: &Arguments) {
+pub fn pass_on(hit: &Hit, site: &ProbeSite, arguments: &ProbeArguments) {
     if site.texts != 0 {
         for index in 0..TEXT_ARGUMENTS {
             send_argument_text(hit, site, index, arguments[index], arguments[index + 1]);

@@ -66,7 +66,8 @@ struct Extent {
 #[inline(never)]
 fn measure(hit: &Hit, request: &StackRequest, into: &mut Extent) -> Option<()> {
     Some(request.thread).filter(|&thread| thread != 0)?;
-    let (config, layout) = (hit.config, &hit.config.layout);
+    let config = hit.config;
+    let layout = &hit.config.layout;
     let pc = arch::pc(request.registers);
     let sp = arch::sp(request.registers);
     let anchor = layout.anchor(&User, request.thread)?;

@@ -37,7 +37,8 @@ fn describe(layout: &Layout, thread: u64, record: &mut ThreadRecord) -> Option<(
 /// The JVM may be gone before the front end has woken, so the threads' counters are saved for it.
 #[inline(never)]
 fn report_last_counts(hit: &Hit) {
-    let (layout, threads) = (&hit.config.layout, &hit.config.layout.threads);
+    let layout = &hit.config.layout;
+    let threads = &hit.config.layout.threads;
     let list = User.word(threads.list, 0);
     send(hit, kind::LAST_COUNTS, true, |counts: &mut LastCounts| {
         let is_linked = threads.next != 0;
@@ -61,13 +62,16 @@ pub fn thread(context: ProbeContext) -> u32 {
             report_last_counts(hit);
             return Some(());
         }
-        let (layout, thread) = (&hit.config.layout, hit.argument(site, 0));
+        let layout = &hit.config.layout;
+        let thread = hit.argument(site, 0);
         send(hit, kind::THREAD, false, |record: &mut ThreadRecord| {
             record.address = thread;
             record.tlab = layout.tlab(&User, thread, layout.objects.epoch(&User));
             record.stack_base = User.field(thread, layout.threads.stack_base).unwrap_or(0);
             record.stack_size = User.field(thread, layout.threads.stack_size).unwrap_or(0);
-            (record.java_id, record.daemon, record.name_bytes) = (0, 0, 0);
+            record.java_id = 0;
+            record.daemon = 0;
+            record.name_bytes = 0;
             describe(layout, thread, record);
         });
         if site.is(Role::ThreadStart) {

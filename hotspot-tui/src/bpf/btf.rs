@@ -25,8 +25,8 @@ fn trailing_bytes(kind: u32, items: usize) -> Option<usize> {
 fn member_offset(btf: &[u8], owner: &str, member: &str) -> Option<u64> {
     let ([magic, header, types_at, types_bytes, names_at], _) = split::<[u32; 5]>(btf)?;
     let body = btf.get(header as usize..).filter(|_| magic & 0xffff == MAGIC)?;
-    let (mut types, names) =
-        (body.get(types_at as usize..)?.get(..types_bytes as usize)?, body.get(names_at as usize..)?);
+    let mut types = body.get(types_at as usize..)?.get(..types_bytes as usize)?;
+    let names = body.get(names_at as usize..)?;
     let is_named = |at: u32, name: &str| {
         names.get(at as usize..).and_then(|rest| rest.strip_prefix(name.as_bytes())?.first()) == Some(&0)
     };
@@ -63,7 +63,8 @@ mod tests {
 
         #[test]
         fn a_member_is_found_and_damage_is_survived(damage in prop::collection::vec((0..96usize, any::<u8>()), 0..3)) {
-            let (int, task) = ([0, 1 << 24, 4, 32], [1, STRUCT << 24 | 2, 16, 6, 1, 0, 10, 1, 64]);
+            let int = [0, 1 << 24, 4, 32];
+            let task = [1, STRUCT << 24 | 2, 16, 6, 1, 0, 10, 1, 64];
             let words = [&[MAGIC, 24, 0, 52, 52, 13][..], &int, &task].concat();
             let mut btf = [bytemuck::cast_slice(&words), &b"\0task\0sea\0se\0"[..]].concat();
             prop_assert_eq!((member_offset(&btf, "task", "se"), member_offset(&btf, "tas", "se")), (Some(8), None));

@@ -201,8 +201,8 @@ impl Programs {
                 sites,
             )?));
         }
-        let (uprobe, scope) =
-            (programs.for_single_links(program)?, UProbeScope::OneProcess(NonZeroU32::try_from(pid as u32)?));
+        let uprobe = programs.for_single_links(program)?;
+        let scope = UProbeScope::OneProcess(NonZeroU32::try_from(pid as u32)?);
         let attach = |&AttachPoint { file_offset, cookie }: &AttachPoint| {
             let link = uprobe.attach(
                 UProbeAttachPoint {

@@ -51,7 +51,8 @@ fn sum(array: &PerCpuArray<MapData, Plain<Totals>>, index: u32) -> Totals {
 impl Slot {
     pub fn open(object: &Arc<Object>, process: &Process) -> Result<Self> {
         let namespace = process.path("ns/pid").metadata().context("cannot read the JVM's PID namespace")?;
-        let (major, minor) = (libc::major(namespace.dev()), libc::minor(namespace.dev()));
+        let major = libc::major(namespace.dev());
+        let minor = libc::minor(namespace.dev());
         let config = TargetConfig {
             // The kernel's own encoding, which is not the one that stat returns.
             namespace_device: u64::from(major) << 20 | u64::from(minor),

@@ -29,7 +29,8 @@ pub fn load_for_multi_link(name: &str, license: &CStr, instructions: &[bpf_insn]
         let load = unsafe { &mut attributes.__bindgen_anon_3 };
         load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
         load.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
-        (load.insns, load.insn_cnt) = (instructions.as_ptr() as u64, instructions.len() as u32);
+        load.insns = instructions.as_ptr() as u64;
+        load.insn_cnt = instructions.len() as u32;
         load.license = license.as_ptr() as u64;
         load.prog_name.iter_mut().zip(name.bytes().take(15)).for_each(|(into, byte)| *into = byte as _);
     })
@@ -54,8 +55,11 @@ pub fn multi_link(program: BorrowedFd, path: &CStr, pid: i32, sites: &[AttachPoi
             )
         };
         *link = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
-        (multi.path, multi.pid, multi.cnt) = (path.as_ptr() as u64, pid as u32, sites.len() as u32);
-        (multi.offsets, multi.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
+        multi.path = path.as_ptr() as u64;
+        multi.pid = pid as u32;
+        multi.cnt = sites.len() as u32;
+        multi.offsets = offsets.as_ptr() as u64;
+        multi.cookies = cookies.as_ptr() as u64;
     })
 }
 
@@ -67,16 +71,20 @@ pub fn each_row<K: bytemuck::Pod, V: bytemuck::Pod>(
     mut visit: impl FnMut(&K, &[V]),
 ) {
     const ROWS: usize = 256;
-    let (mut keys, mut values) = (vec![K::zeroed(); ROWS], vec![V::zeroed(); ROWS * values_per_key]);
-    let (mut position, mut is_first) = (0u64, true);
+    let mut keys = vec![K::zeroed(); ROWS];
+    let mut values = vec![V::zeroed(); ROWS * values_per_key];
+    let mut position = 0u64;
+    let mut is_first = true;
     loop {
         let (result, attributes) = bpf(bpf_cmd::BPF_MAP_LOOKUP_BATCH, |attributes| {
             // SAFETY: this is the member that the command reads, and it is all zeros.
             let batch = unsafe { &mut attributes.batch };
             batch.out_batch = &raw mut position as u64;
             batch.in_batch = if is_first { 0 } else { batch.out_batch };
-            (batch.keys, batch.values) = (keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64);
-            (batch.count, batch.map_fd) = (ROWS as u32, map.as_raw_fd() as u32);
+            batch.keys = keys.as_mut_ptr() as u64;
+            batch.values = values.as_mut_ptr() as u64;
+            batch.count = ROWS as u32;
+            batch.map_fd = map.as_raw_fd() as u32;
         });
         // The last rows come with "no such entry".
         if result.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
@@ -99,7 +107,8 @@ pub fn remove<K: bytemuck::Pod>(map: BorrowedFd, key: &K) -> bool {
     let fill = |attributes: &mut bpf_attr| {
         // SAFETY: this is the member that the command reads, and it is all zeros.
         let element = unsafe { &mut attributes.__bindgen_anon_2 };
-        (element.map_fd, element.key) = (map.as_raw_fd() as u32, key as *const K as u64);
+        element.map_fd = map.as_raw_fd() as u32;
+        element.key = key as *const K as u64;
     };
     bpf(bpf_cmd::BPF_MAP_DELETE_ELEM, fill).0.is_ok()
 }

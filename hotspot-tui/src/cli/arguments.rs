@@ -57,7 +57,7 @@ pub enum Command {
         #[arg(long, default_value = "calls", value_parser = ViewName(StackView::VARIANTS), ignore_case = true)]
         view: StackView,
         #[arg(long, default_value = "folded", ignore_case = true)]
-        format: export::Format,
+        format: export::ExportFormat,
         /// Write to this file instead of standard output
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,

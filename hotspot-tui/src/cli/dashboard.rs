@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     arguments::{CollectionArguments, TargetArguments, Words},
-    list, say,
+    console::say,
+    list,
 };
 use crate::{
     bpf::privileges,
@@ -37,7 +38,8 @@ async fn show(
         watch.instructions.send(Instruction::Survey { loaders: true, ask_jvm: true })?;
     }
     let mut state = State::new(snapshot, Origin::Live, &target.filter());
-    (state.notice, state.pace) = (notice, Pace::within(collecting.max_overhead));
+    state.notice = notice;
+    state.pace = Pace::within(collecting.max_overhead);
     // Declared last, so the terminal is restored before a launched program is waited for.
     let mut screen = screen.map_or_else(|| Screen::open(stop), Ok)?;
     ui::run(&mut screen, state, Some(watch)).await
@@ -82,8 +84,8 @@ pub async fn demo(collecting: &CollectionArguments) -> Result<()> {
         .context("the demo needs a JDK: install one (such as openjdk-17-jdk-headless), or set JAVA_HOME")?;
     let javac = javac.canonicalize()?;
 
-    let (folder, invoker) =
-        (tempfile::Builder::new().prefix("hotspot-top-demo-").tempdir()?, Invoker::current());
+    let folder = tempfile::Builder::new().prefix("hotspot-top-demo-").tempdir()?;
+    let invoker = Invoker::current();
     let source = folder.path().join("Demo.java");
     files::write_whole(&source, DEMO.as_bytes(), files::Existing::Keep)?;
     invoker.give(&File::open(folder.path())?)?;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::{
     arguments::{CollectionArguments, TargetArguments},
-    print,
+    console::print,
 };
 use crate::{
     bpf::privileges,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::{arguments::Format, print};
+use super::{arguments::Format, console::print};
 use crate::{
     filter::Filter,
     format::{self, Selection, view_name},
@@ -27,11 +27,13 @@ pub async fn open(path: &Path) -> Result<()> {
 }
 
 pub async fn diff(before: &Path, after: &Path, format: Option<Format>, selection: &Selection) -> Result<()> {
-    let (before, after) = (snapshot_file::load(before)?, snapshot_file::load(after)?);
+    let before = snapshot_file::load(before)?;
+    let after = snapshot_file::load(after)?;
     if format.is_none() && ui::has_terminal() {
         return show(after, Origin::Diff(Box::new(before))).await;
     }
-    let (before, after) = (before.scene(Window::All, None), after.scene(Window::All, None));
+    let before = before.scene(Window::All, None);
+    let after = after.scene(Window::All, None);
     let views = [None].into_iter().chain(selection.views.iter().copied().map(Some));
     let sections =
         views.map(|view| (view.map_or("totals", view_name), changes::between(&before, &after, view)));
@@ -47,7 +49,12 @@ pub async fn diff(before: &Path, after: &Path, format: Option<Format>, selection
     print(lines)
 }
 
-pub fn export(path: &Path, view: StackView, format: export::Format, output: Option<&Path>) -> Result<()> {
+pub fn export(
+    path: &Path,
+    view: StackView,
+    format: export::ExportFormat,
+    output: Option<&Path>,
+) -> Result<()> {
     let bytes = export::export(&snapshot_file::load(path)?.scene(Window::All, None), view, format)?;
     match output {
         Some(output) if output.symlink_metadata().is_ok_and(|found| !found.is_file()) => {
@@ -62,7 +69,7 @@ pub fn export(path: &Path, view: StackView, format: export::Format, output: Opti
             files::write_whole(output, &bytes, files::Existing::Replace)
         }
         None => {
-            let is_binary_on_screen = matches!(format, export::Format::Pprof)
+            let is_binary_on_screen = matches!(format, export::ExportFormat::Pprof)
                 && std::io::IsTerminal::is_terminal(&std::io::stdout());
             ensure!(!is_binary_on_screen, "pprof is binary: write it to a file with -o");
             print(bytes)

@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 
-use super::{print, say, target::NO_JVMS};
+use super::{
+    console::{print, say},
+    target::NO_JVMS,
+};
 use crate::{
     invoker::user_name,
     jvm::discover::{self, Listed},
@@ -34,7 +37,8 @@ pub fn table(jvms: &[Listed]) -> Table {
 }
 
 pub fn run() -> Result<()> {
-    let (jvms, mut lines) = (discover::list(), String::new());
+    let jvms = discover::list();
+    let mut lines = String::new();
     if !rustix::process::geteuid().is_root() {
         say("other users' JVMs are listed only with sudo");
     }

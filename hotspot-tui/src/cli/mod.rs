@@ -1,6 +1,7 @@
 //! The commands.
 
 mod arguments;
+mod console;
 mod dashboard;
 mod doctor;
 mod files;
@@ -9,13 +10,14 @@ mod report;
 mod target;
 mod trace;
 
-use std::io::Write;
-
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-use self::arguments::{Arguments, Command, Lists};
-use crate::{filter::Filter, format::Selection, model::View, output, units::printable};
+use self::{
+    arguments::{Arguments, Command, Lists},
+    console::{exit, print, say},
+};
+use crate::{filter::Filter, format::Selection, model::View, output};
 
 impl Lists {
     fn selection(&self, filter: Filter) -> Selection {
@@ -23,20 +25,6 @@ impl Lists {
             View::ALL.iter().copied().filter(|view| self.view.is_empty() || self.view.contains(view));
         Selection { views: wanted.collect(), top: if self.top == 0 { usize::MAX } else { self.top }, filter }
     }
-}
-
-/// A wrong call that clap cannot see by itself.
-fn wrong_call(message: &str) -> ! {
-    Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit()
-}
-
-fn print(text: impl AsRef<[u8]>) -> Result<()> {
-    Ok(output::files::results(None)?.write_all(text.as_ref())?)
-}
-
-/// A line on standard error, which may be closed.
-fn say(line: &str) {
-    let _ = std::io::stderr().write_all(format!("{}\n", printable(line)).as_bytes());
 }
 
 async fn dispatch(arguments: Arguments) -> Result<()> {
@@ -80,9 +68,4 @@ pub fn main() -> ! {
     let failure = outcome.err().filter(|error| !is_broken_pipe(error));
     failure.iter().for_each(|error| say(&format!("hotspot-top: {error:#}")));
     exit(failure.is_some().into())
-}
-
-fn exit(status: i32) -> ! {
-    crate::bpf::leave_probes_to_a_child();
-    std::process::exit(status)
 }

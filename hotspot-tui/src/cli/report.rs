@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     arguments::{Format, ReportArguments},
-    say,
+    console::say,
 };
 use crate::{
     engine::Instruction,
@@ -30,7 +30,8 @@ fn render(snapshot: &Snapshot, format: Format, selection: &Selection) -> Result<
 
 /// True if a signal came meanwhile. A reader that has stalled then gets only so long.
 async fn write(output: &File, report: String, stop: &mut Stop) -> Result<bool> {
-    let (mut output, (done, mut written)) = (output.try_clone()?, tokio::sync::oneshot::channel());
+    let mut output = output.try_clone()?;
+    let (done, mut written) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || done.send(output.write_all(report.as_bytes())));
     let (outcome, is_stopped) = tokio::select! {
         outcome = &mut written => (outcome, false),
@@ -55,7 +56,8 @@ pub async fn run(report: ReportArguments) -> Result<()> {
     }
     report.save.as_deref().map(snapshot_file::check_place).transpose()?;
     let found = report.target.find(None, None)?;
-    let (output, mut stop) = (files::results(report.output.as_deref())?, Stop::listen()?);
+    let output = files::results(report.output.as_deref())?;
+    let mut stop = Stop::listen()?;
     let (mut watch, mut snapshot, launched) = found.watch(&report.target, &report.collecting)?;
     for view in report.target.exact.iter().map(|&view| View::from(view)) {
         snapshot
@@ -73,10 +75,11 @@ pub async fn run(report: ReportArguments) -> Result<()> {
         loaders: ask_jvm || report.save.is_some() || selection.views.contains(&View::Loaders),
         ask_jvm,
     };
-    let (mut next_report, end) =
-        (Instant::now() + report.interval, report.duration.map(|duration| Instant::now() + duration));
+    let mut next_report = Instant::now() + report.interval;
+    let end = report.duration.map(|duration| Instant::now() + duration);
     // Each survey that is under way ends in a report.
-    let (mut surveys, mut is_ending) = (0, false);
+    let mut surveys = 0;
+    let mut is_ending = false;
     loop {
         let wake = end.map_or(next_report, |end| end.min(next_report));
         let wants_report = tokio::select! {

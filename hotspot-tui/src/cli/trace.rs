@@ -15,7 +15,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
     arguments::{TraceArguments, TraceEvents},
-    say, wrong_call,
+    console::{exit, say, wrong_call},
 };
 use crate::{
     bpf::{Object, privileges},
@@ -65,21 +65,20 @@ fn announce(tracers: &[Tracer]) {
 
 /// A write to a reader that has stalled blocks for good, so signals are heard on another thread.
 fn watch_signals(launched_jvm: Option<Process>) -> Result<Arc<AtomicBool>> {
-    let (runtime, is_stopping) = (engine::runtime()?, Arc::new(AtomicBool::new(false)));
-    let (mut stop, flag) = (
-        {
-            let _inside = runtime.enter();
-            Stop::listen()?
-        },
-        is_stopping.clone(),
-    );
+    let runtime = engine::runtime()?;
+    let is_stopping = Arc::new(AtomicBool::new(false));
+    let mut stop = {
+        let _inside = runtime.enter();
+        Stop::listen()?
+    };
+    let flag = is_stopping.clone();
     std::thread::spawn(move || {
         runtime.block_on(stop.requested());
         flag.store(true, Ordering::Relaxed);
         std::thread::sleep(LAST_WORDS * 4 / 3);
         if flag.load(Ordering::Relaxed) {
             launched_jvm.iter().for_each(|jvm| drop(jvm.signal(rustix::process::Signal::TERM)));
-            super::exit(0);
+            exit(0);
         }
     });
     Ok(is_stopping)
@@ -92,7 +91,8 @@ pub fn run(trace: TraceArguments) -> Result<()> {
         TraceEvents::Monitors => TraceKind::Monitors,
         TraceEvents::Probes => TraceKind::Probes,
     };
-    let (mut seen, mut launched) = (Vec::new(), None);
+    let mut seen = Vec::new();
+    let mut launched = None;
     let object;
     let mut tracers = if trace.all {
         privileges::check()?;
@@ -112,12 +112,14 @@ pub fn run(trace: TraceArguments) -> Result<()> {
     );
     let launched_jvm = launched.as_ref().and_then(|_| Process::open(tracers[0].pid()).ok());
     let output = files::results(trace.output.as_deref())?;
-    let (mut writer, is_stopping) =
-        (TraceWriter::new(&output, trace.target.filter()), watch_signals(launched_jvm)?);
+    let mut writer = TraceWriter::new(&output, trace.target.filter());
+    let is_stopping = watch_signals(launched_jvm)?;
     announce(&tracers);
     launched.iter().for_each(Launched::release);
 
-    let (began, mut searched, mut ended_at) = (Instant::now(), Instant::now(), None);
+    let began = Instant::now();
+    let mut searched = Instant::now();
+    let mut ended_at = None;
     let mut follow = || loop {
         if is_stopping.load(Ordering::Relaxed)
             || trace.duration.is_some_and(|duration| began.elapsed() >= duration)

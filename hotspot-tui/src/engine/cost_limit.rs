@@ -1,6 +1,8 @@
 //! The cost limit. A trap costs the JVM about a microsecond whatever the program does, so the only
 //! relief in a storm is to detach the hook, and attach it for a part of each second.
 
+use std::collections::BTreeMap;
+
 use hotspot_common::config::Program;
 use rustc_hash::FxHashMap;
 
@@ -40,7 +42,7 @@ pub struct Allowance {
     pub stack_budget: u32,
     pub sample_stride: u32,
     /// The share of the time for which each hot hook is to be on.
-    pub duties: Vec<(Program, f64)>,
+    pub duties: BTreeMap<Program, f64>,
 }
 
 pub struct CostLimit {
@@ -99,7 +101,8 @@ impl CostLimit {
             if self.is_limiting { (sampling / (allowed / 2.0)).ceil().clamp(1.0, 100.0) as u32 } else { 1 };
         // Cheapest first, so that what a quiet hook leaves goes to the busy ones.
         by_cost.sort_by(|(_, a), (_, b)| a.total_cmp(b));
-        let (mut left, mut duties) = (allowed * HOT_SHARE, Vec::new());
+        let mut left = allowed * HOT_SHARE;
+        let mut duties = BTreeMap::new();
         for (done, (load, cost)) in by_cost.into_iter().enumerate() {
             let fair = left / (loads.len() - done) as f64;
             // Attaching and detaching has a cost of its own, which a mild hook would not win back.
@@ -109,7 +112,7 @@ impl CostLimit {
                 (load.portions * fair / cost).clamp(MIN_DUTY, 1.0)
             };
             left -= (cost * duty).min(fair);
-            duties.push((load.program, duty));
+            duties.insert(load.program, duty);
         }
         Allowance {
             stack_budget: if self.is_limiting { LEAN_STACK_BUDGET } else { FULL_STACK_BUDGET },
@@ -133,7 +136,7 @@ mod tests {
         hooks_ms: [u64; 2],
         sampling_ms: u64,
     ) -> (u64, Allowance) {
-        let hook = |(&(program, duty), ms): (&(Program, f64), u64)| HookCost {
+        let hook = |((&program, &duty), ms): ((&Program, &f64), u64)| HookCost {
             program,
             cost_ns: (ms as f64 * 1e6 * duty) as u64,
             coverage: if duty < 1.0 { Coverage::Part(duty) } else { Coverage::Full },
@@ -145,8 +148,7 @@ mod tests {
             sampling_ns: sampling_ms * 1_000_000 / u64::from(last.sample_stride),
             other_ns: 1_000_000,
         };
-        let mut next = limit.decide(SECOND, SECOND, &costs);
-        next.duties.sort_by_key(|&(program, _)| program);
+        let next = limit.decide(SECOND, SECOND, &costs);
         (costs.hooks.iter().map(|hook| hook.cost_ns).sum::<u64>() + costs.sampling_ns + costs.other_ns, next)
     }
 
@@ -154,7 +156,7 @@ mod tests {
         Allowance {
             stack_budget: FULL_STACK_BUDGET,
             sample_stride: 1,
-            duties: vec![(Program::Allocation, 1.0), (Program::Park, 1.0)],
+            duties: [(Program::Allocation, 1.0), (Program::Park, 1.0)].into(),
         }
     }
 
@@ -164,8 +166,8 @@ mod tests {
         let mut allowance = everything();
         let park_duties = [10, 500, 500, 0, 0, 0].map(|park_ms| {
             allowance = second(&mut limit, &allowance, [1, park_ms], 2).1;
-            assert_eq!(allowance.duties[0], (Program::Allocation, 1.0));
-            allowance.duties[1].1
+            assert_eq!(allowance.duties[&Program::Allocation], 1.0);
+            allowance.duties[&Program::Park]
         });
         assert_eq!(
             park_duties.map(|duty| duty < 0.02),

@@ -293,7 +293,7 @@ impl Target {
             return;
         }
         let allowance = self.limit.decide(figures.duration_ns, figures.cpu_ns, &costs);
-        for &(program, duty) in &allowance.duties {
+        for (&program, &duty) in &allowance.duties {
             if let Some(hook) = self.hooks.part_time.iter().find(|hook| hook.program == program)
                 && let Some((_, source)) = sources.iter_mut().find(|(view, _)| *view == hook.view)
             {

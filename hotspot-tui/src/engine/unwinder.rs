@@ -176,7 +176,8 @@ impl Unwinder {
                 == jvm.layout.threads.state_in_java;
             return (!in_java).then(Stack::default);
         };
-        let (base, start) = (thread.stack_base_and_size()?.0, arch::anchor_pc_slot(anchor.sp));
+        let base = thread.stack()?.end;
+        let start = arch::anchor_pc_slot(anchor.sp);
         let read = || {
             jvm.memory.array::<u8>(
                 start,

@@ -39,7 +39,7 @@ stored! {
 pub struct LoadersReport {
     totals: LoaderTotals,
     rows: Vec<LoaderRow>,
-    interned_strings: InternedStrings,
+    interned_strings: StringTotals,
     reason: Option<String>,
 }
 
@@ -65,7 +65,7 @@ struct LoaderRow {
 }
 
 #[derive(Serialize)]
-struct InternedStrings {
+struct StringTotals {
     count: Option<u64>,
     bytes: Option<u64>,
 }
@@ -74,14 +74,14 @@ pub fn report(reporter: &Reporter) -> Option<LoadersReport> {
     let loaders = reporter.scene.snapshot.loaders.as_ref()?;
     let mut rows: Vec<&Loader> = loaders.rows.iter().filter(|loader| reporter.wants(&loader.kind)).collect();
     rows.sort_by_cached_key(|loader| (std::cmp::Reverse(loader.bytes()), loader.id));
-    let (alive, dead) = loaders.alive_and_dead().unzip();
+    let fates = loaders.alive_and_dead();
     Some(LoadersReport {
         totals: LoaderTotals {
             loaders: loaders.rows.len(),
             classes: sum(loaders.rows.iter().map(|loader| loader.classes.len() as u64)),
             bytes: sum(loaders.rows.iter().map(Loader::bytes)),
-            alive,
-            dead,
+            alive: fates.map(|fates| fates.alive),
+            dead: fates.map(|fates| fates.dead),
         },
         rows: reporter.top(rows, |loader| LoaderRow {
             id: address(loader.id),
@@ -93,7 +93,7 @@ pub fn report(reporter: &Reporter) -> Option<LoadersReport> {
             hidden_classes: loader.hidden.len(),
             class_growth: loader.class_growth(),
         }),
-        interned_strings: InternedStrings { count: loaders.interned_count, bytes: loaders.interned_bytes },
+        interned_strings: StringTotals { count: loaders.interned_count, bytes: loaders.interned_bytes },
         reason: loaders.unknown_because.clone(),
     })
 }

@@ -20,6 +20,7 @@ use rustix::{
 use super::{
     Jvm,
     process::{Process, descriptor_path, open_under},
+    strings::InternedStrings,
 };
 
 const START_PATIENCE: Duration = Duration::from_secs(5);
@@ -119,7 +120,9 @@ fn start_listener(process: &Process, tmp: &File, uid: u32) -> Result<UnixStream>
 fn exchange(mut socket: UnixStream, line: &str) -> Result<String> {
     // Protocol version, operation, and always three arguments.
     socket.write_all(format!("1\0jcmd\0{line}\0\0\0").as_bytes())?;
-    let (began, mut reply, mut block) = (Instant::now(), Vec::new(), [0; 4096]);
+    let began = Instant::now();
+    let mut reply = Vec::new();
+    let mut block = [0; 4096];
     while (reply.len() as u64) < MAX_REPLY_BYTES {
         socket.set_read_timeout(Some(
             REPLY_PATIENCE.checked_sub(began.elapsed()).context("the JVM did not answer")?,
@@ -141,14 +144,13 @@ fn parse_reply(reply: &[u8]) -> Result<String> {
 }
 
 /// Count and bytes from `VM.stringtable`'s line `Number of literals : 20 = 1280 bytes, avg 64`.
-pub fn string_literals(output: &str) -> Option<(u64, u64)> {
-    let (count, bytes) = output
-        .lines()
-        .find(|line| line.starts_with("Number of literals"))?
-        .split_once(':')?
-        .1
-        .split_once('=')?;
-    Some((count.trim().parse().ok()?, bytes.split_whitespace().next()?.parse().ok()?))
+pub fn string_literals(output: &str) -> Option<InternedStrings> {
+    let (_, figures) = output.lines().find(|line| line.starts_with("Number of literals"))?.split_once(':')?;
+    let (count, bytes) = figures.split_once('=')?;
+    Some(InternedStrings {
+        count: count.trim().parse().ok()?,
+        bytes: Some(bytes.split_whitespace().next()?.parse().ok()?),
+    })
 }
 
 #[cfg(test)]
@@ -164,7 +166,7 @@ mod tests {
         fn the_figures_are_found_among_any_other_bytes(count: u64, bytes: u64, noise: Vec<u8>) {
             let line = format!("\nNumber of literals      : {count:>9} = {bytes:>9} bytes, avg  64.000\n");
             let output = parse_reply(&[b"0\n", &noise[..], line.as_bytes()].concat()).unwrap();
-            prop_assert_eq!(string_literals(&output), Some((count, bytes)));
+            prop_assert_eq!(string_literals(&output), Some(InternedStrings { count, bytes: Some(bytes) }));
             prop_assert!(parse_reply(&[b"1", &noise[..]].concat()).is_err());
         }
     }

@@ -14,8 +14,14 @@ const INJECTED: u32 = 1 << 1;
 /// Each of these flags adds a number to a field's entry: initial value, generic signature, group.
 const OPTIONAL_ITEMS: u32 = 1 | 1 << 2 | 1 << 4;
 
-/// Name index and offset of each field that the class file declares.
-fn fields(memory: &impl Memory, structs: &Structs, klass: u64) -> Option<Vec<(u16, u32)>> {
+struct JavaField {
+    /// In the constant pool.
+    name_index: u16,
+    offset: u32,
+}
+
+/// Those that the class file declares.
+fn fields(memory: &impl Memory, structs: &Structs, klass: u64) -> Option<Vec<JavaField>> {
     let array = |field: u32, width: usize| {
         let array = memory.pointer(klass, field)?;
         memory.array::<u8>(
@@ -28,20 +34,23 @@ fn fields(memory: &impl Memory, structs: &Structs, klass: u64) -> Option<Vec<(u1
         let declared: u16 = memory.field(klass, structs.offset("InstanceKlass::_java_fields_count")?)?;
         let slots: Vec<u16> =
             bytemuck::pod_collect_to_vec(&array(structs.offset("InstanceKlass::_fields")?, 2)?);
-        let entries = slots.chunks_exact(6).take(declared.into());
-        return Some(
-            entries.map(|slot| (slot[1], (u32::from(slot[5]) << 16 | u32::from(slot[4])) >> 2)).collect(),
-        );
+        let (entries, _) = slots.as_chunks();
+        let field = |&[_access, name_index, _signature, _initial, low, high]: &[u16; 6]| JavaField {
+            name_index,
+            offset: (u32::from(high) << 16 | u32::from(low)) >> 2,
+        };
+        return Some(entries.iter().take(declared.into()).map(field).collect());
     };
     let bytes = array(stream, 1)?;
     let mut reader = unsigned5::Reader::new(&bytes, true);
-    let (declared, _injected) = (reader.unsigned()?, reader.unsigned()?);
+    let declared = reader.unsigned()?;
+    let _injected = reader.unsigned()?;
     let mut next = || {
         let [name, _signature, offset, _access, flags] = [(); 5].map(|()| reader.unsigned());
         for _ in 0..(flags? & OPTIONAL_ITEMS).count_ones() {
             reader.unsigned()?;
         }
-        (flags? & INJECTED == 0).then_some((name? as u16, offset?))
+        (flags? & INJECTED == 0).then_some(JavaField { name_index: name? as u16, offset: offset? })
     };
     Some((0..declared).map_while(|_| next()).collect())
 }
@@ -60,7 +69,10 @@ pub fn field_offset(
             .and_then(|span| memory.span(span))
             .is_some_and(|found| found == name.as_bytes())
     };
-    fields(memory, structs, klass)?.into_iter().find(|&(index, _)| is_wanted(index)).map(|(_, offset)| offset)
+    fields(memory, structs, klass)?
+        .into_iter()
+        .find(|field| is_wanted(field.name_index))
+        .map(|field| field.offset)
 }
 
 impl<M: Memory> Jvm<M> {

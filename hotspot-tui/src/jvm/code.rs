@@ -21,7 +21,7 @@ const NEARBY_METHODS: u32 = 256;
 /// Three numbers of up to five bytes.
 const SCOPE_BYTES: u32 = 15;
 
-pub struct Heap {
+pub struct CodeHeap {
     pub memory: Range<u64>,
     pub committed: u64,
     pub segment_map: u64,
@@ -29,7 +29,7 @@ pub struct Heap {
 }
 
 impl<M: Memory> Jvm<M> {
-    pub fn code_heaps(&self) -> Option<Vec<Heap>> {
+    pub fn code_heaps(&self) -> Option<Vec<CodeHeap>> {
         let heaps = match self.global("CodeCache::_heaps") {
             Some(array) => self.growable_array(array, 16)?,
             None => vec![self.global("CodeCache::_heap")?],
@@ -38,7 +38,7 @@ impl<M: Memory> Jvm<M> {
             let edge =
                 |space, edge| self.get::<u64>(heap.wrapping_add(self.structs.offset(space)?.into()), edge);
             let start = edge("CodeHeap::_memory", "VirtualSpace::_low_boundary")?;
-            Some(Heap {
+            Some(CodeHeap {
                 memory: start..edge("CodeHeap::_memory", "VirtualSpace::_high_boundary")?,
                 committed: edge("CodeHeap::_memory", "VirtualSpace::_high")?.checked_sub(start)?,
                 segment_map: edge("CodeHeap::_segmap", "VirtualSpace::_low_boundary")?,
@@ -50,7 +50,7 @@ impl<M: Memory> Jvm<M> {
 }
 
 pub struct CodeCache {
-    heaps: Vec<Heap>,
+    heaps: Vec<CodeHeap>,
     pub interpreter: Range<u64>,
     /// The interpreter's pieces that start a method, and so run before its frame is whole.
     pub method_entries: Vec<Range<u64>>,
@@ -59,13 +59,31 @@ pub struct CodeCache {
     nmethod_name: Cell<u64>,
 }
 
+/// A field whose value another blob in the same place would not have.
+#[derive(Clone, Copy)]
+struct Mark {
+    address: u64,
+    value: u32,
+}
+
+/// A place in compiled code at which HotSpot has recorded a scope.
+#[derive(Clone, Copy)]
+pub struct PcDesc {
+    pub offset: u32,
+    pub scope: u32,
+}
+
+pub struct Bytecode {
+    pub method: u64,
+    pub index: u32,
+}
+
 pub struct Blob {
     pub extent: Range<u64>,
     pub name: String,
     pub code: u64,
     pub frame_bytes: u64,
-    /// A field's address and value, which another blob in the same place would not have.
-    mark: (u64, u32),
+    mark: Mark,
     pub nmethod: Option<Nmethod>,
 }
 
@@ -79,8 +97,8 @@ pub struct Nmethod {
     pub osr_entry: u64,
     pub deopt_handlers: [u64; 2],
     pub original_pc_offset: u32,
-    /// Code offset and scope offset, in order of code offset.
-    pc_descs: Vec<(u32, u32)>,
+    /// In order of their offsets.
+    pc_descs: Vec<PcDesc>,
     scopes: u64,
     metadata: u64,
 }
@@ -113,8 +131,8 @@ impl CodeCache {
     }
 
     pub fn bounds(&self) -> Range<u64> {
-        let (starts, ends) =
-            (self.heaps.iter().map(|heap| heap.memory.start), self.heaps.iter().map(|heap| heap.memory.end));
+        let starts = self.heaps.iter().map(|heap| heap.memory.start);
+        let ends = self.heaps.iter().map(|heap| heap.memory.end);
         starts.min().unwrap_or(0)..ends.max().unwrap_or(0)
     }
 
@@ -139,11 +157,12 @@ impl CodeCache {
     }
 
     pub fn blob<M: Memory>(&self, jvm: &Jvm<M>, pc: u64) -> Option<Blob> {
-        let (block, before) = (self.block_address(&jvm.memory, pc)?, jvm.structs.size("HeapBlock")?);
+        let block = self.block_address(&jvm.memory, pc)?;
+        let before = jvm.structs.size("HeapBlock")?;
         let copy = Copied::from(&jvm.memory, block, before + jvm.structs.size("nmethod")?)?;
         copy.field::<u8>(block, jvm.structs.offset("HeapBlock::Header::_used")?).filter(|&used| used != 0)?;
         let start = block.checked_add(before.into())?;
-        let header = Header { jvm, start, copy };
+        let header = BlobHeader { jvm, start, copy };
         let extent = Some(start..header.place("CodeBlob::_size")?).filter(|extent| extent.contains(&pc))?;
         let name_address = header.get("CodeBlob::_name")?;
         let name = if name_address == self.nmethod_name.get() && name_address != 0 {
@@ -159,7 +178,10 @@ impl CodeCache {
         let frame_words = u64::try_from(header.get::<i32>("CodeBlob::_frame_size")?).unwrap_or(0);
         let mark = if nmethod.is_some() { "nmethod::_compile_id" } else { "CodeBlob::_name" };
         Some(Blob {
-            mark: (start.wrapping_add(jvm.structs.offset(mark)?.into()), header.get(mark)?),
+            mark: Mark {
+                address: start.wrapping_add(jvm.structs.offset(mark)?.into()),
+                value: header.get(mark)?,
+            },
             extent,
             name,
             code,
@@ -171,7 +193,8 @@ impl CodeCache {
     /// A freed blob's header can outlast it, so the segment map is asked too. Once the JVM is gone
     /// nothing can be read, and nothing can have changed either.
     pub fn has_lost<M: Memory>(&self, jvm: &Jvm<M>, blob: &Blob) -> bool {
-        let ((address, mark), start) = (blob.mark, blob.extent.start);
+        let Mark { address, value } = blob.mark;
+        let start = blob.extent.start;
         let is_there = || {
             let block = self.block_address(&jvm.memory, start)?;
             Some(
@@ -179,13 +202,13 @@ impl CodeCache {
                     && jvm.get::<u8>(block, "HeapBlock::Header::_used")? != 0,
             )
         };
-        jvm.memory.peek::<u32>(address).is_some_and(|found| found != mark || is_there() != Some(true))
+        jvm.memory.peek::<u32>(address).is_some_and(|found| found != value || is_there() != Some(true))
     }
 }
 
 impl Nmethod {
-    /// The methods at a scope, innermost first, each with its bytecode index.
-    pub fn methods_at<M: Memory>(&self, jvm: &Jvm<M>, mut scope: u32) -> Option<Vec<(u64, u32)>> {
+    /// The methods at a scope, innermost first.
+    pub fn methods_at<M: Memory>(&self, jvm: &Jvm<M>, mut scope: u32) -> Option<Vec<Bytecode>> {
         // A scope is written after its callers' scopes.
         let back = scope.min(NEARBY_SCOPE_BYTES);
         let scopes =
@@ -201,16 +224,15 @@ impl Nmethod {
         let last = places.iter().map(|&(index, _)| index).max().filter(|_| scope == 0)?;
         let methods = Overlay::of(&jvm.memory, self.metadata, 8 * (last.min(NEARBY_METHODS) + 1));
         let method = |index| methods.peek(self.metadata.wrapping_add(u64::from(index) * 8));
-        places.into_iter().map(|(index, bytecode)| Some((method(index)?, bytecode))).collect()
+        places
+            .into_iter()
+            .map(|(index, bytecode)| Some(Bytecode { method: method(index)?, index: bytecode }))
+            .collect()
     }
 
-    /// The scope recorded at this code offset or next after it, and whether it was exactly there.
-    pub fn scope_at(&self, offset: u32) -> Option<(u32, bool)> {
-        self.next_desc(offset).map(|(recorded, scope)| (scope, recorded == offset))
-    }
-
-    fn next_desc(&self, offset: u32) -> Option<(u32, u32)> {
-        self.pc_descs.get(self.pc_descs.partition_point(|&(recorded, _)| recorded < offset)).copied()
+    /// The one at this code offset, or the next after it.
+    pub fn next_desc(&self, offset: u32) -> Option<PcDesc> {
+        self.pc_descs.get(self.pc_descs.partition_point(|desc| desc.offset < offset)).copied()
     }
 }
 
@@ -218,17 +240,17 @@ impl Blob {
     /// The first address from `pc` onwards that has a scope.
     pub fn next_recorded(&self, pc: u64) -> Option<u64> {
         let offset = u32::try_from(pc.checked_sub(self.code)?).ok()?;
-        self.code.checked_add(self.nmethod.as_ref()?.next_desc(offset)?.0.into())
+        self.code.checked_add(self.nmethod.as_ref()?.next_desc(offset)?.offset.into())
     }
 }
 
-struct Header<'a, M> {
+struct BlobHeader<'a, M> {
     jvm: &'a Jvm<M>,
     start: u64,
     copy: Copied<Vec<u8>>,
 }
 
-impl<M: Memory> Header<'_, M> {
+impl<M: Memory> BlobHeader<'_, M> {
     fn get<T: bytemuck::Pod>(&self, field: &str) -> Option<T> {
         self.copy.field(self.start, self.jvm.structs.offset(field)?)
     }
@@ -294,8 +316,8 @@ impl<M: Memory> Header<'_, M> {
             original_pc_offset: self.get("nmethod::_orig_pc_offset")?,
             pc_descs: descs
                 .iter()
-                .filter(|desc| desc[0] >= 0 && desc[1] > 0)
-                .map(|desc| (desc[0] as u32, desc[1] as u32))
+                .filter(|&&[offset, scope, ..]| offset >= 0 && scope > 0)
+                .map(|&[offset, scope, ..]| PcDesc { offset: offset as u32, scope: scope as u32 })
                 .collect(),
             scopes,
             metadata,
@@ -308,7 +330,7 @@ impl CodeCache {
     /// A code cache that covers `memory::arbitrary`.
     pub fn made_up(seed: u64) -> Self {
         Self {
-            heaps: vec![Heap {
+            heaps: vec![CodeHeap {
                 memory: 4096..7168,
                 committed: 0,
                 segment_map: 4096 + seed % 3000,
@@ -336,10 +358,10 @@ mod tests {
         fn scopes_and_methods_are_bounded_on_any_memory(memory in memory::arbitrary(), seed: u64, start in 4096..8000u64, scope in 1..512u32) {
             let structs = Structs::made_up(&[include_str!("code.rs"), include_str!("methods.rs"), include_str!("layout.rs")], seed);
             let layout = layout::read(&memory, &structs, &Flags::default());
-            let (jvm, start) = (Jvm { memory, structs, flags: Flags::default(), layout, excludes_zero: seed.is_multiple_of(2) }, start & !7);
-            let read = Header { jvm: &jvm, start, copy: Copied::from(&jvm.memory, start, 160).unwrap() }.nmethod(start);
-            let (id, level, is_osr, pc_descs) = (0, 0, false, Vec::new());
-            let sound = Nmethod { id, level, is_osr, pc_descs, method: 0, prologue: 0..0, osr_entry: 0, deopt_handlers: [0; 2], original_pc_offset: 0, scopes: start, metadata: 4096 };
+            let jvm = Jvm { memory, structs, flags: Flags::default(), layout, excludes_zero: seed.is_multiple_of(2) };
+            let start = start & !7;
+            let read = BlobHeader { jvm: &jvm, start, copy: Copied::from(&jvm.memory, start, 160).unwrap() }.nmethod(start);
+            let sound = Nmethod { id: 0, level: 0, is_osr: false, pc_descs: Vec::new(), method: 0, prologue: 0..0, osr_entry: 0, deopt_handlers: [0; 2], original_pc_offset: 0, scopes: start, metadata: 4096 };
             for nmethod in read.iter().chain([&sound]) {
                 prop_assert!(nmethod.pc_descs.len() <= MAX_PC_DESCS);
                 prop_assert!(nmethod.methods_at(&jvm, scope).is_none_or(|frames| frames.len() <= MAX_INLINE_DEPTH));

@@ -17,8 +17,10 @@ pub struct CodeUse {
 impl Jvm {
     /// Counts the segments in use, since the heaps' own totals are not published.
     pub fn code_use(&self) -> Option<CodeUse> {
-        let (mut used, mut reserved) = (0u64, 0u64);
-        let (heaps, mut pools) = (self.code_heaps()?, Vec::new());
+        let mut used = 0u64;
+        let mut reserved = 0u64;
+        let heaps = self.code_heaps()?;
+        let mut pools = Vec::new();
         // HotSpot sorts its heaps by the kind of their code.
         let names: &[&str] = match heaps.len() {
             1 if self.structs.address("CodeCache::_heap").is_some() => &["Code Cache"],

@@ -23,8 +23,8 @@ impl Flags {
         let table: u64 = structs.global(memory, "JVMFlag::flags|Flag::flags")?;
         let count: u64 = structs.global(memory, "JVMFlag::numFlags|Flag::numFlags")?;
         let size = u64::from(structs.size("JVMFlag|Flag")?);
-        let (name, value) =
-            (structs.offset("JVMFlag::_name|Flag::_name")?, structs.offset("JVMFlag::_addr|Flag::_addr")?);
+        let name = structs.offset("JVMFlag::_name|Flag::_name")?;
+        let value = structs.offset("JVMFlag::_addr|Flag::_addr")?;
         let flag = |index: u64| {
             let entry = table.wrapping_add(index * size);
             let name = text::until_nul(&memory.prefix(memory.pointer(entry, name)?, 64)?);

@@ -36,8 +36,8 @@ pub fn read(memory: &impl Memory, structs: &Structs, flags: &Flags) -> Layout {
         format!("{owner}::_{part}|{owner}::_narrow_{kind}._{part}|Universe::_narrow_{kind}._{part}")
     };
 
-    let (compact, compressed_klasses) =
-        (flags.is_on("UseCompactObjectHeaders"), flags.switch("UseCompressedClassPointers") != Some(false));
+    let compact = flags.is_on("UseCompactObjectHeaders");
+    let compressed_klasses = flags.switch("UseCompressedClassPointers") != Some(false);
     let compressed_oops = flags.is_on("UseCompressedOops");
     let header_bytes: u32 = if compact {
         8

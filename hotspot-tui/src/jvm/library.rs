@@ -74,6 +74,12 @@ fn with_elf<T>(file: &File, read: impl FnOnce(&Elf) -> T) -> Result<T> {
     Ok(read(&Elf::parse(Bounded(&cache))?))
 }
 
+/// Names the file that has a stripped library's symbols.
+struct DebugLink {
+    name: PathBuf,
+    checksum: u32,
+}
+
 pub struct Library {
     pub image: Image,
     pub path: PathBuf,
@@ -191,22 +197,22 @@ impl Library {
 
     /// Looks where a debugger would, first in the JVM's own file system and then in ours.
     fn add_separate_symbols(&mut self, root: &Path) {
-        let identity = |elf: &Elf| {
-            let link = elf
-                .gnu_debuglink()
-                .ok()
-                .flatten()
-                .map(|(name, crc)| (OsStr::from_bytes(name).to_owned(), crc));
-            (elf.build_id().ok().flatten().map(<[u8]>::to_vec), link)
+        let build_id_of = |elf: &Elf| elf.build_id().ok().flatten().map(<[u8]>::to_vec);
+        let debug_link = |elf: &Elf| {
+            let (name, checksum) = elf.gnu_debuglink().ok()??;
+            Some(DebugLink { name: OsStr::from_bytes(name).into(), checksum })
         };
-        let Ok((build_id, link)) = with_elf(&self.image.file, identity) else { return };
+        let Ok((build_id, link)) = with_elf(&self.image.file, |elf| (build_id_of(elf), debug_link(elf)))
+        else {
+            return;
+        };
         let folder = self.path.parent().unwrap_or(Path::new("/"));
         let mut places = Vec::new();
         if let Some([first, rest @ ..]) = build_id.as_deref() {
             let rest: String = rest.iter().take(64).map(|byte| format!("{byte:02x}")).collect();
             places.push(PathBuf::from(format!("/usr/lib/debug/.build-id/{first:02x}/{rest}.debug")));
         }
-        if let Some((name, _)) = &link {
+        if let Some(DebugLink { name, .. }) = &link {
             let global = PathBuf::from(format!("/usr/lib/debug{}", folder.display()));
             places.extend([folder.join(name), folder.join(".debug").join(name), global.join(name)]);
         }
@@ -217,8 +223,8 @@ impl Library {
             // Symbols of another build would put breakpoints in the middle of instructions.
             let _ = with_elf(&file, |elf| {
                 let matches = match (&build_id, &link) {
-                    (Some(_), _) => identity(elf).0 == build_id,
-                    (None, link) => link.as_ref().map(|link| link.1) == checksum(&file),
+                    (Some(_), _) => build_id_of(elf) == build_id,
+                    (None, link) => link.as_ref().map(|link| link.checksum) == checksum(&file),
                 };
                 if matches && !self.has_symbols {
                     self.add_symbols(elf, elf.elf_symbol_table());
@@ -248,7 +254,8 @@ impl Library {
 
 fn checksum(mut file: &File) -> Option<u32> {
     std::io::Seek::rewind(&mut file).ok()?;
-    let (mut hasher, mut block) = (crc32fast::Hasher::new(), vec![0; 1 << 16]);
+    let mut hasher = crc32fast::Hasher::new();
+    let mut block = vec![0; 1 << 16];
     let mut rest = file.take(MAX_FILE_BYTES);
     while let length @ 1.. = rest.read(&mut block).ok()? {
         hasher.update(&block[..length]);

@@ -9,7 +9,7 @@ use super::{
     Jvm, JvmProcess,
     classes::field_offset,
     memory::{Paged, chain},
-    metadata_size::Measure,
+    metadata_size::MetadataSizer,
 };
 use crate::model::{BOOTSTRAP, LoadedClass, Loader, Name};
 
@@ -24,11 +24,22 @@ struct ClassKey {
     data: u64,
 }
 
+/// A `ClassLoaderData`, and its loader's row.
+struct LoaderData {
+    data: u64,
+    row: usize,
+    is_hidden: bool,
+}
+
+struct Lineage {
+    kind: Name,
+    parent: Option<u64>,
+}
+
 /// Which loaders and classes there are, which is quick to read. Their names and sizes are not.
 pub struct Listing {
     rows: Vec<Loader>,
-    /// Each `ClassLoaderData`, its loader's row, and whether it is a hidden class's.
-    row_of_data: Vec<(u64, usize, bool)>,
+    row_of_data: Vec<LoaderData>,
     classes: Vec<ClassKey>,
 }
 
@@ -37,7 +48,7 @@ pub struct LoaderReader {
     shared: std::ops::Range<u64>,
     measured: FxHashMap<ClassKey, LoadedClass>,
     /// Each loader's type and parent, for when a collection is moving its object.
-    described: FxHashMap<u64, (Name, Option<u64>)>,
+    described: FxHashMap<u64, Lineage>,
 }
 
 impl LoaderReader {
@@ -78,7 +89,8 @@ impl LoaderReader {
 
     fn classes(&self, all_data: &[u64]) -> Option<Vec<ClassKey>> {
         // Classes lie side by side, so one read of a page serves several.
-        let (jvm, memory) = (&self.jvm, &Paged::new(&self.jvm.memory));
+        let jvm = &self.jvm;
+        let memory = &Paged::new(&self.jvm.memory);
         let key = move |klass, data| ClassKey {
             klass,
             name: memory.field(klass, jvm.layout.metadata.klass_name).unwrap_or(0),
@@ -92,7 +104,8 @@ impl LoaderReader {
             return Some(all_data.iter().flat_map(of).take(MAX_CLASSES).collect());
         }
         // JDK 8 publishes no list for each loader, but every class hangs in the tree under Object.
-        let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut found = Vec::new();
+        let mut seen = FxHashSet::default();
         let mut waiting = vec![jvm.structs.well_known_klass(memory, "Object")?];
         // Arrays hang from their element's class instead, and those of primitives from nothing.
         let primitives = ["bool", "byte", "char", "short", "int", "long", "single", "double"];
@@ -132,10 +145,8 @@ impl LoaderReader {
 
     /// Oldest first.
     fn loader_data(&self) -> Option<Vec<u64>> {
-        let (first, next) = (
-            self.jvm.global("ClassLoaderDataGraph::_head")?,
-            self.jvm.structs.offset("ClassLoaderData::_next")?,
-        );
+        let first = self.jvm.global("ClassLoaderDataGraph::_head")?;
+        let next = self.jvm.structs.offset("ClassLoaderData::_next")?;
         let mut all: Vec<u64> = chain(&self.jvm.memory, Some(first), next, MAX_LOADERS).collect();
         all.reverse();
         Some(all)
@@ -143,9 +154,9 @@ impl LoaderReader {
 
     fn measure(&mut self, classes: Vec<ClassKey>) -> FxHashMap<u64, Vec<LoadedClass>> {
         let memory = &Paged::new(&self.jvm.memory);
-        let measure = Measure { jvm: &self.jvm, memory, shared: self.shared.clone() };
-        let (mut previous, mut by_data) =
-            (std::mem::take(&mut self.measured), FxHashMap::<u64, Vec<_>>::default());
+        let measure = MetadataSizer { jvm: &self.jvm, memory, shared: self.shared.clone() };
+        let mut previous = std::mem::take(&mut self.measured);
+        let mut by_data = FxHashMap::<u64, Vec<_>>::default();
         for key @ ClassKey { klass, data, .. } in classes {
             let fresh = || {
                 Some(LoadedClass {
@@ -164,12 +175,12 @@ impl LoaderReader {
     /// `None` if the JVM is gone, or does not publish its loaders.
     pub fn list(&mut self) -> Option<Listing> {
         let jvm = self.jvm.clone();
-        let (memory, objects, structs) = (&jvm.memory, &jvm.layout.objects, &jvm.structs);
+        let memory = &jvm.memory;
+        let objects = &jvm.layout.objects;
+        let structs = &jvm.structs;
         let all_data = self.loader_data()?;
-        let (object_field, is_handle) = (
-            structs.offset("ClassLoaderData::_class_loader")?,
-            structs.is_handle("ClassLoaderData::_class_loader"),
-        );
+        let object_field = structs.offset("ClassLoaderData::_class_loader")?;
+        let is_handle = structs.is_handle("ClassLoaderData::_class_loader");
         let parent_field = field_offset(
             memory,
             structs,
@@ -178,8 +189,10 @@ impl LoaderReader {
             "parent",
         )?;
         // Objects first and quickly, before a collection can move them.
-        let (mut rows, mut row_of_object, mut row_of_data) =
-            (Vec::<(Loader, Option<u64>)>::new(), FxHashMap::default(), Vec::new());
+        let mut rows = Vec::new();
+        let mut parent_objects = Vec::new();
+        let mut row_of_object = FxHashMap::default();
+        let mut row_of_data = Vec::new();
         for &data in &all_data {
             let object = objects.root(memory, data, object_field, is_handle);
             // A hidden class has data of its own, which comes after its loader's.
@@ -187,43 +200,40 @@ impl LoaderReader {
                 .get::<u8>(data, "ClassLoaderData::_has_class_mirror_holder|ClassLoaderData::_is_anonymous")
                 > Some(0);
             match row_of_object.get(&object.map(identity)) {
-                Some(&row) => row_of_data.push((data, row, true)),
+                Some(&row) => row_of_data.push(LoaderData { data, row, is_hidden: true }),
                 None if is_hidden => {}
                 None => {
                     let kind = object.map_or(Some(BOOTSTRAP.to_owned()), |object| jvm.class_of(object));
                     let parent = object.and_then(|object| objects.reference(memory, object, parent_field));
                     row_of_object.insert(object.map(identity), rows.len());
-                    row_of_data.push((data, rows.len(), false));
-                    rows.push((Loader::new(data, kind.unwrap_or_default().into()), parent));
+                    row_of_data.push(LoaderData { data, row: rows.len(), is_hidden: false });
+                    rows.push(Loader::new(data, kind.unwrap_or_default().into()));
+                    parent_objects.push(parent);
                 }
             }
         }
         let mut index = 1;
-        while let Some((_, parent)) = rows.get(index).filter(|_| rows.len() < MAX_LOADERS) {
+        while let Some(&parent) = parent_objects.get(index).filter(|_| rows.len() < MAX_LOADERS) {
             // On JDK 8 a loader that has defined no class has no data, and is known only as a parent.
-            let parent = *parent;
             if let Some((object, kind)) = parent
                 .filter(|&object| !row_of_object.contains_key(&Some(identity(object))))
                 .and_then(|object| Some((object, jvm.class_of(object)?)))
                 && !is_handle
             {
                 row_of_object.insert(Some(identity(object)), rows.len());
-                rows.push((
-                    Loader::new(object, kind.into()),
-                    objects.reference(memory, object, parent_field),
-                ));
+                rows.push(Loader::new(object, kind.into()));
+                parent_objects.push(objects.reference(memory, object, parent_field));
             }
-            rows[index].0.parent = row_of_object.get(&parent.map(identity)).map(|&row| rows[row].0.id);
+            rows[index].parent = row_of_object.get(&parent.map(identity)).map(|&row| rows[row].id);
             index += 1;
         }
-        let mut rows: Vec<Loader> = rows.into_iter().map(|(row, _)| row).collect();
         self.settle_descriptions(&mut rows);
         Some(Listing { rows, row_of_data, classes: self.classes(&all_data)? })
     }
 
     pub fn read(&mut self, Listing { mut rows, row_of_data, classes }: Listing) -> Option<Vec<Loader>> {
         let mut classes = self.measure(classes);
-        for (data, row, is_hidden) in row_of_data {
+        for LoaderData { data, row, is_hidden } in row_of_data {
             rows[row].add_classes(classes.remove(&data).unwrap_or_default(), is_hidden);
         }
         // A read that the JVM's exit cut short must not pass for a whole one.
@@ -232,12 +242,14 @@ impl LoaderReader {
 
     fn settle_descriptions(&mut self, rows: &mut [Loader]) {
         for row in rows.iter_mut() {
-            if let Some((kind, parent)) =
+            if let Some(Lineage { kind, parent }) =
                 self.described.get(&row.id).filter(|_| row.kind.is_empty() || row.parent.is_none())
             {
-                (row.kind, row.parent) = (kind.clone(), *parent);
+                row.kind = kind.clone();
+                row.parent = *parent;
             }
         }
-        self.described = rows.iter().map(|row| (row.id, (row.kind.clone(), row.parent))).collect();
+        self.described =
+            rows.iter().map(|row| (row.id, Lineage { kind: row.kind.clone(), parent: row.parent })).collect();
     }
 }

@@ -1,14 +1,14 @@
 //! Reading another process's memory. It changes under us, and any pointer in it may be bad.
 
-use std::{cell::RefCell, io::IoSliceMut, ops::Range};
+use std::{cell::RefCell, io::IoSliceMut, num::NonZeroUsize, ops::Range};
 
 use bytemuck::Pod;
 use hotspot_common::layout::{Peek, Span};
+use lru::LruCache;
 use nix::{
     sys::uio::{RemoteIoVec, process_vm_readv},
     unistd::Pid,
 };
-use rustc_hash::FxHashMap;
 
 const PAGE: u64 = 4096;
 const MAX_C_STRING: usize = 1024;
@@ -110,14 +110,14 @@ impl Memory for Remote {
 /// Remembers whole pages, for a short job that reads many neighbouring fields.
 pub struct Paged<'a, M> {
     memory: &'a M,
-    pages: RefCell<FxHashMap<u64, Option<Vec<u8>>>>,
+    pages: RefCell<LruCache<u64, Option<Vec<u8>>>>,
 }
 
 impl<'a, M: Memory> Paged<'a, M> {
-    const MAX_PAGES: usize = 256;
+    const MAX_PAGES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
     pub fn new(memory: &'a M) -> Self {
-        Self { memory, pages: RefCell::default() }
+        Self { memory, pages: LruCache::sparse(Self::MAX_PAGES).into() }
     }
 }
 
@@ -127,15 +127,14 @@ impl<M: Memory> Memory for Paged<'_, M> {
     fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
         let mut pages = self.pages.borrow_mut();
         while !into.is_empty() {
-            if pages.len() >= Self::MAX_PAGES {
-                pages.clear();
-            }
-            let (start, size) = (address - address % PAGE, PAGE as usize);
-            let page = pages.entry(start).or_insert_with(|| self.memory.array(start, size, size)).as_ref()?;
+            let start = address - address % PAGE;
+            let size = PAGE as usize;
+            let page = pages.get_or_insert(start, || self.memory.array(start, size, size)).as_ref()?;
             let available = &page[(address - start) as usize..];
             let (now, later) = into.split_at_mut(into.len().min(available.len()));
             now.copy_from_slice(&available[..now.len()]);
-            (address, into) = (start.wrapping_add(PAGE), later);
+            address = start.wrapping_add(PAGE);
+            into = later;
         }
         Some(())
     }

@@ -6,14 +6,14 @@ use super::{Jvm, memory::Memory};
 
 const MAX_METHODS: usize = 1 << 16;
 
-pub struct Measure<'a, M> {
+pub struct MetadataSizer<'a, M> {
     pub jvm: &'a Jvm,
     pub memory: &'a M,
     /// The class data sharing archive. What lies in it takes no metaspace.
     pub shared: Range<u64>,
 }
 
-impl<M: Memory> Measure<'_, M> {
+impl<M: Memory> MetadataSizer<'_, M> {
     fn number(&self, base: u64, field: &str) -> u64 {
         self.jvm
             .structs

@@ -20,14 +20,20 @@ pub struct JavaMethod {
     pub holder: u64,
     pub is_native: bool,
     bytecodes: std::ops::Range<u64>,
-    /// Bytecode index and line, in order of index.
-    lines: Vec<(u32, u32)>,
+    /// In order of index.
+    lines: Vec<LineStart>,
+}
+
+struct LineStart {
+    bytecode_index: u32,
+    line: u32,
 }
 
 impl JavaMethod {
     pub fn read<M: Memory>(jvm: &Jvm<M>, method: u64) -> Option<Arc<Self>> {
         let structs = &jvm.structs;
-        let (memory, header) = (&Paged::new(&jvm.memory), structs.size("ConstMethod")?);
+        let memory = &Paged::new(&jvm.memory);
+        let header = structs.size("ConstMethod")?;
         let constant = memory.pointer(method, jvm.layout.metadata.const_method)?;
         let (holder, spans) = jvm.layout.metadata.method(memory, method)?;
         // A class that is still being parsed has no running methods: this is reused memory.
@@ -72,26 +78,28 @@ impl JavaMethod {
 
     /// 0 if it is not known.
     pub fn line(&self, index: u32) -> u32 {
-        self.lines[..self.lines.partition_point(|&(start, _)| start <= index)]
+        self.lines[..self.lines.partition_point(|start| start.bytecode_index <= index)]
             .last()
-            .map_or(0, |&(_, line)| line)
+            .map_or(0, |start| start.line)
     }
 }
 
-fn line_table(bytes: &[u8], excludes_zero: bool) -> Vec<(u32, u32)> {
+fn line_table(bytes: &[u8], excludes_zero: bool) -> Vec<LineStart> {
     let mut reader = unsigned5::Reader::new(bytes, excludes_zero);
-    let (mut index, mut line) = (0u32, 0u32);
+    let mut index = 0u32;
+    let mut line = 0u32;
     let mut next = || {
         let (more_index, more_line) = match reader.byte()? {
             0 => return None,
             0xff => (reader.signed()?, reader.signed()?),
             packed => (i32::from(packed >> 3), i32::from(packed & 7)),
         };
-        (index, line) = (index.wrapping_add_signed(more_index), line.wrapping_add_signed(more_line));
-        Some((index, line))
+        index = index.wrapping_add_signed(more_index);
+        line = line.wrapping_add_signed(more_line);
+        Some(LineStart { bytecode_index: index, line })
     };
     let mut lines: Vec<_> = std::iter::from_fn(&mut next).collect();
-    lines.sort_by_key(|&(index, _)| index);
+    lines.sort_by_key(|start| start.bytecode_index);
     lines.shrink_to_fit();
     lines
 }

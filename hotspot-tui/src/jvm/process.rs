@@ -10,8 +10,8 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use procfs::{
-    Current, ProcError,
-    process::{MMapPath, MemoryMap},
+    Current, FromRead, ProcError,
+    process::{MMapPath, MemoryMap, Status},
 };
 use rustix::{
     fs::{Mode, OFlags, ResolveFlags},
@@ -57,9 +57,9 @@ pub fn descriptor_path(file: &impl std::os::fd::AsRawFd) -> PathBuf {
 
 /// A thread's or process's id inside its own namespace, from its `status` file.
 pub fn inner_id(status: &Path) -> Option<i32> {
-    let status = fs::read(status).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()
+    // Lossy, because a thread's name may be anything.
+    let status = Status::from_read(String::from_utf8_lossy(&fs::read(status).ok()?).as_bytes()).ok()?;
+    status.nspid?.pop()
 }
 
 impl Process {
@@ -98,7 +98,6 @@ impl Process {
     }
 
     pub fn maps(&self) -> Result<Vec<MemoryMap>> {
-        use procfs::FromRead;
         let pid = self.pid;
         // CAP_PERFMON alone opens the map, but not the files or the memory that it describes.
         let text =

@@ -11,6 +11,13 @@ const MAX_STRINGS: u64 = 1 << 22;
 #[derive(Clone, Copy)]
 pub struct StringCounter(u64);
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct InternedStrings {
+    pub count: u64,
+    /// Known only where the table can be walked.
+    pub bytes: Option<u64>,
+}
+
 impl JvmProcess {
     /// VMStructs stopped describing the table in JDK 11, so its own code has to say where the count is.
     pub fn string_counter(&self) -> Option<StringCounter> {
@@ -38,16 +45,14 @@ impl JvmProcess {
 }
 
 impl Jvm {
-    /// The number of interned strings, and their bytes where the table can be walked.
-    pub fn interned_strings(&self, counter: Option<StringCounter>) -> (Option<u64>, Option<u64>) {
-        match self.walk_string_table() {
-            Some((count, bytes)) => (Some(count), Some(bytes)),
-            None => (counter.and_then(|counter| self.memory.peek(counter.0)), None),
-        }
+    pub fn interned_strings(&self, counter: Option<StringCounter>) -> Option<InternedStrings> {
+        self.walk_string_table()
+            .or_else(|| Some(InternedStrings { count: self.memory.peek(counter?.0)?, bytes: None }))
     }
 
-    fn walk_string_table(&self) -> Option<(u64, u64)> {
-        let (memory, layout) = (&self.memory, &self.layout);
+    fn walk_string_table(&self) -> Option<InternedStrings> {
+        let memory = &self.memory;
+        let layout = &self.layout;
         let table = self.global("StringTable::_the_table")?;
         let size: u32 = self.get(table, "BasicHashtable<mtInternal>::_table_size")?;
         let buckets = memory.array::<u64>(
@@ -68,7 +73,8 @@ impl Jvm {
                     + bytes_of(layout.objects.reference(memory, string, layout.objects.string_value)?)?,
             )
         };
-        let (mut count, mut bytes) = (0, 0u64);
+        let mut count = 0;
+        let mut bytes = 0u64;
         for mut entry in buckets {
             while entry != 0 && count < MAX_STRINGS {
                 count += 1;
@@ -79,6 +85,6 @@ impl Jvm {
                 entry = self.get::<u64>(entry, "BasicHashtableEntry<mtInternal>::_next").unwrap_or(0) & !1;
             }
         }
-        Some((count, bytes))
+        Some(InternedStrings { count, bytes: Some(bytes) })
     }
 }

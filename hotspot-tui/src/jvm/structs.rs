@@ -45,7 +45,8 @@ impl Structs {
         // Each entry's address and name. Only a null name ends a table: memory that cannot be read
         // means that the JVM has gone, and what was read until then must not pass for all of it.
         let entries = |table: &str, name: &str| {
-            let (start, name) = (exported(format!("gHotSpotVM{table}s"))?, column(table, name)?);
+            let start = exported(format!("gHotSpotVM{table}s"))?;
+            let name = column(table, name)?;
             let stride =
                 exported(format!("gHotSpotVM{table}EntryArrayStride")).filter(|&stride| stride != 0)?;
             let addresses = (0..MAX_ENTRIES).map(move |index| start.wrapping_add(index.wrapping_mul(stride)));
@@ -170,7 +171,11 @@ mod tests {
     #[test]
     fn a_table_that_cannot_be_read_to_its_end_is_not_taken_for_whole() {
         // Four tables share the same entries, and every column is an entry's one word.
-        let (zero, eight, table_pointer, table, name) = (4096, 4104, 4112, 4120, 4200);
+        let zero = 4096;
+        let eight = 4104;
+        let table_pointer = 4112;
+        let table = 4120;
+        let name = 4200;
         let export = |symbol: &str| {
             Some(match symbol {
                 "gHotSpotVMStructEntryIsStaticOffset" => eight,

@@ -1,5 +1,7 @@
 //! The JVM's Java threads, as they are at this moment.
 
+use std::ops::Range;
+
 use hotspot_common::{
     layout::{ANONYMOUS_OWNER, Peek},
     record::{Anchor, Tlab},
@@ -28,6 +30,11 @@ pub enum Obstacle {
     /// Notified in `Object.wait`, and not let back in yet. No probe sees this wait.
     Reentry(u64),
     Blocker(u64),
+}
+
+pub struct HandleOffsets {
+    pub area: u32,
+    pub top: u32,
 }
 
 /// A copy of one `JavaThread`.
@@ -80,7 +87,7 @@ impl Jvm {
 
     /// Where a thread points to its `HandleArea`, and where that keeps its top. The first is two words after
     /// `_osthread`; the second is known by its neighbours: an arena's first chunk, its current one, and its end.
-    pub(super) fn handles(&self) -> Option<(u32, u32)> {
+    pub(super) fn handles(&self) -> Option<HandleOffsets> {
         const MAX_CHUNK_BYTES: u64 = 64 << 10;
         let area = self.structs.offset(OS_THREAD)? + 16;
         let top = |thread| {
@@ -90,7 +97,7 @@ impl Jvm {
             };
             Some(8 * (words.array_windows().position(is_arena)? as u32 + 2))
         };
-        Some((area, self.thread_addresses()?.into_iter().find_map(top)?))
+        Some(HandleOffsets { area, top: self.thread_addresses()?.into_iter().find_map(top)? })
     }
 
     /// By the name that Java has for it, since not every JDK tells the kernel.
@@ -127,10 +134,8 @@ impl Jvm {
         }
         let object = self.layout.monitor_object(&self.memory, monitor, waiter)?;
         let stack = self.structs.offset("JavaThread::_lock_stack")?;
-        let (top, base) = (
-            stack + self.structs.offset("LockStack::_top")?,
-            stack + self.structs.offset("LockStack::_base[0]")?,
-        );
+        let top = stack + self.structs.offset("LockStack::_top")?;
+        let base = stack + self.structs.offset("LockStack::_base[0]")?;
         let holds = |thread: u64| {
             // The top is an offset from the thread.
             let used = self.memory.field::<u32>(thread, top)?.checked_sub(base)? as usize / 8;
@@ -151,7 +156,8 @@ impl JvmProcess {
         if comm.starts_with("VM Peri") {
             return Some("VM Periodic Task Thread".to_owned());
         }
-        let (jvm, memory) = (&self.jvm, &self.jvm.memory);
+        let jvm = &self.jvm;
+        let memory = &self.jvm.memory;
         // The link is the only field that a NonJavaThread adds to a Thread.
         let first = memory.peek(self.library.address("_ZN13NonJavaThread9_the_listE")?);
         let has_tid = |&thread: &u64| {
@@ -173,11 +179,11 @@ impl JavaThread<'_> {
         self.jvm.get(self.pointer(OS_THREAD)?, "OSThread::_thread_id").filter(|&tid| tid != 0)
     }
 
-    pub fn stack_base_and_size(&self) -> Option<(u64, u64)> {
+    /// It grows down from its end.
+    pub fn stack(&self) -> Option<Range<u64>> {
         let threads = &self.jvm.layout.threads;
-        self.memory
-            .pointer(self.address, threads.stack_base)
-            .zip(self.memory.field(self.address, threads.stack_size))
+        let base = self.memory.pointer(self.address, threads.stack_base)?;
+        Some(base.saturating_sub(self.memory.field(self.address, threads.stack_size)?)..base)
     }
 
     /// `None` while the thread runs Java code, or has never run any.

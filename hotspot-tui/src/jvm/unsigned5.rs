@@ -53,7 +53,9 @@ mod tests {
 
         #[test]
         fn every_number_is_read_back(number: u32, shift in 0..32u32, excludes_zero: bool) {
-            let (mut rest, mut bytes, low) = (number >> shift, Vec::new(), 192 - u32::from(excludes_zero));
+            let mut rest = number >> shift;
+            let mut bytes = Vec::new();
+            let low = 192 - u32::from(excludes_zero);
             while rest >= low && bytes.len() < 4 {
                 bytes.push((192 + (rest - low) % 64) as u8);
                 rest = (rest - low) / 64;

@@ -30,7 +30,9 @@ fn parse_probe(payload: &[u8], base: Option<u64>) -> Option<Probe> {
     let (addresses, texts) = payload.split_at_checked(24)?;
     let [address, linked_base, _semaphore]: [u64; 3] = bytemuck::pod_read_unaligned(addresses);
     let mut texts = std::str::from_utf8(texts).ok()?.split('\0');
-    let (provider, name, operands) = (texts.next()?, texts.next()?, texts.next()?);
+    let provider = texts.next()?;
+    let name = texts.next()?;
+    let operands = texts.next()?;
     matches!(provider, "hotspot" | "hs_private" | "hotspot_jni").then(|| Probe {
         is_jni: provider == "hotspot_jni",
         name: name.to_owned(),

@@ -75,8 +75,10 @@ impl Allocations {
 
     /// `total` is that of all classes.
     pub fn uncertainty(&self, class: &Name, total: u64) -> Option<Uncertainty> {
-        let (evidence, bytes) = (self.evidence.get(class)?, self.classes.get(class)?.amount);
-        let (own, all) = (evidence.variance as f64 * VARIANCE_UNIT, self.variance as f64 * VARIANCE_UNIT);
+        let evidence = self.evidence.get(class)?;
+        let bytes = self.classes.get(class)?.amount;
+        let own = evidence.variance as f64 * VARIANCE_UNIT;
+        let all = self.variance as f64 * VARIANCE_UNIT;
         let part = share(bytes, total);
         let variance = (1.0 - part).powi(2) * own + part.powi(2) * (all - own).max(0.0);
         Some(Uncertainty {

@@ -81,14 +81,16 @@ mod tests {
         fn the_running_total_is_that_of_the_stacks(
             ticks in prop::collection::vec((prop::collection::vec((prop::collection::vec("[a-cXY]", 1..5), "[PQ]", 1..100u64), 0..9), prop::bool::weighted(0.1)), 0..9)
         ) {
-            let (mut interner, mut snapshot) = (Interner::default(), Snapshot::new(Default::default(), Default::default()));
+            let mut interner = Interner::default();
+            let mut snapshot = Snapshot::new(Default::default(), Default::default());
             for (stacks, resets) in ticks {
                 apply(&mut snapshot, stacks.iter().map(|(names, class, amount)| (site(&mut interner, names, class), Cost::once(*amount))).collect());
                 if resets {
                     snapshot.reset();
                 }
             }
-            let (running, summed) = (snapshot.scene(Window::All, None), snapshot.scene(Window::Seconds(60), None));
+            let running = snapshot.scene(Window::All, None);
+            let summed = snapshot.scene(Window::Seconds(60), None);
             prop_assert!(running.leaders.is_some() && summed.leaders.is_none());
             let [kept, counted] = [(running.busy_methods(), running.allocation_sites()), (summed.busy_methods(), summed.allocation_sites())];
             prop_assert_eq!((kept.0.ranked(), kept.1.ranked()), (counted.0.ranked(), counted.1.ranked()));
@@ -97,8 +99,9 @@ mod tests {
 
     #[test]
     fn past_the_limit_on_stacks_each_method_and_class_keeps_its_cost() {
-        let (mut interner, mut stacks, all) =
-            (Interner::default(), Profile::default(), 3 * StackKey::LIMIT as u64);
+        let mut interner = Interner::default();
+        let mut stacks = Profile::default();
+        let all = 3 * StackKey::LIMIT as u64;
         for path in 0..all {
             let names = ["VM".to_owned(), format!("leaf{}", path % 4), format!("caller{path}")];
             stacks.add(site(&mut interner, &names, ["P", "Q"][path as usize % 2]), Cost::once(5));

@@ -64,6 +64,12 @@ pub struct LoaderGroup {
     pub bytes: u64,
 }
 
+#[derive(Clone, Copy)]
+pub struct Fates {
+    pub alive: usize,
+    pub dead: usize,
+}
+
 impl Loaders {
     pub fn by_type(&self) -> std::collections::BTreeMap<&Name, LoaderGroup> {
         let mut groups = std::collections::BTreeMap::<_, LoaderGroup>::new();
@@ -82,12 +88,12 @@ impl Loaders {
         groups
     }
 
-    /// How many are alive and how many dead, once that is known.
-    pub fn alive_and_dead(&self) -> Option<(usize, usize)> {
+    /// Known only after a collection that we asked for.
+    pub fn alive_and_dead(&self) -> Option<Fates> {
         let count = |alive| self.rows.iter().filter(|loader| loader.alive == Some(alive)).count();
         self.rows
             .iter()
             .any(|loader| loader.alive.is_some() && &*loader.kind != BOOTSTRAP)
-            .then(|| (count(true), count(false)))
+            .then(|| Fates { alive: count(true), dead: count(false) })
     }
 }

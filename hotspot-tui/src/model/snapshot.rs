@@ -60,7 +60,9 @@ impl Snapshot {
         self.total.merge(&tick.figures);
         self.leaders.iter_mut().for_each(|leaders| leaders.add(&tick.figures));
         self.now = tick.moment.clone();
-        (self.statuses, self.has_exited, self.loaders) = (statuses, has_exited, loaders);
+        self.statuses = statuses;
+        self.has_exited = has_exited;
+        self.loaders = loaders;
         tick.figures.condense();
         if tick.moment.threads.len() > THREADS_PER_TICK {
             let busy = &tick.figures.threads;
@@ -81,7 +83,8 @@ impl Snapshot {
     }
 
     pub fn reset(&mut self) {
-        (self.total, self.leaders) = (Figures::default(), Some(Leaders::default()));
+        self.total = Figures::default();
+        self.leaders = Some(Leaders::default());
         self.history.clear();
     }
 }

@@ -97,13 +97,13 @@ pub fn mix(hash: u64, word: u64) -> u64 {
 }
 
 #[derive(Debug)]
-struct Node {
+struct StackNode {
     caller: Stack,
     frame: Frame,
     hash: u64,
 }
 
-impl Drop for Node {
+impl Drop for StackNode {
     // A loop, because dropping a deep stack by recursion could overflow our own.
     fn drop(&mut self) {
         let mut next = self.caller.0.take();
@@ -115,7 +115,7 @@ impl Drop for Node {
 
 /// Two stacks are equal if their 64-bit hashes are.
 #[derive(Clone, Debug, Default)]
-pub struct Stack(Option<Arc<Node>>);
+pub struct Stack(Option<Arc<StackNode>>);
 
 impl Stack {
     pub fn id(&self) -> u64 {
@@ -123,7 +123,7 @@ impl Stack {
     }
 
     pub fn with(&self, frame: Frame) -> Self {
-        Self(Some(Arc::new(Node { hash: frame.hash_after(self.id()), caller: self.clone(), frame })))
+        Self(Some(Arc::new(StackNode { hash: frame.hash_after(self.id()), caller: self.clone(), frame })))
     }
 
     /// The leaf and the stack of its caller.
@@ -153,7 +153,8 @@ impl Stack {
         empty: T,
         mut step: impl FnMut(T, &Frame) -> T,
     ) -> T {
-        let (mut pending, mut at) = (Vec::new(), self);
+        let mut pending = Vec::new();
+        let mut at = self;
         let mut value = loop {
             match (known.get(&at.id()), at.split()) {
                 (_, None) => break empty,
@@ -201,7 +202,7 @@ impl Hash for Stack {
 /// Hands out stacks that share their callers with those made before.
 #[derive(Default)]
 pub struct Interner {
-    nodes: FxHashMap<u64, std::sync::Weak<Node>>,
+    nodes: FxHashMap<u64, std::sync::Weak<StackNode>>,
     sweep_at: usize,
     hashes: Vec<u64>,
 }

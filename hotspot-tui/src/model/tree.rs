@@ -84,7 +84,8 @@ impl Tree {
             let node = &mut self.nodes[index];
             node.children = children;
             node.total = node.total.saturating_add(node.own.amount);
-            let (parent, total) = (node.parent, node.total);
+            let parent = node.parent;
+            let total = node.total;
             if index != 0 {
                 self.nodes[parent].total.merge(&total);
                 self.nodes[parent].children.push(index);
@@ -140,7 +141,8 @@ impl Tree {
 
     /// The weight of the stacks that have an accepted method in them.
     pub fn matching(&self, accepts: impl Fn(&Method) -> bool) -> u64 {
-        let (mut pending, mut weight) = (self.nodes[0].children.clone(), 0);
+        let mut pending = self.nodes[0].children.clone();
+        let mut weight = 0;
         while let Some(node) = pending.pop().map(|index| &self.nodes[index]) {
             if accepts(&node.method) { weight.merge(&node.total) } else { pending.extend(&node.children) }
         }
@@ -178,7 +180,8 @@ pub struct LineCost {
 
 /// Heaviest first.
 pub fn lines<'a>(sites: impl Iterator<Item = (&'a StackKey, &'a Cost)>, method: &Method) -> Vec<LineCost> {
-    let (mut known, mut lines) = (FxHashMap::default(), std::collections::BTreeMap::<_, u64>::new());
+    let mut known = FxHashMap::default();
+    let mut lines = std::collections::BTreeMap::<_, u64>::new();
     for (site, cost) in sites {
         let innermost = |outer, frame: &Frame| {
             if frame.method.hash == method.hash { Some((frame.line, frame.kind)) } else { outer }

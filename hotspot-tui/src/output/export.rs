@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
+pub enum ExportFormat {
     Folded,
     Svg,
     Pprof,
@@ -39,7 +39,7 @@ fn folded(scene: &Scene, view: StackView) -> Vec<String> {
         .collect()
 }
 
-pub fn export(scene: &Scene, view: StackView, format: Format) -> Result<Vec<u8>> {
+pub fn export(scene: &Scene, view: StackView, format: ExportFormat) -> Result<Vec<u8>> {
     let name = view_name(view.into());
     ensure!(
         scene.has_details(view.into()),
@@ -47,9 +47,9 @@ pub fn export(scene: &Scene, view: StackView, format: Format) -> Result<Vec<u8>>
         printable(&view::status(scene, view.into()).reason)
     );
     match format {
-        Format::Folded => Ok(folded(scene, view).concat().into_bytes()),
-        Format::Pprof => pprof::encode(scene, view),
-        Format::Svg => {
+        ExportFormat::Folded => Ok(folded(scene, view).concat().into_bytes()),
+        ExportFormat::Pprof => pprof::encode(scene, view),
+        ExportFormat::Svg => {
             let lines = folded(scene, view);
             ensure!(
                 !lines.is_empty(),

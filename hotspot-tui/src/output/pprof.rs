@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::model::{Frame, Method, Scene, StackView};
 
 #[derive(Message)]
-struct Profile {
+struct PprofProfile {
     #[prost(message, repeated, tag = 1)]
     sample_types: Vec<ValueType>,
     #[prost(message, repeated, tag = 2)]
@@ -81,7 +81,7 @@ struct Function {
 
 #[derive(Default)]
 struct Builder {
-    profile: Profile,
+    profile: PprofProfile,
     strings: FxHashMap<String, u64>,
     functions: FxHashMap<Method, u64>,
     locations: FxHashMap<(u64, u32), u64>,
@@ -97,7 +97,8 @@ impl Builder {
 
     fn location(&mut self, frame: &Frame) -> u64 {
         let function = self.functions.get(&frame.method).copied().unwrap_or_else(|| {
-            let (id, name) = (self.functions.len() as u64 + 1, self.string(&frame.method.name));
+            let id = self.functions.len() as u64 + 1;
+            let name = self.string(&frame.method.name);
             self.profile.functions.push(Function { id, name });
             *self.functions.entry(frame.method.clone()).or_insert(id)
         });
@@ -139,8 +140,8 @@ pub fn encode(scene: &Scene, view: StackView) -> Result<Vec<u8>> {
         };
         builder.profile.samples.push(sample);
     }
-    (builder.profile.time_nanos, builder.profile.duration_nanos) =
-        (scene.snapshot.jvm.attached_at_unix_ns, scene.figures.duration_ns);
+    builder.profile.time_nanos = scene.snapshot.jvm.attached_at_unix_ns;
+    builder.profile.duration_nanos = scene.figures.duration_ns;
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     packed.write_all(&builder.profile.encode_to_vec())?;
     Ok(packed.finish()?)

@@ -115,7 +115,8 @@ impl Writer<'_> {
     }
 
     fn view(&mut self, view: View) {
-        let (scene, status) = (self.scene, view::status(self.scene, view));
+        let scene = self.scene;
+        let status = view::status(self.scene, view);
         self.line("");
         self.line(format!("== {} ({}: {})", view_name(view), mode_name(status.mode), status.reason));
         if !scene.has(view) {
@@ -139,7 +140,8 @@ impl Writer<'_> {
 }
 
 pub fn report(scene: &Scene, selection: &Selection) -> String {
-    let (jvm, figures) = (&scene.snapshot.jvm, &scene.figures);
+    let jvm = &scene.snapshot.jvm;
+    let figures = &scene.figures;
     let mut writer = Writer {
         text: String::new(),
         scene,

@@ -22,6 +22,12 @@ const BATCH_BYTES: usize = 3600;
 const MAX_DEPTH: usize = 4096;
 const MAX_THREADS: usize = 65_536;
 
+#[derive(PartialEq, Eq, Hash)]
+struct TracedThread {
+    pid: i32,
+    tid: u32,
+}
+
 #[derive(Default)]
 struct ThreadLines {
     last_shown: Option<u64>,
@@ -34,7 +40,7 @@ pub struct TraceWriter<W> {
     batch: Vec<u8>,
     text: String,
     filter: Filter,
-    threads: FxHashMap<(i32, u32), ThreadLines>,
+    threads: FxHashMap<TracedThread, ThreadLines>,
 }
 
 /// The labels of a probe's arguments, the lengths of texts left out.
@@ -64,16 +70,15 @@ fn labels(probe: &str) -> &'static [&'static str] {
     }
 }
 
-/// The span that a probe opens or closes, and whether it opens it.
-fn edge(probe: &str) -> Option<(&str, bool)> {
+fn edge(probe: &str) -> Edge {
     match probe {
-        "monitor__wait" | "monitor__waited" => Some(("wait", probe == "monitor__wait")),
+        "monitor__wait" | "monitor__waited" => Edge::of("wait", probe == "monitor__wait"),
         // Pools begin one after another and end in the same order, so they do not nest.
-        _ if probe.starts_with("class__initialization") || probe.starts_with("mem__pool") => None,
-        _ => match probe.rsplit_once("__")? {
-            (span, "begin" | "entry" | "enter") => Some((span, true)),
-            (span, "end" | "return" | "entered") => Some((span, false)),
-            _ => None,
+        _ if probe.starts_with("class__initialization") || probe.starts_with("mem__pool") => Edge::None,
+        _ => match probe.rsplit_once("__") {
+            Some((span, "begin" | "entry" | "enter")) => Edge::of(span, true),
+            Some((span, "end" | "return" | "entered")) => Edge::of(span, false),
+            _ => Edge::None,
         },
     }
 }
@@ -118,7 +123,7 @@ fn describe(traced: &Traced, text: &mut String) -> Option<Edge> {
                     Argument::Number(number) => format!(" {label}={}", number as i64),
                 });
             }
-            return Some(edge(name).map_or(Edge::None, |(span, opens)| Edge::of(span, opens)));
+            return Some(edge(name));
         }
         EventKind::Thread(change @ (ThreadEvent::Started(_) | ThreadEvent::Stopped(_))) => {
             let what = if matches!(change, ThreadEvent::Started(_)) { "start" } else { "stop" };
@@ -171,7 +176,7 @@ impl<W: Write> TraceWriter<W> {
                     && thread.last_shown >= Some(event.time.saturating_sub(crate::model::SECOND))
             });
         }
-        let thread = self.threads.entry((pid, event.tid)).or_default();
+        let thread = self.threads.entry(TracedThread { pid, tid: event.tid }).or_default();
         let (depth, arrow) = match span {
             Edge::None => (thread.open.len(), ""),
             Edge::Opens(name) => {

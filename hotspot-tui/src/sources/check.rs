@@ -88,9 +88,11 @@ mod tests {
 
         #[test]
         fn a_hook_that_is_a_tick_early_or_late_passes(ticks in prop::collection::vec((0..50u64, 0..50u64), 0..20), is_late: bool) {
-            let (mut check, mut carried) = (Check::new(2), 0);
+            let mut check = Check::new(2);
+            let mut carried = 0;
             for (on_time, shifted) in ticks {
-                let (early, late) = (on_time + shifted, on_time + std::mem::replace(&mut carried, shifted));
+                let early = on_time + shifted;
+                let late = on_time + std::mem::replace(&mut carried, shifted);
                 let (expected, seen) = if is_late { (early, late) } else { (late, early) };
                 prop_assert_eq!(check.compare(&second(1), expected, seen, &0), None);
             }

@@ -24,7 +24,8 @@ const COMPILED: &str = "sun.ci.totalCompiles";
 pub static FAMILY: Family = Family { symbols: &["_ZN13CompileBroker25invoke"], exact_flag: None, plan };
 
 fn hooks(process: &JvmProcess) -> Option<HookGroup> {
-    let (library, compile) = (&process.library, "_ZN13CompileBroker25invoke_compiler_on_methodE");
+    let library = &process.library;
+    let compile = "_ZN13CompileBroker25invoke_compiler_on_methodE";
     // The program reports the names of the class, the method and its signature where the probe has them.
     let ends = with(exits(library, compile, Role::CompileEnd), |site| site.set_texts(&[2, 4, 6]));
     let by_symbols = group(Program::Jit, [entry(library, compile, Role::CompileBegin, &[argument(0)]), ends]);

@@ -59,7 +59,7 @@ struct FirstRead {
 }
 
 struct LoaderWorker {
-    jvm: Arc<JvmProcess>,
+    watched: Arc<JvmProcess>,
     reader: LoaderReader,
     strings: Option<StringCounter>,
     first: Option<FirstRead>,
@@ -70,19 +70,22 @@ struct LoaderWorker {
 }
 
 impl LoaderSource {
-    fn start(jvm: Arc<JvmProcess>) -> Self {
-        let ((errands, received), latest) = (mpsc::channel(), Arc::new(Mutex::new(None)));
-        let (shared, (listing, first_listing)) = (latest.clone(), mpsc::channel());
+    fn start(watched: Arc<JvmProcess>) -> Self {
+        let (errands, received) = mpsc::channel();
+        let latest = Arc::new(Mutex::new(None));
+        let shared = latest.clone();
+        let (listing, first_listing) = mpsc::channel();
         std::thread::spawn(move || {
             let mut worker = LoaderWorker {
-                reader: LoaderReader::new(&jvm),
-                strings: jvm.string_counter(),
-                jvm,
+                reader: LoaderReader::new(&watched),
+                strings: watched.string_counter(),
+                watched,
                 first: None,
                 answered: None,
                 first_listing: Some(listing),
             };
-            let (mut is_stale, mut rested_at) = (true, Instant::now());
+            let mut is_stale = true;
+            let mut rested_at = Instant::now();
             loop {
                 let due = if is_stale { rested_at } else { rested_at + QUIET_REFRESH };
                 let patience = due.saturating_duration_since(Instant::now());
@@ -98,7 +101,8 @@ impl LoaderSource {
                     Ok(Errand::Now) | Err(mpsc::RecvTimeoutError::Timeout) => (false, None),
                     Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 };
-                let (began, is_first) = (thread_cpu_ns(), worker.first.is_none());
+                let began = thread_cpu_ns();
+                let is_first = worker.first.is_none();
                 if let (Some(loaders), Ok(mut latest)) =
                     (if ask_jvm { worker.ask() } else { worker.read() }, shared.lock())
                 {
@@ -107,7 +111,8 @@ impl LoaderSource {
                 // The first read measures every class, and says little about the cost of the next.
                 let rest = Duration::from_nanos(thread_cpu_ns() - began)
                     * if is_first { REST_FACTOR / 20 } else { REST_FACTOR };
-                (is_stale, rested_at) = (false, Instant::now() + rest.min(MAX_REST));
+                is_stale = false;
+                rested_at = Instant::now() + rest.min(MAX_REST);
                 drop(pending);
             }
         });
@@ -167,7 +172,9 @@ impl LoaderWorker {
     fn read(&mut self) -> Option<Loaders> {
         let mut loaders =
             Loaders { rows: self.rows()?, unknown_because: Some(ASK.to_owned()), ..Loaders::default() };
-        (loaders.interned_count, loaders.interned_bytes) = self.jvm.jvm.interned_strings(self.strings);
+        let strings = self.watched.jvm.interned_strings(self.strings);
+        loaders.interned_count = strings.map(|strings| strings.count);
+        loaders.interned_bytes = strings.and_then(|strings| strings.bytes);
         let first = self.first.get_or_insert_with(|| FirstRead {
             classes_by_loader: loaders.rows.iter().map(|row| (row.id, row.classes.len() as u64)).collect(),
             loaders_by_type: loaders
@@ -212,7 +219,7 @@ impl LoaderWorker {
 
     /// A loader is dead if a full collection unloads it.
     fn collect(&mut self, mut rows: Vec<Loader>) -> Result<Loaders> {
-        let watched = self.jvm.clone();
+        let watched = self.watched.clone();
         let JvmProcess { process, jvm, .. } = &*watched;
         anyhow::ensure!(
             jvm.flags.switch("ClassUnloading") != Some(false),
@@ -233,7 +240,12 @@ impl LoaderWorker {
         let strings = attach::command(process, jvm, "VM.stringtable")
             .ok()
             .and_then(|output| attach::string_literals(&output));
-        let (interned_count, interned_bytes) = strings.unzip();
-        Ok(Loaders { rows, interned_count, interned_bytes, ..Loaders::default() })
+
+        Ok(Loaders {
+            rows,
+            interned_count: strings.map(|strings| strings.count),
+            interned_bytes: strings.and_then(|strings| strings.bytes),
+            ..Loaders::default()
+        })
     }
 }

@@ -23,7 +23,8 @@ pub fn timeline(buffer: &mut Buffer, area: Rect, values: &[u64], cursor: Option<
     let shown = &values[end.saturating_sub(width)..end];
     let chart = Rect { x: area.x + (width - shown.len()) as u16, width: shown.len() as u16, ..area };
     // Scaled here, so that any value above zero gets a mark, and the peak stays clear of what is above.
-    let (top, steps) = (shown.iter().copied().max().unwrap_or(0), u64::from(area.height) * 8);
+    let top = shown.iter().copied().max().unwrap_or(0);
+    let steps = u64::from(area.height) * 8;
     Sparkline::default()
         .data(shown.iter().map(|&value| (share(value, top) * steps.saturating_sub(3) as f64).ceil() as u64))
         .max(steps)
@@ -70,7 +71,7 @@ pub fn panels(buffer: &mut Buffer, area: Rect, panels: &[Panel]) {
         block.render(area, buffer);
         match panel {
             Panel::Table(_, rows) if !rows.rows.is_empty() => {
-                table::draw(buffer, inner, rows, table::Position::default())
+                table::draw(buffer, inner, rows, table::Viewport::default())
             }
             Panel::Histogram(_, values, unit) if values.count() != 0 => {
                 histogram(buffer, inner, values, *unit)

@@ -11,12 +11,12 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{
     fit,
-    keys::BINDINGS,
+    keys::{BINDINGS, Hint},
     state::{Origin, Prompt, State},
     theme,
 };
 use crate::{
-    model::{Window, tree::Grouping},
+    model::{Window, share, sum, tree::Grouping},
     output::text::describe_jvm,
     units::{duration, percent, printable},
 };
@@ -47,13 +47,10 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
             .uptime_at_attach_ns
             .map(|uptime| duration(uptime.saturating_add(snapshot.now.at_ns)));
         right.extend(uptime.map(|uptime| Span::raw(format!("up {uptime}  "))));
-        let recent = snapshot.history.iter().rev().take(5).fold((0, 0), |(cost, base): (u64, u64), tick| {
-            (
-                cost.saturating_add(tick.figures.cost_ns),
-                base.saturating_add(tick.figures.cpu_ns.max(tick.figures.duration_ns)),
-            )
-        });
-        right.push(Span::raw(format!("cost {}", percent(crate::model::share(recent.0, recent.1)))));
+        let recent = || snapshot.history.iter().rev().take(5).map(|tick| &tick.figures);
+        let cost_ns = sum(recent().map(|figures| figures.cost_ns));
+        let base_ns = sum(recent().map(|figures| figures.cpu_ns.max(figures.duration_ns)));
+        right.push(Span::raw(format!("cost {}", percent(share(cost_ns, base_ns)))));
         right.extend(
             Some(snapshot.total.lost.events())
                 .filter(|&lost| lost != 0)
@@ -96,7 +93,9 @@ pub fn tabs(buffer: &mut Buffer, area: Rect, state: &State) {
 
 /// The tab's pages or the way back, and on the right what limits the view.
 pub fn location(buffer: &mut Buffer, area: Rect, state: &State) {
-    let (tab, place, snapshot) = (&state.tabs[state.tab], state.place(), state.shown());
+    let tab = &state.tabs[state.tab];
+    let place = state.place();
+    let snapshot = state.shown();
     let mut limits = Vec::new();
     limits
         .extend((!place.lens.filter.is_empty()).then(|| format!("/{}", printable(&place.lens.filter.text))));
@@ -168,8 +167,10 @@ pub fn footer(frame: &mut Frame, area: Rect, state: &State) {
             && (action != super::keys::Action::Earlier || !state.is_live() || state.frozen.is_some())
     };
     let mut line = Line::default();
-    for (key, word) in
-        BINDINGS.iter().filter(|binding| is_offered(binding.actions[0].1)).filter_map(|binding| binding.hint)
+    for Hint { key, word } in BINDINGS
+        .iter()
+        .filter(|binding| binding.actions.first().is_some_and(|&(_, action)| is_offered(action)))
+        .filter_map(|binding| binding.hint)
     {
         if line.width() + key.len() + word.len() < usize::from(area.width) {
             line.extend([Span::styled(key, theme::accent().bold()), Span::raw(format!(" {word}  "))]);

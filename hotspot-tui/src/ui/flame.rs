@@ -49,15 +49,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, tree: &Tree, place: &mut Place) {
     let root = place.flame_root.and_then(|id| tree.find(id)).unwrap_or(0);
     let selected = if path(tree, root, place.index).any(|at| at == root) { place.index } else { root };
     let selected_depth = path(tree, root, selected).count() - 1;
-    (place.index, place.scroll) = (
-        selected,
-        place
-            .scroll
-            .clamp((selected_depth + 1 + rows / 4).saturating_sub(rows).min(selected_depth), selected_depth),
-    );
+    place.index = selected;
+    place.scroll = place
+        .scroll
+        .clamp((selected_depth + 1 + rows / 4).saturating_sub(rows).min(selected_depth), selected_depth);
 
-    let (filter, per_cell) =
-        (&place.lens.filter, tree.nodes[root].total.max(1) as f64 / f64::from(area.width));
+    let filter = &place.lens.filter;
+    let per_cell = tree.nodes[root].total.max(1) as f64 / f64::from(area.width);
     let mut pending = vec![(root, 0, 0.0)];
     while let Some((index, depth, mut start)) = pending.pop() {
         let node = &tree.nodes[index];
@@ -85,7 +83,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, tree: &Tree, place: &mut Place) {
         }
     }
 
-    let (node, whole) = (&tree.nodes[selected], tree.nodes[0].total);
+    let node = &tree.nodes[selected];
+    let whole = tree.nodes[0].total;
     let mut status = format!("{} {} ", percent(share(node.total, whole)), amount(view, node.total).show());
     if !filter.is_empty() {
         status = format!(

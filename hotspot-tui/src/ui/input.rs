@@ -50,7 +50,8 @@ impl State {
 
     /// Whether an action would do anything here. The footer offers only those that would.
     pub fn allows(&self, action: Action) -> bool {
-        let (tab, place) = (&self.tabs[self.tab], self.place());
+        let tab = &self.tabs[self.tab];
+        let place = self.place();
         let is_flame = place.flame_root.is_some();
         match action {
             Action::NextPage => tab.pages.len() > 1,
@@ -79,7 +80,8 @@ impl State {
         if !self.allows(action) {
             return None;
         }
-        let (watched, view) = (self.watched_thread(), self.place().page.view());
+        let watched = self.watched_thread();
+        let view = self.place().page.view();
         match action {
             Action::Quit => return Some(Effect::Quit),
             Action::Save => return Some(Effect::Save),
@@ -157,7 +159,8 @@ impl State {
     }
 
     fn toggle_exact(&mut self) -> Option<Effect> {
-        let (view, statuses) = (self.place().page.view()?, &self.live.statuses);
+        let view = self.place().page.view()?;
+        let statuses = &self.live.statuses;
         self.notice = statuses.exact_obstacles.get(&view).map(|why| format!("No exact mode: {why}."));
         self.notice.is_none().then(|| Effect::Send(Instruction::Exact(view, !statuses.exact.contains(&view))))
     }
@@ -186,7 +189,8 @@ impl State {
     }
 
     fn travel(&mut self, action: Action) {
-        let (index, page) = (self.place().index, self.page_rows.max(1));
+        let index = self.place().index;
+        let page = self.page_rows.max(1);
         if let Body::Flame(tree) = &self.content.body {
             let root = self.place().flame_root.and_then(|id| tree.find(id)).unwrap_or(0);
             return self.select(super::flame::neighbour(tree, root, index, action, page));
@@ -270,6 +274,8 @@ impl State {
             wants_flame = tab.place().is_tree();
         }
         let place = self.place_mut();
-        (place.flame_root, place.index, place.scroll) = (wants_flame.then_some(0), 0, 0);
+        place.flame_root = wants_flame.then_some(0);
+        place.index = 0;
+        place.scroll = 0;
     }
 }

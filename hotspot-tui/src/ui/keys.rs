@@ -35,11 +35,17 @@ pub enum Action {
     Quit,
 }
 
+#[derive(Clone, Copy)]
+pub struct Hint {
+    pub key: &'static str,
+    pub word: &'static str,
+}
+
 pub struct Binding {
     pub keys: &'static str,
     pub help: &'static str,
-    /// The key and the word in the footer, which shows them while the first action applies.
-    pub hint: Option<(&'static str, &'static str)>,
+    /// The footer shows it while the first action applies.
+    pub hint: Option<Hint>,
     pub actions: &'static [(KeyCode, Action)],
 }
 
@@ -49,14 +55,14 @@ const CTRL_C: KeyCode = Char('\x03');
 
 #[rustfmt::skip]
 pub const BINDINGS: &[Binding] = &[
-    Binding { keys: "?", help: "This help", hint: Some(("?", "help")), actions: &[(Char('?'), Action::Help)] },
-    Binding { keys: "q, Ctrl-C", help: "Quit", hint: Some(("q", "quit")), actions: &[(Char('q'), Action::Quit), (CTRL_C, Action::Quit)] },
+    Binding { keys: "?", help: "This help", hint: Some(Hint { key: "?", word: "help" }), actions: &[(Char('?'), Action::Help)] },
+    Binding { keys: "q, Ctrl-C", help: "Quit", hint: Some(Hint { key: "q", word: "quit" }), actions: &[(Char('q'), Action::Quit), (CTRL_C, Action::Quit)] },
     Binding { keys: "1-8, Tab, Shift-Tab", help: "Choose a tab", hint: None, actions: &[
         (Tab, Action::NextTab), (BackTab, Action::PreviousTab),
         (Char('1'), Action::Tab(0)), (Char('2'), Action::Tab(1)), (Char('3'), Action::Tab(2)), (Char('4'), Action::Tab(3)),
         (Char('5'), Action::Tab(4)), (Char('6'), Action::Tab(5)), (Char('7'), Action::Tab(6)), (Char('8'), Action::Tab(7)),
     ] },
-    Binding { keys: "v", help: "Next list of this tab", hint: Some(("v", "list")), actions: &[(Char('v'), Action::NextPage)] },
+    Binding { keys: "v", help: "Next list of this tab", hint: Some(Hint { key: "v", word: "list" }), actions: &[(Char('v'), Action::NextPage)] },
     Binding { keys: "arrows, h j k l", help: "Move; fold and unfold in a tree", hint: None, actions: &[
         (Up, Action::Up), (Char('k'), Action::Up), (Down, Action::Down), (Char('j'), Action::Down),
         (Left, Action::Left), (Char('h'), Action::Left), (Right, Action::Right), (Char('l'), Action::Right),
@@ -65,18 +71,18 @@ pub const BINDINGS: &[Binding] = &[
         (PageUp, Action::PageUp), (PageDown, Action::PageDown),
         (Char('g'), Action::Top), (Home, Action::Top), (Char('G'), Action::Bottom), (End, Action::Bottom),
     ] },
-    Binding { keys: "Enter", help: "Drill down; zoom into a flame graph", hint: Some(("Enter", "open")), actions: &[(Enter, Action::Drill)] },
-    Binding { keys: "Esc", help: "Go back; clear the filter", hint: Some(("Esc", "back")), actions: &[(Esc, Action::Back)] },
-    Binding { keys: "Space", help: "Pause the view; collection goes on", hint: Some(("Space", "pause")), actions: &[(Char(' '), Action::Pause)] },
-    Binding { keys: "[ ]", help: "Step through the past", hint: Some(("[ ]", "time")), actions: &[(Char('['), Action::Earlier), (Char(']'), Action::Later)] },
-    Binding { keys: "f", help: "Tree or flame graph", hint: Some(("f", "flame")), actions: &[(Char('f'), Action::Flame)] },
-    Binding { keys: "p", help: "Tree merged, by thread or by pool", hint: Some(("p", "threads")), actions: &[(Char('p'), Action::Group)] },
-    Binding { keys: "/", help: "Filter; search a flame graph (* is a wildcard)", hint: Some(("/", "filter")), actions: &[(Char('/'), Action::Filter)] },
-    Binding { keys: "t", help: "Time window: all, 1 s, 10 s, 60 s", hint: Some(("t", "window")), actions: &[(Char('t'), Action::Window)] },
-    Binding { keys: "w", help: "Write a snapshot in the current folder", hint: Some(("w", "save")), actions: &[(Char('w'), Action::Save)] },
-    Binding { keys: "s, I", help: "Next sort column; invert the order", hint: Some(("s", "sort")), actions: &[(Char('s'), Action::Sort), (Char('I'), Action::Invert)] },
-    Binding { keys: "x", help: "Exact mode for this tab", hint: Some(("x", "exact")), actions: &[(Char('x'), Action::Exact)] },
-    Binding { keys: "a", help: "Classes: ask the JVM which loaders are dead", hint: Some(("a", "ask JVM")), actions: &[(Char('a'), Action::Ask)] },
+    Binding { keys: "Enter", help: "Drill down; zoom into a flame graph", hint: Some(Hint { key: "Enter", word: "open" }), actions: &[(Enter, Action::Drill)] },
+    Binding { keys: "Esc", help: "Go back; clear the filter", hint: Some(Hint { key: "Esc", word: "back" }), actions: &[(Esc, Action::Back)] },
+    Binding { keys: "Space", help: "Pause the view; collection goes on", hint: Some(Hint { key: "Space", word: "pause" }), actions: &[(Char(' '), Action::Pause)] },
+    Binding { keys: "[ ]", help: "Step through the past", hint: Some(Hint { key: "[ ]", word: "time" }), actions: &[(Char('['), Action::Earlier), (Char(']'), Action::Later)] },
+    Binding { keys: "f", help: "Tree or flame graph", hint: Some(Hint { key: "f", word: "flame" }), actions: &[(Char('f'), Action::Flame)] },
+    Binding { keys: "p", help: "Tree merged, by thread or by pool", hint: Some(Hint { key: "p", word: "threads" }), actions: &[(Char('p'), Action::Group)] },
+    Binding { keys: "/", help: "Filter; search a flame graph (* is a wildcard)", hint: Some(Hint { key: "/", word: "filter" }), actions: &[(Char('/'), Action::Filter)] },
+    Binding { keys: "t", help: "Time window: all, 1 s, 10 s, 60 s", hint: Some(Hint { key: "t", word: "window" }), actions: &[(Char('t'), Action::Window)] },
+    Binding { keys: "w", help: "Write a snapshot in the current folder", hint: Some(Hint { key: "w", word: "save" }), actions: &[(Char('w'), Action::Save)] },
+    Binding { keys: "s, I", help: "Next sort column; invert the order", hint: Some(Hint { key: "s", word: "sort" }), actions: &[(Char('s'), Action::Sort), (Char('I'), Action::Invert)] },
+    Binding { keys: "x", help: "Exact mode for this tab", hint: Some(Hint { key: "x", word: "exact" }), actions: &[(Char('x'), Action::Exact)] },
+    Binding { keys: "a", help: "Classes: ask the JVM which loaders are dead", hint: Some(Hint { key: "a", word: "ask JVM" }), actions: &[(Char('a'), Action::Ask)] },
     Binding { keys: "Ctrl-R", help: "Reset all figures", hint: None, actions: &[(CTRL_R, Action::Reset)] },
 ];
 

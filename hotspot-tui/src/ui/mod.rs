@@ -106,7 +106,9 @@ fn save(state: &State) -> impl FnOnce() -> String + use<> {
 
 /// Runs until the user quits.
 pub async fn run(screen: &mut Screen, mut state: State, mut watch: Option<Watch>) -> Result<()> {
-    let (mut saving, mut is_stale, mut is_asking) = (JoinSet::new(), true, false);
+    let mut saving = JoinSet::new();
+    let mut is_stale = true;
+    let mut is_asking = false;
     loop {
         // With keys waiting, only the last of them needs a picture.
         if screen.events.is_empty() && std::mem::take(&mut is_stale) {
@@ -130,7 +132,10 @@ pub async fn run(screen: &mut Screen, mut state: State, mut watch: Option<Watch>
                     _ => {}
                 }
             }
-            Some(outcome) = saving.join_next() => (state.notice, is_stale) = (Some(outcome?), true),
+            Some(outcome) = saving.join_next() => {
+                state.notice = Some(outcome?);
+                is_stale = true;
+            }
             message = async { watch.as_mut()?.messages.recv().await }, if watch.is_some() => match message {
                 Some(message) => {
                     let why_not = message.update.loaders.as_ref().and_then(|loaders| loaders.unknown_because.clone());

@@ -94,6 +94,6 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table) {
         buffer,
         top,
         &tops,
-        table::Position { selected: selected.checked_sub(sentences.len()), ..Default::default() },
+        table::Viewport { selected: selected.checked_sub(sentences.len()), ..Default::default() },
     );
 }

@@ -1,4 +1,4 @@
-//! How often a page is worked out anew. A call tree of many minutes is dear to build and changes slowly,
+//! How often a page is worked out anew. A call tree of many minutes is costly to build and changes slowly,
 //! so it is rebuilt no more often than the cost limit can pay for.
 
 use crate::model::{Figures, SECOND};
@@ -22,7 +22,8 @@ impl Pace {
     }
 
     pub fn built(&mut self, cpu_ns: u64) {
-        (self.cost_ns, self.paid_ns) = (cpu_ns as f64, 0.0);
+        self.cost_ns = cpu_ns as f64;
+        self.paid_ns = 0.0;
     }
 
     /// Whether the page is to be rebuilt after this tick.

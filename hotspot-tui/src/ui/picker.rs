@@ -26,7 +26,7 @@ pub async fn pick(screen: &mut Screen, jvms: &Table) -> Result<Option<usize>> {
                 frame.buffer_mut(),
                 list,
                 jvms,
-                table::Position { first, selected: Some(selected), is_inverted: false },
+                table::Viewport { first, selected: Some(selected), is_inverted: false },
             );
         })?;
         match screen.input().await {

@@ -93,7 +93,7 @@ fn draw_page(buffer: &mut Buffer, area: Rect, state: &mut State) {
                 buffer,
                 body,
                 rows,
-                table::Position {
+                table::Viewport {
                     first: place.scroll,
                     selected: Some(place.index),
                     is_inverted: place.is_inverted,

@@ -119,7 +119,7 @@ impl State {
         if let Body::Table(table) = &self.content.body { table.rows.get(self.place().index) } else { None }
     }
 
-    /// The seconds between updates of a page that is too dear to update each second.
+    /// The seconds between updates of a page that is too costly to update each second.
     pub fn slow_pace(&self) -> Option<u64> {
         self.pace
             .pause()
@@ -169,7 +169,8 @@ impl State {
 
     pub fn rebuild(&mut self) {
         let began = thread_cpu_ns();
-        let (scene, place) = (self.shown().scene(self.window, self.cursor), self.place());
+        let scene = self.shown().scene(self.window, self.cursor);
+        let place = self.place();
         let body = self.body(&scene);
         let (index, row) = match &body {
             Body::Table(table) => {
@@ -187,10 +188,8 @@ impl State {
         } else {
             view::why_empty(&place.page, &scene, &place.lens)
         };
-        let (summary, status) = (
-            view.map(|view| view::summary(&scene, view)).unwrap_or_default(),
-            view.map(|view| view::status(&scene, view)),
-        );
+        let summary = view.map(|view| view::summary(&scene, view)).unwrap_or_default();
+        let status = view.map(|view| view::status(&scene, view));
         self.content = Content { body, summary, status, why_empty, panels };
         self.place_mut().index = index;
         self.pace.built(thread_cpu_ns().saturating_sub(began));
@@ -205,7 +204,8 @@ impl State {
             }
             Body::Flame(tree) => (index, tree.nodes.get(index).map(|node| node.id)),
         };
-        (self.place_mut().index, self.place_mut().selected) = (index, id);
+        self.place_mut().index = index;
+        self.place_mut().selected = id;
         if self.selected_row().is_some() && !self.is_diff() {
             self.content.panels = self.place().page.panels(
                 &self.shown().scene(self.window, self.cursor),

@@ -14,27 +14,33 @@ const LONG_TEXT_WIDTH: usize = 20;
 const WIDE_SCREEN: usize = 140;
 
 #[derive(Default, Clone, Copy)]
-pub struct Position {
+pub struct Viewport {
     pub first: usize,
     pub selected: Option<usize>,
     pub is_inverted: bool,
 }
 
-/// The index and width of each column that fits, the name's last.
-fn columns(table: &Table, width: usize) -> Vec<(usize, usize)> {
+struct FittedColumn {
+    index: usize,
+    width: usize,
+}
+
+/// The columns that fit, the name's last.
+fn columns(table: &Table, width: usize) -> Vec<FittedColumn> {
     let Some((_, figures)) = table.columns.split_last() else { return Vec::new() };
-    let widen = |column: &Column| {
-        column.width * if column.width >= LONG_TEXT_WIDTH && width >= WIDE_SCREEN { 2 } else { 1 }
+    let fit = |(index, column): (usize, &Column)| {
+        let is_widened = column.width >= LONG_TEXT_WIDTH && width >= WIDE_SCREEN;
+        FittedColumn { index, width: if is_widened { 2 * column.width } else { column.width } }
     };
-    let mut kept: Vec<(usize, usize)> = figures.iter().map(widen).enumerate().collect();
-    let used = |kept: &[(usize, usize)]| kept.iter().map(|(_, width)| width + 1).sum::<usize>() + 1;
+    let mut kept: Vec<_> = figures.iter().enumerate().map(fit).collect();
+    let used = |kept: &[FittedColumn]| kept.iter().map(|column| column.width + 1).sum::<usize>() + 1;
     let wanted = NAME_WIDTH.max(width / 3).min(width / 2);
     while used(&kept) + wanted > width
-        && let Some(last) = kept.iter().rposition(|&(index, _)| Some(index) != table.sorted_by)
+        && let Some(last) = kept.iter().rposition(|column| Some(column.index) != table.sorted_by)
     {
         kept.remove(last);
     }
-    kept.push((figures.len(), width.saturating_sub(used(&kept))));
+    kept.push(FittedColumn { index: figures.len(), width: width.saturating_sub(used(&kept)) });
     kept
 }
 
@@ -56,11 +62,11 @@ fn name(row: &Row, text: &str, least_indent: usize, is_tree: bool, width: usize)
     format!("{indent}{mark}{}", fit::name(text, width.saturating_sub(indent.len() + mark.width())))
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Position) {
+pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Viewport) {
     let columns = columns(table, area.width.into());
     let cells = |y: u16| {
         let mut x = area.x;
-        columns.iter().map(move |&(index, width)| {
+        columns.iter().map(move |&FittedColumn { index, width }| {
             x += u16::from(index + 1 == table.columns.len());
             let cell = Rect::new(x, y, width as u16, 1).intersection(area);
             x = x.saturating_add(width as u16 + 1);
@@ -68,8 +74,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Position) 
         })
     };
     for (index, cell, is_right) in cells(area.y) {
-        let (title, is_sorted) =
-            (table.columns[index].title, table.sorted_by == Some(index) && position.selected.is_some());
+        let title = table.columns[index].title;
+        let is_sorted = table.sorted_by == Some(index) && position.selected.is_some();
         let mark = if !is_sorted || title.width() >= cell.width.into() {
             ""
         } else if position.is_inverted {
@@ -94,7 +100,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Position) 
     for ((number, row), y) in visible().zip(area.y + 1..) {
         let is_selected = position.selected == Some(number);
         for (index, cell, is_right) in cells(y) {
-            let (value, width) = (&row.cells[index], usize::from(cell.width));
+            let value = &row.cells[index];
+            let width = usize::from(cell.width);
             match value {
                 Cell::Share(part) if width > PERCENT_WIDTH => {
                     put(

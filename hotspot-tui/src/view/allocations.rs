@@ -52,7 +52,8 @@ static SITES: PageKind = PageKind {
 };
 
 fn summary(scene: &Scene) -> String {
-    let (allocations, total) = (scene.allocations(), scene.allocated_bytes());
+    let allocations = scene.allocations();
+    let total = scene.allocated_bytes();
     let rate =
         format!("{}/s, {} in all", bytes(per_second(total, allocations.duration_ns) as u64), bytes(total));
     let objects = count(allocations.classes.total().count);
@@ -78,7 +79,8 @@ const OBJECTS_COLUMN: usize = 4;
 
 fn classes(&Query { scene, .. }: &Query) -> Table {
     let allocations = scene.allocations();
-    let (total, duration) = (allocations.classes.total().amount, allocations.duration_ns);
+    let total = allocations.classes.total().amount;
+    let duration = allocations.duration_ns;
     let row = |(class, cost): (&Name, &Cost)| {
         let objects = (&**class != UNATTRIBUTED).then_some(cost.count);
         let cells = vec![

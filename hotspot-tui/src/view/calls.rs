@@ -71,7 +71,8 @@ pub enum Container {
 }
 
 fn summary(scene: &Scene) -> String {
-    let (calls, total) = (scene.calls(), scene.calls().stacks.total());
+    let calls = scene.calls();
+    let total = scene.calls().stacks.total();
     if scene.is_exact(View::Calls) {
         return format!("{} calls, {} in all threads", count(total.count), duration(total.amount));
     }
@@ -90,7 +91,8 @@ pub fn method_costs(scene: &Scene) -> Vec<(Method, MethodCost)> {
 }
 
 fn methods(&Query { scene, .. }: &Query) -> Table {
-    let (whole, is_exact) = (scene.calls().stacks.total().amount, scene.is_exact(View::Calls));
+    let whole = scene.calls().stacks.total().amount;
+    let is_exact = scene.is_exact(View::Calls);
     let costs = method_costs(scene);
     let mut spellings = FxHashMap::<&str, u32>::default();
     costs.iter().for_each(|(method, _)| *spellings.entry(&method.name).or_default() += 1);
@@ -147,7 +149,8 @@ pub fn container_costs(scene: &Scene, by: Container, filter: &Filter) -> Tally<N
 }
 
 fn containers(&Query { scene, lens, .. }: &Query, by: Container) -> Table {
-    let (whole, is_exact) = (scene.calls().stacks.total().amount, scene.is_exact(View::Calls));
+    let whole = scene.calls().stacks.total().amount;
+    let is_exact = scene.is_exact(View::Calls);
     let row = |(name, cost): (&Name, &Cost)| {
         Row::new(
             name,

@@ -7,7 +7,7 @@ use super::{
     Shape, Subject, Table, Unit,
 };
 use crate::{
-    model::{LoadedClass, Loader, Scene, View, sum},
+    model::{Fates, LoadedClass, Loader, Scene, View, sum},
     units::{bytes, count},
 };
 
@@ -42,7 +42,7 @@ fn summary(scene: &Scene) -> String {
     let Some(loaders) = &scene.snapshot.loaders else { return "the loaders are being read".to_owned() };
     let fates = loaders
         .alive_and_dead()
-        .map(|(alive, dead)| format!(" ({alive} alive, {dead} dead)"))
+        .map(|Fates { alive, dead }| format!(" ({alive} alive, {dead} dead)"))
         .unwrap_or_default();
     let classes = count(sum(loaders.rows.iter().map(|loader| loader.classes.len() as u64)));
     let strings = loaders
@@ -129,9 +129,11 @@ fn loaders(&Query { scene, subject, lens }: &Query) -> Table {
         found.sort_by_cached_key(|loader| (loader.bytes(), loader.id));
         found.into_iter().map(|loader| (loader, row, indent)).collect::<Vec<_>>()
     };
-    let (mut pending, mut rows) = (under(None, None, 0), Vec::new());
+    let mut pending = under(None, None, 0);
+    let mut rows = Vec::new();
     while let Some((loader, parent, indent)) = pending.pop() {
-        let (row, below) = (loader_row(loader), under(Some(loader.id), Some(rows.len()), indent + 1));
+        let row = loader_row(loader);
+        let below = under(Some(loader.id), Some(rows.len()), indent + 1);
         let is_open = (!below.is_empty()).then(|| lens.opened.get(&row.id) != Some(&false));
         pending.extend(below.into_iter().filter(|_| is_open == Some(true)));
         rows.push(Row { indent, is_open, parent, ..row });

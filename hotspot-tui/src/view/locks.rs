@@ -65,7 +65,8 @@ fn summary(scene: &Scene) -> String {
 }
 
 fn locks(&Query { scene, .. }: &Query) -> Table {
-    let (total, is_exact) = (scene.figures.lock_wait_ns(), scene.is_exact(View::Locks));
+    let total = scene.figures.lock_wait_ns();
+    let is_exact = scene.is_exact(View::Locks);
     let has_untimed = scene.figures.locks.iter().any(|(_, lock)| lock.untimed != 0);
     let mut columns: Vec<Column> = vec![Column::right("WAITED", 8), Column::right("COUNT", 7)];
     columns.extend(has_untimed.then_some(Column::right("UNTIMED", 7)));

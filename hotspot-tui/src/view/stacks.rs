@@ -103,7 +103,8 @@ pub fn tree(
             .chain([Column::name(title)]),
     );
 
-    let (mut rows, whole) = (Vec::<Row>::new(), tree.nodes[0].total);
+    let mut rows = Vec::<Row>::new();
+    let whole = tree.nodes[0].total;
     let mut pending: Vec<_> = tree.nodes[0]
         .children
         .iter()
@@ -112,7 +113,8 @@ pub fn tree(
         .collect();
     while let Some(Pending { node: index, parent_row: parent, indent }) = pending.pop() {
         let node = &tree.nodes[index];
-        let (part, is_only_child) = (share(node.total, whole), tree.nodes[node.parent].children.len() == 1);
+        let part = share(node.total, whole);
+        let is_only_child = tree.nodes[node.parent].children.len() == 1;
         let opens_by_itself = if from_root {
             part >= OPEN_FROM || is_only_child
         } else {
@@ -172,7 +174,8 @@ pub fn lines(query: &Query, view: StackView, selected: &Subject) -> Vec<Panel> {
 
 /// Stacks that differ only in lines, or in how a method ran, as one. Heaviest first.
 pub fn merged<'a>(sites: impl Iterator<Item = (&'a StackKey, &'a Cost)>) -> Vec<(&'a StackKey, Cost)> {
-    let (mut paths, mut rows) = (FxHashMap::default(), FxHashMap::<_, (&StackKey, Cost)>::default());
+    let mut paths = FxHashMap::default();
+    let mut rows = FxHashMap::<_, (&StackKey, Cost)>::default();
     for (site, cost) in sites {
         let path = site.stack.fold(&mut paths, 0, |caller, frame| mix(caller, frame.method.hash));
         rows.entry((&site.thread, &site.subject, path)).or_insert((site, Cost::default())).1.merge(cost);

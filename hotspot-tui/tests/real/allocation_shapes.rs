@@ -20,8 +20,10 @@ fn assert_shares(version: u32, flags: &str, shape: &str) -> (Value, Workload) {
     let mut report = last_json(&watcher.stop());
     let case = format!("{shape} on {version} with {flags}");
     assert_eq!(report["sources"]["alloc"]["failed_check"], false, "{case}: {}", report["sources"]["alloc"]);
-    let (alloc, facts) = (report["alloc"].take(), &workload.facts);
-    let (all, truth) = (number(&alloc["total_bytes"]), facts["total"]);
+    let alloc = report["alloc"].take();
+    let facts = &workload.facts;
+    let all = number(&alloc["total_bytes"]);
+    let truth = facts["total"];
     assert_near(&format!("the total of {case}"), all, truth, 0.02 * truth);
     for list in ["classes", "stacks", "threads"] {
         assert_eq!(total(rows(&alloc[list]), "bytes"), all, "the {list} of {case}");

@@ -13,8 +13,8 @@ fn shares_totals_and_sites_match_the_threads_own_count() {
         let mut workload =
             Workload::start(version, "-XX:+UseG1GC -Xmx128m -XX:TLABSize=128k -XX:-ResizeTLAB Allocate");
         let alloc = &workload.measure("--view alloc")["alloc"];
-        let (truth, sampled) =
-            (workload.facts.values().sum::<f64>(), total(rows(&alloc["classes"]), "bytes"));
+        let truth = workload.facts.values().sum::<f64>();
+        let sampled = total(rows(&alloc["classes"]), "bytes");
         assert_near("total", number(&alloc["total_bytes"]), truth, 0.05 * truth);
         assert_near("sampled total", sampled, truth, 0.05 * truth);
         assert_near(

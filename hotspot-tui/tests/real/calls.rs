@@ -109,10 +109,8 @@ fn threads_and_their_stacks_are_what_jstack_prints() {
         jdks().map(|version| (version, "")).chain([(25, "-XX:+UseZGC -XX:+UseCompactObjectHeaders")])
     {
         let workload = Workload::start(version, &format!("{flags} Stuck"));
-        let (threads, dump) = (
-            workload.report("--view threads --duration 0.3")["threads"].take(),
-            workload.jcmd(version, "Thread.print"),
-        );
+        let threads = workload.report("--view threads --duration 0.3")["threads"].take();
+        let dump = workload.jcmd(version, "Thread.print");
         for name in ["left", "right", "guest-0", "a sleeper whose name is longer than fifteen bytes"] {
             let printed =
                 dump.split("\n\n").find(|thread| thread.starts_with(&format!("\"{name}\""))).unwrap();
@@ -207,8 +205,8 @@ fn exact_counts_survive_recursion_exceptions_overloads_and_a_late_attach() {
             .filter(|frames| frames.last() == Some(&"Calls.pick"))
             .collect();
         assert_eq!(picks, [["[incomplete]", "Calls.work", "Calls.pick"]; 2]);
-        let (fib, work) =
-            (row(&calls["methods"], "name", "Calls.fib"), row(&calls["methods"], "name", "Calls.work"));
+        let fib = row(&calls["methods"], "name", "Calls.fib");
+        let work = row(&calls["methods"], "name", "Calls.work");
         assert!(fib["total_ns"] == fib["self_ns"] && number(&fib["total_ns"]) < number(&work["total_ns"]));
         assert_eq!(total(rows(&fib["latency"]), "count"), 21_891.0);
     }

@@ -21,7 +21,8 @@ fn loaders_agree_with_jcmd() {
 
         let loaders = &report["loaders"];
         // JDK 17 to 20 print words where the others print bytes.
-        let (mut listed, unit) = (0, if (17..=20).contains(&version) { 8.0 } else { 1.0 });
+        let mut listed = 0;
+        let unit = if (17..=20).contains(&version) { 8.0 } else { 1.0 };
         // Loader, parent, its data, classes, chunk size, block size, type.
         for fields in workload
             .jcmd(version, "VM.classloader_stats")
@@ -31,10 +32,8 @@ fn loaders_agree_with_jcmd() {
         {
             let id = u64::from_str_radix(&fields[2][2..], 16).unwrap();
             if id != 0 {
-                let (ours, bytes) = (
-                    row(&loaders["rows"], "id", &format!("{id:#x}")),
-                    fields[5].parse::<f64>().unwrap() * unit,
-                );
+                let ours = row(&loaders["rows"], "id", &format!("{id:#x}"));
+                let bytes = fields[5].parse::<f64>().unwrap() * unit;
                 assert_eq!(ours["classes"].to_string(), fields[3], "{ours}");
                 assert_near(&format!("bytes of {ours}"), number(&ours["bytes"]), bytes, 0.2 * bytes);
                 listed += 1;
@@ -133,10 +132,8 @@ fn the_code_cache_agrees_with_jcmd() {
 fn a_launched_jvms_classes_and_compilations_are_those_that_it_logs() {
     for version in jdks() {
         let folder = tempfile::tempdir().unwrap();
-        let (report, line) = (
-            folder.path().join("report"),
-            java_line(&jdk(version), "-Xbatch -verbose:class -XX:+PrintCompilation Calls now"),
-        );
+        let report = folder.path().join("report");
+        let line = java_line(&jdk(version), "-Xbatch -verbose:class -XX:+PrintCompilation Calls now");
         let log =
             stdout(&mut tool(&format!("report --format json --top 0 -o {} -c '{line}'", report.display())));
         let report = last_json(&std::fs::read_to_string(report).unwrap());

@@ -38,7 +38,8 @@ fn each_mistake_gets_one_message_with_its_fix() {
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_start_script_is_followed_past_its_version_check_and_a_broken_one_is_named() {
     let folder = tempfile::tempdir().unwrap();
-    let (script, java) = (folder.path().join("start"), |arguments| java_line(&jdk(17), arguments));
+    let script = folder.path().join("start");
+    let java = |arguments| java_line(&jdk(17), arguments);
     let launch = |text: String| {
         stdout(command("sh -c 'printf %s \"$1\" > $0; chmod +x $0'").arg(&script).arg(text));
         tool(&format!("report --format json -c {}", script.display()))

@@ -23,7 +23,8 @@ impl Terminal {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn every_tab_shows_h2_and_its_last_state_can_be_saved() {
-    let (mut workload, folder) = (Workload::start(17, "-Xmx128m Database"), tempfile::tempdir().unwrap());
+    let mut workload = Workload::start(17, "-Xmx128m Database");
+    let folder = tempfile::tempdir().unwrap();
     let mut terminal = Terminal::run(
         &["env", "SUDO_UID=65534", "SUDO_GID=65534", BINARY, "-p", &workload.pid.to_string()],
         folder.path(),
@@ -113,8 +114,8 @@ fn a_key_and_a_resize_that_come_together_both_count() {
     terminal.wait_for("Overview");
     for round in 0..100 {
         // Every other round ends at the size that it began with.
-        let ((key, text), rows) =
-            ([("2", "[Classes]"), ("4", "waited in")][round % 2], [30, 24][round / 2 % 2]);
+        let (key, text) = [("2", "[Classes]"), ("4", "waited in")][round % 2];
+        let rows = [30, 24][round / 2 % 2];
         terminal.resize(80, 10);
         terminal.resize(80, rows);
         terminal.expect(key, text);

@@ -40,7 +40,8 @@ fn pauses_agree_with_the_gc_log() {
         (25, "Shenandoah"),
     ]) {
         let log = tempfile::NamedTempFile::new().unwrap();
-        let (path, is_concurrent) = (log.path().display(), matches!(collector, "Z" | "Shenandoah"));
+        let path = log.path().display();
+        let is_concurrent = matches!(collector, "Z" | "Shenandoah");
         let logging = if release(version) == 8 {
             format!("-Xloggc:{path}")
         } else {
@@ -52,8 +53,10 @@ fn pauses_agree_with_the_gc_log() {
             &format!("-XX:+UnlockExperimentalVMOptions -XX:+Use{collector}GC {heap} {logging} Collect"),
         );
         let report = workload.measure("--view gc");
-        let (gc, logged) = (&report["gc"], logged_pauses(&std::fs::read_to_string(&log).unwrap(), version));
-        let (count, time) = (logged.len() as f64, logged.iter().sum::<f64>());
+        let gc = &report["gc"];
+        let logged = logged_pauses(&std::fs::read_to_string(&log).unwrap(), version);
+        let count = logged.len() as f64;
+        let time = logged.iter().sum::<f64>();
         assert!(
             count >= 3.0 && number(&gc["pauses"]["count"]) == count,
             "the log has {count}: {}",

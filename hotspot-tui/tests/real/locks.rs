@@ -119,8 +119,8 @@ fn a_deadlock_from_before_the_attach_is_found_and_its_waits_count() {
                 report["blocked"]
             );
         }
-        let (fork, expected) =
-            (row(&report["locks"], "class", "Stuck$Fork"), 4.0 * number(&report["duration_ns"]));
+        let fork = row(&report["locks"], "class", "Stuck$Fork");
+        let expected = 4.0 * number(&report["duration_ns"]);
         assert_near("four waits that go on", number(&fork["wait_ns"]), expected, 0.05 * expected);
         assert_eq!(fork["contentions"], 4);
         assert!(row(&report["findings"], "kind", "lock")["text"].as_str().unwrap().contains("left held it"));

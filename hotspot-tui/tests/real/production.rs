@@ -13,7 +13,8 @@ use crate::{commands::deny_system_call, support::*};
 const MEASURE: &str = "report --format json --top 0 --max-overhead 100";
 
 fn assert_sees_contention(workload: &Workload, report: &Value) {
-    let (gate, truth) = (row(&report["locks"], "class", "Contend$Gate"), workload.facts["Contend$Gate"]);
+    let gate = row(&report["locks"], "class", "Contend$Gate");
+    let truth = workload.facts["Contend$Gate"];
     assert_near("waits", number(&gate["wait_ns"]), truth, 0.05 * truth);
     assert!(
         gate["contentions"] == 10
@@ -34,7 +35,8 @@ fn public_folder() -> tempfile::TempDir {
 
 /// A JDK of links, with a launcher and a `libjvm.so` of its own. Returns that library.
 fn own_jdk(version: u32, home: &Path) -> PathBuf {
-    let (from, home) = (jdk(version).canonicalize().unwrap(), home.display());
+    let from = jdk(version).canonicalize().unwrap();
+    let home = home.display();
     let from = from.display();
     stdout(command("sh -ec").arg(format!("cp -rs {from}/. {home}; cd {home}; for file in bin/java lib/libjli.so lib/server/libjvm.so; do cp --remove-destination {from}/$file $file; done")));
     format!("{home}/lib/server/libjvm.so").into()
@@ -130,7 +132,8 @@ fn names_that_the_kernel_has_paged_out_lose_no_wait() {
         // Only pages that no other JVM maps can be taken, and from here they come back without a disk.
         let archive = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
         std::fs::copy(jdk(version).join("lib/server/classes.jsa"), &archive).unwrap();
-        let (archive, flags) = (archive.path(), "-Xshare:on -XX:SharedArchiveFile");
+        let archive = archive.path();
+        let flags = "-Xshare:on -XX:SharedArchiveFile";
         let mut workload = Workload::start(version, &format!("{flags}={} Contend", archive.display()));
         let pid = workload.pid;
         let resident = || maps_of(pid, archive).iter().map(|map| map.extension.map["Rss"]).sum::<u64>();
@@ -158,8 +161,10 @@ fn names_that_the_kernel_has_paged_out_lose_no_wait() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn capabilities_do_in_place_of_root() {
-    let (mut workload, folder) = (Workload::start(17, "Contend"), public_folder());
-    let (binary, pid) = (folder.path().join("hotspot-top"), workload.pid);
+    let mut workload = Workload::start(17, "Contend");
+    let folder = public_folder();
+    let binary = folder.path().join("hotspot-top");
+    let pid = workload.pid;
     std::fs::copy(BINARY, &binary).unwrap();
     let with = |capabilities| {
         command(&format!(
@@ -214,7 +219,8 @@ fn a_stripped_library_keeps_what_it_can_and_gets_the_rest_from_debug_symbols() {
 fn a_field_that_a_jdk_drops_turns_off_only_its_own_view() {
     let home = public_folder();
     let library = own_jdk(21, home.path());
-    let (mut bytes, field) = (std::fs::read(&library).unwrap(), b"\0_log2_segment_size\0");
+    let mut bytes = std::fs::read(&library).unwrap();
+    let field = b"\0_log2_segment_size\0";
     let at = bytes.windows(field.len()).position(|window| window == field).unwrap();
     bytes[at + 1] = b'X';
     std::fs::write(library, bytes).unwrap();
@@ -250,8 +256,10 @@ fn what_is_not_hotspot_is_refused_by_name() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_link_in_the_jvms_tmp_is_not_followed() {
-    let (workload, folder) = (Workload::start(17, "Stuck"), tempfile::tempdir().unwrap());
-    let (link, elsewhere) = (format!("/tmp/.attach_pid{}", workload.pid), folder.path().join("elsewhere"));
+    let workload = Workload::start(17, "Stuck");
+    let folder = tempfile::tempdir().unwrap();
+    let link = format!("/tmp/.attach_pid{}", workload.pid);
+    let elsewhere = folder.path().join("elsewhere");
     std::os::unix::fs::symlink(&elsewhere, &link).unwrap();
     let report = workload.report("--view loaders --ask-jvm --duration 0.1");
     std::fs::remove_file(link).unwrap();

@@ -45,7 +45,8 @@ fn a_saved_run_reports_the_same_holds_no_secret_and_can_be_compared() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exports_carry_the_reports_totals() {
-    let (fixture, folder) = (FIXTURE, tempfile::tempdir().unwrap());
+    let fixture = FIXTURE;
+    let folder = tempfile::tempdir().unwrap();
     let report = last_json(&stdout(&mut tool(&format!("report --format json --top 0 --from {fixture}"))));
     let lock_stacks = rows(&report["locks"]).map(|lock| total(rows(&lock["stacks"]), "wait_ns")).sum();
     let truths = [
@@ -85,7 +86,8 @@ fn names_stay_text_in_an_svg() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_bad_file_is_told_by_its_kind() {
-    let (folder, good) = (tempfile::tempdir().unwrap(), std::fs::read(FIXTURE).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let good = std::fs::read(FIXTURE).unwrap();
     let header = |rest| pack(&format!("{{\"format\":\"hotspot-top snapshot\",{rest}}}\n{{}}\n"));
     for (bytes, message) in [
         (good[..good.len() / 2].to_vec(), "truncated"),
@@ -105,8 +107,10 @@ fn a_bad_file_is_told_by_its_kind() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_full_disk_or_a_wrong_name_loses_no_file() {
-    let (workload, folder) = (Workload::start(17, "Stuck"), tempfile::tempdir().unwrap());
-    let (path, fixture) = (folder.path().display(), FIXTURE);
+    let workload = Workload::start(17, "Stuck");
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().display();
+    let fixture = FIXTURE;
     let save = format!("{BINARY} report -p {} --duration 0.2 --save", workload.pid);
     let script = format!(
         "mount -t tmpfs -o size=1m none {path}; cd {path}; cp {fixture} old; cat /dev/zero > filler; {save} old; cmp old {fixture} && ls -A"

@@ -121,7 +121,8 @@ impl Watcher {
     pub fn start(command: &mut Command) -> Self {
         let output = tempfile::tempfile().unwrap();
         let mut child = command.stdout(output.try_clone().unwrap()).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut messages, mut said) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        let mut messages = BufReader::new(child.stderr.take().unwrap());
+        let mut said = String::new();
         while !said.contains("attached to") {
             assert!(messages.read_line(&mut said).unwrap() > 0, "it did not attach: {said}");
         }

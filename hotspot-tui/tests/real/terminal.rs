@@ -30,11 +30,10 @@ impl Terminal {
         command.cwd(folder);
         command.env("TERM", "xterm-256color");
         command.env_remove("NO_COLOR");
-        let (child, screen) = (
-            pair.slave.spawn_command(command).unwrap(),
-            Arc::new(Mutex::new(vt100::Parser::new(size(24), size(80), 0))),
-        );
-        let (mut output, shared) = (pair.master.try_clone_reader().unwrap(), screen.clone());
+        let child = pair.slave.spawn_command(command).unwrap();
+        let screen = Arc::new(Mutex::new(vt100::Parser::new(size(24), size(80), 0)));
+        let mut output = pair.master.try_clone_reader().unwrap();
+        let shared = screen.clone();
         std::thread::spawn(move || {
             let mut block = [0; 8192];
             while let Ok(length @ 1..) = output.read(&mut block) {

@@ -64,13 +64,16 @@ impl Bench<'_> {
     fn report(&self, dashboard: &mut Terminal, folder: &Path) -> Result<Report> {
         dashboard.press("w");
         dashboard.wait_for("Saved");
-        let (binary, snapshot) = (&self.binary, self.shell.read_dir(folder)?);
+        let binary = &self.binary;
+        let snapshot = self.shell.read_dir(folder)?;
         let json = cmd!(self.shell, "{binary} report --format json --from {snapshot...}").read()?;
         Ok(Report(serde_json::from_str(&json)?))
     }
 
     fn start_up(&self, jvm: u32) -> Result<String> {
-        let (mut first_figures, mut cpu, mut quits) = (Vec::new(), Vec::new(), Vec::new());
+        let mut first_figures = Vec::new();
+        let mut cpu = Vec::new();
+        let mut quits = Vec::new();
         for _ in 0..STARTS {
             let began = Instant::now();
             let mut dashboard = Terminal::watch(&self.binary, jvm, tools::root());
@@ -100,7 +103,8 @@ impl Bench<'_> {
         pause(SETTLE_SECONDS);
         dashboard.press("\x12");
         let own = load(dashboard.pid(), WINDOW_SECONDS)?;
-        let (peak, maps) = (memory(dashboard.pid())?.1, kernel_memory(dashboard.pid())?);
+        let peak = memory(dashboard.pid())?.peak;
+        let maps = kernel_memory(dashboard.pid())?;
         let report = self.report(&mut dashboard, folder.path())?;
         drop(dashboard);
         let samples = report.figure("/calls/java_samples")?;
@@ -127,7 +131,7 @@ impl Bench<'_> {
         dashboard.press("\x12");
         let filling = load(dashboard.pid(), HISTORY_SECONDS)?;
         let on_overview = load(dashboard.pid(), WINDOW_SECONDS)?;
-        let peak = memory(dashboard.pid())?.1;
+        let peak = memory(dashboard.pid())?.peak;
         // Paused, the dashboard saves what it had until now.
         dashboard.press(" ");
         let report = self.report(&mut dashboard, folder.path())?;
@@ -137,7 +141,8 @@ impl Bench<'_> {
         // Only our own CPU time changes with age.
         let mean =
             (filling * HISTORY_SECONDS + on_overview * WINDOW_SECONDS) / (HISTORY_SECONDS + WINDOW_SECONDS);
-        let (whole_run, cores) = (report.cost()?, report.cores()?);
+        let whole_run = report.cost()?;
+        let cores = report.cores()?;
         let cost = |own: f64| 100.0 * (whole_run + (own - mean) / cores);
         println!(
             "{name}, after five minutes: cost {:.2}% ({:.2}% until then, {:.2}% on the call tree); peak {peak:.0} MiB",

@@ -18,7 +18,8 @@ const SHORTEST_GAP: Duration = Duration::from_nanos(500);
 pub fn measure() -> Result<()> {
     let _clock = Owned::quiet(Command::new("bpftrace").args(["-e", &format!("profile:hz:{HERTZ} {{}}")]))?;
     pause(2.0);
-    let (began, mut gaps) = (Instant::now(), Vec::with_capacity(4 * HERTZ));
+    let began = Instant::now();
+    let mut gaps = Vec::with_capacity(4 * HERTZ);
     let mut before = began;
     while before - began < Duration::from_secs(1) {
         let now = Instant::now();

@@ -80,7 +80,8 @@ impl Bench<'_> {
     fn by_async_profiler(&self, jvm: &mut Workload) -> Result<(Bytes, Bytes)> {
         let pid = jvm.pid().to_string();
         cmd!(self.shell, "asprof start -e alloc {pid}").quiet().ignore_stdout().ignore_stderr().run()?;
-        let (truth, mut found) = (run_once(jvm)?, Bytes::new());
+        let truth = run_once(jvm)?;
+        let mut found = Bytes::new();
         for line in cmd!(self.shell, "asprof stop -o collapsed --total {pid}").quiet().read()?.lines() {
             let Some((stack, bytes)) = line.rsplit_once(' ') else { continue };
             // The last frame is the class, with a mark that says whether it was inside a TLAB.
@@ -103,7 +104,8 @@ impl Bench<'_> {
         for (version, flags, shape) in CASES {
             println!("{shape}, JDK {version}, {flags}");
             for (name, profile) in &profilers {
-                let (mut classes, mut sites) = (0.0, 0.0);
+                let mut classes = 0.0;
+                let mut sites = 0.0;
                 for _ in 0..RUNS {
                     let arguments = format!("-Xmx256m {flags} Shapes {shape} {SECONDS}");
                     let (found, truth) =

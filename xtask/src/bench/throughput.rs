@@ -18,12 +18,16 @@ use crate::{
 
 const WINDOW_SECONDS: f64 = 1.5;
 
-/// Starts watching, and returns what stops it again.
-type Contender<'a> = (&'a str, Box<dyn Fn() -> Result<Stopper<'a>> + 'a>);
+struct Contender<'a> {
+    name: &'a str,
+    /// Starts watching, and returns what stops it again.
+    start: Box<dyn Fn() -> Result<Stopper<'a>> + 'a>,
+}
+
 type Stopper<'a> = Box<dyn FnOnce() -> Result<()> + 'a>;
 
 fn nothing(name: &str) -> Contender<'_> {
-    (name, Box::new(|| Ok(Box::new(|| Ok(())))))
+    Contender { name, start: Box::new(|| Ok(Box::new(|| Ok(())))) }
 }
 
 /// A tracer that says "attached" once its probes are live, and ends on SIGINT.
@@ -43,7 +47,7 @@ fn tracer<'a>(name: &'a str, words: Vec<String>) -> Contender<'a> {
         std::thread::spawn(move || lines.count());
         Ok(Box::new(move || process.interrupt()) as Stopper)
     };
-    (name, Box::new(start))
+    Contender { name, start: Box::new(start) }
 }
 
 /// The geometric mean of the ratios, and its 95% interval.
@@ -67,12 +71,12 @@ impl Bench<'_> {
         contenders: &[Contender],
         settle: f64,
     ) -> Result<Vec<f64>> {
-        let (mut rates, mut order) =
-            (vec![Vec::new(); contenders.len()], (0..contenders.len()).collect::<Vec<_>>());
+        let mut rates = vec![Vec::new(); contenders.len()];
+        let mut order = (0..contenders.len()).collect::<Vec<_>>();
         for _ in 0..self.rounds {
             fastrand::shuffle(&mut order);
             for &index in &order {
-                let stop = contenders[index].1()?;
+                let stop = (contenders[index].start)()?;
                 pause(settle);
                 rates[index].push(jvm.rounds_per_second(WINDOW_SECONDS)?);
                 stop()?;
@@ -81,18 +85,20 @@ impl Bench<'_> {
         }
         let means: Vec<f64> =
             rates.iter().map(|rates| rates.iter().sum::<f64>() / rates.len() as f64).collect();
-        println!("{title}: {} rounds, over {} at {:.0}/s", self.rounds, contenders[0].0, means[0]);
+        println!("{title}: {} rounds, over {} at {:.0}/s", self.rounds, contenders[0].name, means[0]);
         contenders
             .iter()
             .zip(&rates)
             .skip(1)
-            .for_each(|((name, _), these)| println!("  {name}: {}", ratio(these, &rates[0])));
+            .for_each(|(Contender { name, .. }, these)| println!("  {name}: {}", ratio(these, &rates[0])));
         Ok(means)
     }
 
     pub fn peers(&self) -> Result<()> {
-        let (shell, mut jvm) = (self.shell, self.workloads.start(self.shell, 17, "Database")?);
-        let (number, jcmd) = (jvm.pid(), &jdks::home(shell, 17)?.join("bin/jcmd"));
+        let shell = self.shell;
+        let mut jvm = self.workloads.start(self.shell, 17, "Database")?;
+        let number = jvm.pid();
+        let jcmd = &jdks::home(shell, 17)?.join("bin/jcmd");
         let pid = &number.to_string();
         let run = |command: xshell::Cmd| Ok(command.quiet().ignore_stdout().ignore_stderr().run()?);
         let dashboard = || {
@@ -118,15 +124,15 @@ impl Bench<'_> {
         let mut contenders = vec![
             nothing("nothing"),
             nothing("nothing again"),
-            ("hotspot-top", Box::new(dashboard)),
-            ("JFR", Box::new(jfr)),
+            Contender { name: "hotspot-top", start: Box::new(dashboard) },
+            Contender { name: "JFR", start: Box::new(jfr) },
         ];
         match tools::on_path("asprof") {
-            Some(_) => contenders.push(("async-profiler", Box::new(asprof))),
+            Some(_) => contenders.push(Contender { name: "async-profiler", start: Box::new(asprof) }),
             None => println!("async-profiler is NOT measured: asprof is not on PATH"),
         }
         // Each peer's first start loads code into the JVM and throws compiled code away.
-        contenders.iter().try_for_each(|(_, start)| start()?())?;
+        contenders.iter().try_for_each(|contender| (contender.start)()?())?;
         pause(20.0);
         self.compare("H2", &mut jvm, &contenders, 1.2).map(drop)
     }

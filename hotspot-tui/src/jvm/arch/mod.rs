@@ -5,7 +5,7 @@ mod rules;
 mod x86_64;
 
 pub use self::{
-    rules::{Location, Position, Transition, UnwindRule},
+    rules::{Position, Transition, UnwindRule, ValuePlace},
     x86_64::{
         ELF_ARCHITECTURE, NAME,
         frames::{

@@ -9,12 +9,12 @@ pub struct Position {
 
 /// An address, as an offset from a register's value at the sampled instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Slot {
+pub enum StackSlot {
     Sp(i64),
     Fp(i64),
 }
 
-impl Slot {
+impl StackSlot {
     pub fn plus(self, bytes: i64) -> Self {
         match self {
             Self::Sp(offset) => Self::Sp(offset.wrapping_add(bytes)),
@@ -32,24 +32,24 @@ impl Slot {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UnwindRule {
-    pub return_address: Slot,
+    pub return_address: StackSlot,
     /// `None` if the frame pointer still holds the caller's value.
-    pub saved_fp: Option<Slot>,
+    pub saved_fp: Option<StackSlot>,
 }
 
 /// Where the interpreter has a value while a frame is being built or taken down.
 #[derive(Clone, Copy, Debug)]
-pub enum Location {
+pub enum ValuePlace {
     /// By its word among the saved registers.
     Register(usize),
-    Slot(Slot),
+    StackSlot(StackSlot),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Transition {
     /// Whether the method is being entered, and so is still in its register.
     pub entering: bool,
-    pub return_pc: Location,
-    pub sender_sp: Location,
-    pub saved_fp: Option<Slot>,
+    pub return_pc: ValuePlace,
+    pub sender_sp: ValuePlace,
+    pub saved_fp: Option<StackSlot>,
 }

@@ -16,7 +16,8 @@ const Z_LARGE_PAGE: u8 = 2;
 
 /// `None` until the object has its header.
 fn object_bytes(jvm: &Jvm, object: u64) -> Option<u64> {
-    let (layout, memory) = (&jvm.layout, &jvm.memory);
+    let layout = &jvm.layout;
+    let memory = &jvm.memory;
     layout.object_bytes(memory, object, layout.layout_helper(memory, layout.objects.klass(memory, object)?)?)
 }
 
@@ -46,7 +47,8 @@ pub enum Areas {
 
 impl Areas {
     pub fn of(process: &JvmProcess) -> Option<Self> {
-        let (jvm, heap) = (&process.jvm, process.jvm.heap()?);
+        let jvm = &process.jvm;
+        let heap = process.jvm.heap()?;
         let offset = |names: &str| jvm.structs.offset(names);
         match jvm.collector() {
             Collector::Serial | Collector::Parallel | Collector::Cms | Collector::Epsilon => {
@@ -65,7 +67,8 @@ impl Areas {
     }
 
     fn of_g1(jvm: &Jvm) -> Option<Self> {
-        let (heap, offset) = (jvm.heap()?, |names: &str| jvm.structs.offset(names));
+        let heap = jvm.heap()?;
+        let offset = |names: &str| jvm.structs.offset(names);
         let manager = jvm.within(heap, "G1CollectedHeap::_hrm")?;
         let table = jvm.within(manager, "G1HeapRegionManager::_regions|HeapRegionManager::_regions")?;
         Some(Self::Regions {

@@ -13,7 +13,7 @@ const COMMITTED: u32 = 48;
 const COMMITTED_BEFORE_CONTEXTS: u32 = 32;
 
 #[derive(Clone, Copy)]
-struct Words {
+struct WordCounts {
     used: u64,
     committed: u64,
 }
@@ -23,21 +23,21 @@ impl JvmProcess {
         self.jvm.memory.peek(self.library.address(symbol)?)
     }
 
-    fn words_of_context(&self, context: &str, counter: &str) -> Option<Words> {
+    fn words_of_context(&self, context: &str, counter: &str) -> Option<WordCounts> {
         let memory = &self.jvm.memory;
         let context = self.word_at(&format!("_ZN9metaspace16MetaspaceContext{}{context}E", context.len()))?;
         let counter = self.word_at(&format!("_ZN9metaspace15RunningCounters{}{counter}E", counter.len()));
-        Some(Words {
+        Some(WordCounts {
             used: counter.or_else(|| memory.field(context, CONTEXT_USED))?,
             committed: memory.field(memory.pointer(context, CONTEXT_SPACES)?, COMMITTED)?,
         })
     }
 
-    fn words_of_list(&self, list: &str, index: u32) -> Option<Words> {
+    fn words_of_list(&self, list: &str, index: u32) -> Option<WordCounts> {
         let counters = ["_ZN12MetaspaceAux11_used_wordsE", "_ZN14MetaspaceUtils11_used_wordsE"];
         let counters = counters.into_iter().find_map(|name| self.library.address(name))?;
         let list = self.word_at(&format!("_ZN9Metaspace{}{list}E", list.len()))?;
-        Some(Words {
+        Some(WordCounts {
             used: self.jvm.memory.field(counters, 8 * index)?,
             committed: self.jvm.memory.field(list, COMMITTED_BEFORE_CONTEXTS)?,
         })
@@ -52,13 +52,13 @@ impl JvmProcess {
             .words_of_context("_nonclass_space_context", "_used_nonclass_counter")
             .or_else(|| self.words_of_list("_space_list", 1));
         let whole = rest.map(|rest| {
-            classes.map_or(rest, |classes| Words {
+            classes.map_or(rest, |classes| WordCounts {
                 used: rest.used.saturating_add(classes.used),
                 committed: rest.committed.saturating_add(classes.committed),
             })
         });
-        let pool = |(name, words): (_, Option<Words>)| {
-            let Words { used, committed } = words.filter(|words| words.used <= words.committed)?;
+        let pool = |(name, words): (_, Option<WordCounts>)| {
+            let WordCounts { used, committed } = words.filter(|words| words.used <= words.committed)?;
             Some(LivePool { name, used: used.checked_mul(8)?, committed: committed.checked_mul(8) })
         };
         [("Metaspace", whole), ("Compressed Class Space", classes)].into_iter().filter_map(pool).collect()

@@ -94,14 +94,14 @@ impl Heap for Jvm {
 }
 
 #[derive(Clone, Copy)]
-pub struct Object {
+pub struct HeapObject {
     pub start: u64,
     pub bytes: u64,
     pub klass: u64,
     pub has_filler_mark: bool,
 }
 
-impl Object {
+impl HeapObject {
     pub fn end(&self) -> u64 {
         self.start + self.bytes
     }
@@ -132,7 +132,7 @@ impl ObjectReader {
         }
     }
 
-    pub fn class(&self, object: &Object) -> Option<&Class> {
+    pub fn class(&self, object: &HeapObject) -> Option<&Class> {
         self.classes.get(&object.klass)
     }
 
@@ -175,7 +175,7 @@ impl ObjectReader {
         start: u64,
         ahead: u64,
         filled: &Range<u64>,
-    ) -> Option<Object> {
+    ) -> Option<HeapObject> {
         if !self.has(&(start..(start + HEADER_BYTES).min(filled.end))) {
             self.load(heap, start..ahead.max(start), filled)?;
         }
@@ -196,7 +196,7 @@ impl ObjectReader {
         Some(())
     }
 
-    fn known_object(&self, heap: &impl Heap, start: u64, filled: &Range<u64>) -> Option<Object> {
+    fn known_object(&self, heap: &impl Heap, start: u64, filled: &Range<u64>) -> Option<HeapObject> {
         let layout = heap.layout();
         let klass = layout.objects.klass(&self.copy, start)?;
         let class = self.classes.get(&klass)?;
@@ -218,7 +218,7 @@ impl ObjectReader {
             }
         };
         let has_filler_mark = self.copy.peek(start) == Some(FILLER_MARK);
-        (bytes != 0 && bytes <= filled.end.checked_sub(start)?).then_some(Object {
+        (bytes != 0 && bytes <= filled.end.checked_sub(start)?).then_some(HeapObject {
             start,
             bytes,
             klass,
@@ -413,7 +413,8 @@ mod tests {
             places in prop::collection::vec(0.0..1.0f64, 8),
         ) {
             let sizes: Vec<u64> = runs.iter().flat_map(|&(words, count)| std::iter::repeat_n(8 * words, count)).collect();
-            let (heap, mut reader) = (MadeUp::with_objects(sizes.clone()), ObjectReader::new());
+            let heap = MadeUp::with_objects(sizes.clone());
+            let mut reader = ObjectReader::new();
             let filled = heap.filled();
             let starts: Vec<u64> = sizes.iter().scan(filled.start, |next, size| Some(std::mem::replace(next, *next + size))).collect();
             for place in places {
@@ -427,7 +428,8 @@ mod tests {
 
         #[test]
         fn any_memory_gives_objects_within_it(memory in memory::arbitrary(), word in 0..512u64) {
-            let (heap, mut reader) = (MadeUp::new(memory), ObjectReader::new());
+            let heap = MadeUp::new(memory);
+            let mut reader = ObjectReader::new();
             let filled = heap.filled();
             let address = filled.start + 8 * word;
             prop_assert!(reader.object(&heap, address, filled.end, &filled).is_none_or(|object| object.end() <= filled.end));

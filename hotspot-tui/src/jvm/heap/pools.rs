@@ -138,7 +138,8 @@ fn add_up(young: u64, old: u64, all: u64) -> bool {
 impl JvmProcess {
     fn shenandoah_pools(&self) -> Option<Vec<LivePool>> {
         const GENERATIONS: [&str; 2] = ["Shenandoah Young Gen", "Shenandoah Old Gen"];
-        let (jvm, heap) = (&self.jvm, self.jvm.heap()?);
+        let jvm = &self.jvm;
+        let heap = self.jvm.heap()?;
         let whole = jvm.shenandoah_use()?;
         let used = jvm.memory.peek(whole)?;
         let mode = jvm.flags.number("ShenandoahGCMode").and_then(|mode| jvm.memory.c_string(mode));

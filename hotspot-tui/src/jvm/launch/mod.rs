@@ -70,7 +70,8 @@ impl Launch {
     /// Returns with the program held, its `libjvm.so` loaded and its JVM not begun.
     pub fn start(self) -> Result<(Launched, Process)> {
         let mut command = self.command()?;
-        let ((pid_reader, mut pid_writer), (mut go_reader, go_writer)) = (std::io::pipe()?, std::io::pipe()?);
+        let (pid_reader, mut pid_writer) = std::io::pipe()?;
+        let (mut go_reader, go_writer) = std::io::pipe()?;
         let go_descriptor = std::os::fd::AsRawFd::as_raw_fd(&go_writer);
         // SAFETY: between fork and exec the closure only makes system calls, and allocates nothing.
         unsafe {
@@ -82,7 +83,8 @@ impl Launch {
                 go_reader.read_exact(&mut [0])
             });
         }
-        let ((held_sender, held), (resume, resumed)) = (mpsc::channel(), mpsc::channel());
+        let (held_sender, held) = mpsc::channel();
+        let (resume, resumed) = mpsc::channel();
         std::thread::spawn(move || {
             hold::trace(pid_reader, go_writer, &held_sender, &resumed)
                 .map_err(|error| held_sender.send(Err(error)))

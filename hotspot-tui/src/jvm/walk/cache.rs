@@ -9,7 +9,7 @@ use crate::{
     jvm::{
         Jvm,
         arch::{self, UnwindRule},
-        code::{Blob, CodeCache, Nmethod},
+        code::{Blob, Bytecode, CodeCache, Nmethod},
         memory::{Memory, Overlay},
         methods::JavaMethod,
     },
@@ -39,6 +39,20 @@ pub struct Lookahead {
     pub epilogue: Option<UnwindRule>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ScopeKey {
+    compilation: u32,
+    /// Among its scopes.
+    offset: u32,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct CodeAddress {
+    /// Tells compiled methods at one address apart, and is 0 for code that never moves.
+    code_id: u32,
+    pc: u64,
+}
+
 struct Scope {
     frames: Rc<[Frame]>,
     holders: Box<[u64]>,
@@ -49,10 +63,9 @@ struct Scope {
 #[derive(Default)]
 pub struct WalkCache {
     pub blobs: Blobs,
-    /// By compilation, and by offset among its scopes.
-    scopes: FxHashMap<(u32, u32), Scope>,
-    rules: FxHashMap<(u32, u64), Option<UnwindRule>>,
-    lookaheads: FxHashMap<(u32, u64), Lookahead>,
+    scopes: FxHashMap<ScopeKey, Scope>,
+    rules: FxHashMap<CodeAddress, Option<UnwindRule>>,
+    lookaheads: FxHashMap<CodeAddress, Lookahead>,
     methods: FxHashMap<u64, Arc<JavaMethod>>,
     /// When the round began.
     round: u64,
@@ -95,7 +108,8 @@ impl WalkCache {
 
     pub fn forget_names(&mut self) {
         if !self.methods.is_empty() {
-            (self.methods, self.scopes) = Default::default();
+            self.methods = FxHashMap::default();
+            self.scopes = FxHashMap::default();
             self.blobs.forget_calls();
         }
     }
@@ -182,16 +196,16 @@ impl WalkCache {
         time: u64,
     ) -> Option<FramesAtPc> {
         let nmethod = blob.nmethod.as_ref()?;
-        let found =
-            nmethod.scope_at(pc.checked_sub(blob.code)? as u32).filter(|_| pc >= nmethod.prologue.end);
-        let key = (nmethod.id, found.map_or(0, |(scope, _)| scope));
+        let offset = pc.checked_sub(blob.code)? as u32;
+        let found = nmethod.next_desc(offset).filter(|_| pc >= nmethod.prologue.end);
+        let key = ScopeKey { compilation: nmethod.id, offset: found.map_or(0, |desc| desc.scope) };
         if !self.scopes.contains_key(&key) {
-            let scope = self.read_scope(jvm, nmethod, key.1, time)?;
+            let scope = self.read_scope(jvm, nmethod, key.offset, time)?;
             self.scopes.insert(key, scope);
         }
         let scope = self.scopes.get(&key)?;
         // A native method's wrapper records no addresses at all.
-        let is_exact = found.is_some_and(|(_, is_exact)| is_exact)
+        let is_exact = found.is_some_and(|desc| desc.offset == offset)
             || scope.frames.iter().any(|frame| frame.kind == FrameKind::Native);
         let is_current = scope.holders.iter().all(|&holder| self.is_unchanged(holder, time));
         is_current.then(|| FramesAtPc { frames: scope.frames.clone(), is_exact })
@@ -205,9 +219,13 @@ impl WalkCache {
         scope: u32,
         time: u64,
     ) -> Option<Scope> {
-        let places = if scope == 0 { vec![(nmethod.method, 0)] } else { nmethod.methods_at(jvm, scope)? };
-        let frame = |(depth, &(address, bytecode)): (usize, &(u64, u32))| {
-            let method = self.method(jvm, address, time)?;
+        let places = if scope == 0 {
+            vec![Bytecode { method: nmethod.method, index: 0 }]
+        } else {
+            nmethod.methods_at(jvm, scope)?
+        };
+        let frame = |(depth, bytecode): (usize, &Bytecode)| {
+            let method = self.method(jvm, bytecode.method, time)?;
             let kind = match nmethod.level {
                 _ if method.is_native => FrameKind::Native,
                 _ if depth + 1 < places.len() => FrameKind::Inlined,
@@ -215,7 +233,7 @@ impl WalkCache {
                 1..=3 => FrameKind::C1,
                 _ => FrameKind::C2,
             };
-            let line = if scope == 0 { 0 } else { method.line(bytecode) };
+            let line = if scope == 0 { 0 } else { method.line(bytecode.index) };
             Some((Frame { method: method.name.clone(), line, kind }, method.holder))
         };
         let (frames, holders): (Vec<_>, Vec<_>) =
@@ -223,16 +241,15 @@ impl WalkCache {
         Some(Scope { frames: frames.into(), holders: holders.into() })
     }
 
-    /// `code_id` tells compiled methods at one address apart, and is 0 for code that never moves.
     pub fn rule(&mut self, memory: &impl Memory, code_id: u32, pc: u64) -> Option<UnwindRule> {
         *self
             .rules
-            .entry((code_id, pc))
+            .entry(CodeAddress { code_id, pc })
             .or_insert_with(|| arch::follow_to_return(memory, pc, arch::WHOLE_FUNCTION))
     }
 
     pub fn lookahead(&mut self, memory: &impl Memory, blob: &Blob, code_id: u32, pc: u64) -> Lookahead {
-        *self.lookaheads.entry((code_id, pc)).or_insert_with(|| {
+        *self.lookaheads.entry(CodeAddress { code_id, pc }).or_insert_with(|| {
             let code = Overlay::of(memory, pc, arch::LOOKAHEAD_BYTES);
             Lookahead {
                 landing: arch::landing(&code, pc, |from| blob.next_recorded(from)),

@@ -11,7 +11,7 @@ use self::blobs::Call;
 pub use self::cache::WalkCache;
 use super::{
     Jvm,
-    arch::{self, InterpretedFrame, Location, Position, Registers, Transition, UnwindRule},
+    arch::{self, InterpretedFrame, Position, Registers, Transition, UnwindRule, ValuePlace},
     code::{Blob, CodeCache},
     memory::{Copied, Memory, Remote},
 };
@@ -148,7 +148,8 @@ impl<M: Memory> Walk<'_, M> {
             if next.sp <= at.sp && arrival != Arrival::Interrupted {
                 return None;
             }
-            (at, arrival) = (next, how);
+            at = next;
+            arrival = how;
         }
         None
     }
@@ -235,10 +236,10 @@ impl<M: Memory> Walk<'_, M> {
     fn in_transition(&mut self, at: Position, transition: Transition) -> Option<Position> {
         let registers = self.sample.registers?;
         let mut value = |holder| match holder {
-            Location::Register(word) => registers.word(word),
-            Location::Slot(place) => self.word(place.resolve(at)),
+            ValuePlace::Register(word) => registers.word(word),
+            ValuePlace::StackSlot(place) => self.word(place.resolve(at)),
         };
-        let fp = transition.saved_fp.map_or(Some(at.fp), |place| value(Location::Slot(place)))?;
+        let fp = transition.saved_fp.map_or(Some(at.fp), |place| value(ValuePlace::StackSlot(place)))?;
         let sender = Position { pc: value(transition.return_pc)?, sp: value(transition.sender_sp)?, fp };
         if transition.entering {
             self.push_interpreted(registers.entered_method()?, &[])?;
@@ -340,7 +341,8 @@ mod tests {
         #[test]
         fn a_walk_ends_on_any_memory(memory in memory::arbitrary(), seed: u64, first_register in 0..480usize) {
             let sources = [include_str!("mod.rs"), include_str!("../code.rs"), include_str!("../methods.rs"), include_str!("../layout.rs")];
-            let (structs, flags) = (Structs::made_up(&sources, seed), Flags::default());
+            let structs = Structs::made_up(&sources, seed);
+            let flags = Flags::default();
             let layout = layout::read(&memory, &structs, &flags);
             let stack = memory.clone();
             let registers: hotspot_common::record::SavedRegisters = stack.peek(stack.start + 8 * first_register as u64).unwrap();

@@ -228,7 +228,8 @@ impl Evidence {
     /// Fewer samples tell what the large objects are than how much of them there is. That adds to the error
     /// as far as they differ in class.
     fn add_variance_of_far_samples(&self, mix: &mut Mix, far_scale: f64, scale_of: impl Fn(u32) -> f64) {
-        let (mut by_class, mut squares) = (FxHashMap::<&Name, f64>::default(), 0.0);
+        let mut by_class = FxHashMap::<&Name, f64>::default();
+        let mut squares = 0.0;
         for sample in self.samples.iter().filter(|sample| sample.reach == Reach::Far) {
             let weight = sample.weight * scale_of(sample.owner);
             squares += weight * weight * far_scale * (far_scale - 1.0);

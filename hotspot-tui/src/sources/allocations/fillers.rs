@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::jvm::heap::objects::Object;
+use crate::jvm::heap::objects::HeapObject;
 
 #[derive(Default)]
 pub struct Fillers {
@@ -16,7 +16,7 @@ pub struct Fillers {
 pub const PLAIN_FILLER: &str = "int[]";
 
 impl Fillers {
-    pub fn has(&self, object: &Object, class: &str) -> bool {
+    pub fn has(&self, object: &HeapObject, class: &str) -> bool {
         let is_at_an_end = || self.ends.range(object.start..object.end()).next().is_some();
         let is_assumed = self.assumed_from.is_some_and(|bytes| object.bytes >= bytes);
         class.contains("jdk.internal.vm.Filler")

@@ -14,12 +14,12 @@ use crate::jvm::heap::Space;
 #[derive(Default)]
 pub struct Growth {
     epoch: Option<u64>,
-    /// By each area's bottom and incarnation.
-    tops: FxHashMap<(u64, u32), u64>,
+    /// As they were at the last look, by their bottoms.
+    spaces: FxHashMap<u64, Space>,
     /// The parts of TLABs that were still empty at the last look.
     unfilled: Vec<Range<u64>>,
-    /// The same for threads that have ended, which will stay so. Each has its epoch.
-    abandoned: Vec<(u64, Range<u64>)>,
+    /// The same for threads that have ended, which will stay so.
+    abandoned: Vec<Tlab>,
     pub fillers: Fillers,
     /// The TLABs that the hook has told of since the last look, in order.
     announced: Vec<(u32, Tlab)>,
@@ -34,7 +34,8 @@ fn without(mut ranges: Vec<Range<u64>>, mut holes: Vec<Range<u64>>) -> Vec<Range
         touches
     });
     holes.sort_unstable_by_key(|hole| hole.start);
-    let (mut left, mut holes) = (Vec::new(), holes.into_iter().filter(|hole| !hole.is_empty()).peekable());
+    let mut left = Vec::new();
+    let mut holes = holes.into_iter().filter(|hole| !hole.is_empty()).peekable();
     for mut range in ranges {
         while let Some(hole) = holes.peek().filter(|hole| hole.start < range.end) {
             left.push(range.start..hole.start);
@@ -58,7 +59,7 @@ impl Growth {
 
     pub fn on_thread_end(&mut self, tlab: &Tlab) {
         self.abandoned.truncate(MAX_PENDING);
-        self.abandoned.push((tlab.epoch, tlab.top..tlab.end));
+        self.abandoned.push(*tlab);
     }
 
     /// Eden is empty after a collection. Regions are not, so the first look at them only sets the mark.
@@ -78,12 +79,10 @@ impl Growth {
         let was_collected = self.epoch != Some(epoch);
         let is_comparable = self.is_comparable(epoch, is_eden);
         self.epoch = Some(epoch);
-        let mut tops = std::mem::replace(
-            &mut self.tops,
-            spaces.iter().map(|space| ((space.bottom, space.incarnation), space.top)).collect(),
-        );
+        let mut before =
+            std::mem::replace(&mut self.spaces, spaces.iter().map(|space| (space.bottom, *space)).collect());
         if was_collected {
-            tops.clear();
+            before.clear();
             self.unfilled.clear();
             self.fillers.ends.clear();
         }
@@ -102,11 +101,10 @@ impl Growth {
         let mut grown = std::mem::take(&mut self.unfilled);
         for space in spaces.iter().filter(|_| is_comparable) {
             // A region can be emptied and used again between two pauses.
-            let from = tops
-                .get(&(space.bottom, space.incarnation))
-                .copied()
-                .filter(|&top| top <= space.top)
-                .unwrap_or(space.bottom);
+            let from = before
+                .get(&space.bottom)
+                .filter(|was| was.incarnation == space.incarnation && was.top <= space.top)
+                .map_or(space.bottom, |was| was.top);
             if from < space.top {
                 grown.push(from..space.top);
                 self.fillers.ends.insert(space.end.wrapping_sub(8));
@@ -120,9 +118,9 @@ impl Growth {
             .filter(|tlab| tlab.start != 0 && tlab.start < top)
             .map(|tlab| rest(tlab.top..tlab.end))
             .collect();
-        self.abandoned.retain(|(ended_in, unused)| *ended_in == epoch && unused.start != 0);
-        let abandoned: Vec<_> = self.abandoned.iter().map(|(_, unused)| rest(unused.clone())).collect();
-        self.abandoned.retain(|(_, unused)| unused.end > top);
+        self.abandoned.retain(|tlab| tlab.epoch == epoch && tlab.top != 0);
+        let abandoned: Vec<_> = self.abandoned.iter().map(|tlab| rest(tlab.top..tlab.end)).collect();
+        self.abandoned.retain(|tlab| tlab.end > top);
         without(grown, [abandoned, self.unfilled.clone()].concat())
     }
 }

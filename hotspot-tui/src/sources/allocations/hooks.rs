@@ -27,7 +27,8 @@ pub fn allocations(library: &Library) -> Option<HookGroup> {
             .map(|name| format!("_ZN11AllocTracer{}{name}E", name.len()));
         prefixes.into_iter().find(|prefix| library.image.function(prefix).is_some())
     };
-    let (new_tlab, outside) = (find("send_allocation_in_new_tlab")?, find("send_allocation_outside_tlab")?);
+    let new_tlab = find("send_allocation_in_new_tlab")?;
+    let outside = find("send_allocation_outside_tlab")?;
     // `places` are the function's arguments in the order that the role wants them.
     let hooks = |function: &str, role, places: &[usize]| {
         entry(library, function, role, &places.iter().map(|&index| argument(index)).collect::<Vec<_>>())

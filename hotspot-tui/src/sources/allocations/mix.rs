@@ -78,8 +78,8 @@ impl Mix {
 
     /// As many samples of equal weight would be as good. 0 if much is not attributed.
     pub fn worth(&self) -> f64 {
-        let (total, attributed) =
-            (self.total as f64, self.classes.values().map(|sums| sums.bytes).sum::<f64>());
+        let total = self.total as f64;
+        let attributed = self.classes.values().map(|sums| sums.bytes).sum::<f64>();
         if attributed <= WELL_ATTRIBUTED * total { 0.0 } else { total * total / self.variance }
     }
 
@@ -113,7 +113,8 @@ impl Mix {
     pub fn record(&self, into: &mut Allocations) {
         let in_units = |variance: f64| (variance / VARIANCE_UNIT).round() as u64;
         // Rounding the running sum, not each row, keeps the total.
-        let (mut running, mut recorded) = (0.0, 0);
+        let mut running = 0.0;
+        let mut recorded = 0;
         for (class, sums) in self.classes.iter().filter(|(_, sums)| sums.bytes > 0.0) {
             running += sums.bytes;
             let amount = (running.round() as u64).min(self.total) - recorded;

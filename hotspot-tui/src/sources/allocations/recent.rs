@@ -33,7 +33,8 @@ impl Recent {
         });
         let shift: f64 =
             pools.iter().map(|(pool, now)| (now - self.pools.get(pool).unwrap_or(&0.0)).max(0.0)).sum();
-        let (own, earlier) = (mix.worth(), self.worth * MEMORY);
+        let own = mix.worth();
+        let earlier = self.worth * MEMORY;
         let is_helped = is_patchy && own < ENOUGH_SAMPLES && earlier >= MIN_WORTH && shift <= MAX_SHIFT;
         if is_patchy && own > 0.0 && shift <= MAX_SHIFT {
             mix.widen_variance_beside(&self.mix);
@@ -53,7 +54,8 @@ mod tests {
 
     /// The class with the most bytes, in a tick whose thread had a thousand samples of `class`, or none.
     fn tick(recent: &mut Recent, thread: &str, class: Option<&str>) -> String {
-        let (mut mix, mut recorded) = (Mix::of(16_000_000), Allocations::default());
+        let mut mix = Mix::of(16_000_000);
+        let mut recorded = Allocations::default();
         if let Some(class) = class {
             mix.variance = 16e6 * 16e6 / 1000.0;
             let part = Part { class: class.into(), size_bits: 4, bytes: 16e6, objects: 1e6 };

@@ -14,7 +14,7 @@ use super::{
     spans::FilledSpan,
 };
 use crate::jvm::{
-    heap::objects::{GATHERED_READ_NS, Heap, Object, ObjectReader, READ_NS},
+    heap::objects::{GATHERED_READ_NS, Heap, HeapObject, ObjectReader, READ_NS},
     memory::Memory,
 };
 
@@ -46,6 +46,12 @@ impl HeapWindow<'_> {
     }
 }
 
+#[derive(PartialEq, Eq, Hash)]
+struct PartKey {
+    klass: u64,
+    size_bits: u32,
+}
+
 pub struct Sampler {
     pub objects: ObjectReader,
     random: fastrand::Rng,
@@ -54,8 +60,7 @@ pub struct Sampler {
     meets_large_objects: bool,
     last_far_class: Option<u64>,
     far_streak: u32,
-    /// By class and the size's number of bits.
-    parts: FxHashMap<(u64, u32), Part>,
+    parts: FxHashMap<PartKey, Part>,
 }
 
 impl Sampler {
@@ -95,7 +100,8 @@ impl Sampler {
         self.far_credit_ns = self.far_credit_ns.min(0) + far_ns as i64;
         let credit_per_window = self.far_credit_ns.max(0) / windows.len().max(1) as i64;
         self.far_credit_ns -= credit_per_window * windows.len() as i64;
-        let (mut samples, mut known) = (Vec::new(), 0);
+        let mut samples = Vec::new();
+        let mut known = 0;
         for batch in windows.chunks(WINDOWS_PER_READ) {
             let wanted = batch.iter().filter(|_| !is_affordable);
             let wanted = wanted.map(|window| ObjectReader::surroundings(&window.range, &window.span.range));
@@ -124,7 +130,9 @@ impl Sampler {
     fn draw<'a>(&mut self, spans: &'a [FilledSpan], cell_bytes: u64, wanted: u64) -> Vec<HeapWindow<'a>> {
         let cells = spans.iter().map(FilledSpan::bytes).sum::<u64>().div_ceil(cell_bytes);
         let count = cells.min(wanted);
-        let (mut windows, mut spans, mut passed) = (Vec::new(), spans.iter().peekable(), 0);
+        let mut windows = Vec::new();
+        let mut spans = spans.iter().peekable();
+        let mut passed = 0;
         for index in 0..count {
             let stretch = index * cells / count..(index + 1) * cells / count;
             let scale = (stretch.end - stretch.start) as f64;
@@ -180,7 +188,8 @@ impl Sampler {
         known: &mut u64,
         fillers: Option<&Fillers>,
     ) -> [Option<HeapSample>; 2] {
-        let (filled, range) = (&window.span.range, &window.range);
+        let filled = &window.span.range;
+        let range = &window.range;
         // When every cell is read, `known` is at the window or starts a large object that reaches into it.
         let near = if window.scale == 1.0 && self.covers(heap, window.span, *known, range.start) {
             Some(*known)
@@ -211,7 +220,9 @@ impl Sampler {
         known: &mut u64,
         fillers: Option<&Fillers>,
     ) -> HeapSample {
-        let (filled, range, before) = (&window.span.range, &window.range, self.objects.cost_ns);
+        let filled = &window.span.range;
+        let range = &window.range;
+        let before = self.objects.cost_ns;
         let has_credit = self.far_credit_ns >= 0;
         let start = has_credit.then(|| self.objects.start_far(heap, *known, range.start, filled)).flatten();
         self.far_credit_ns -= (self.objects.cost_ns - before) as i64;
@@ -230,7 +241,8 @@ impl Sampler {
         known: &mut u64,
         fillers: Option<&Fillers>,
     ) -> HeapSample {
-        let (span, window) = (whole.span, &whole.range);
+        let span = whole.span;
+        let window = &whole.range;
         self.parts.clear();
         // The newest object may have no header yet. What was read until then still counts.
         while let Some(object) = self.objects.object(heap, *known, window.end, &span.range) {
@@ -257,14 +269,14 @@ impl Sampler {
                 .is_some_and(|object| object.end() > address)
     }
 
-    fn credit(&mut self, object: &Object, bytes: f64, fillers: Option<&Fillers>) -> Option<()> {
+    fn credit(&mut self, object: &HeapObject, bytes: f64, fillers: Option<&Fillers>) -> Option<()> {
         if let Some(fillers) = fillers
             && fillers.has(object, &self.objects.class(object)?.name)
         {
             return None;
         }
         let size_bits = object.bytes.ilog2();
-        let part = match self.parts.entry((object.klass, size_bits)) {
+        let part = match self.parts.entry(PartKey { klass: object.klass, size_bits }) {
             Entry::Occupied(part) => part.into_mut(),
             Entry::Vacant(place) => {
                 let class = self.objects.class(object)?.name.clone();
@@ -295,7 +307,8 @@ mod tests {
             FilledSpan { owner: 1, range: std::mem::replace(&mut start, end)..end }
         };
         let spans: Vec<FilledSpan> = sizes.chunks(sizes.len().div_ceil(cuts)).map(span).collect();
-        let (mut sampler, mut evidence) = (Sampler::new(fastrand::Rng::with_seed(seed)), Evidence::default());
+        let mut sampler = Sampler::new(fastrand::Rng::with_seed(seed));
+        let mut evidence = Evidence::default();
         let total = looks as u64 * sizes.iter().sum::<u64>();
         evidence.add_inside(1, total);
         (0..looks).for_each(|_| evidence.add_samples(sampler.sample(&heap, &spans, None, budget_ns)));

@@ -7,10 +7,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::spans::{FilledSpan, MAX_PENDING};
 
+struct PendingSpan {
+    epoch: u64,
+    span: FilledSpan,
+}
+
 #[derive(Default)]
 pub struct Tlabs {
     latest: FxHashMap<u32, Tlab>,
-    spans: Vec<(u64, FilledSpan)>,
+    spans: Vec<PendingSpan>,
 }
 
 /// A read can be torn by a refill.
@@ -40,11 +45,12 @@ impl Tlabs {
             now.end = now.end.max(before.end);
         }
         let before = std::mem::replace(before, now);
-        let (inside, mut add) = (inside?, |epoch, range: Range<u64>| {
+        let inside = inside?;
+        let mut add = |epoch, range: Range<u64>| {
             if !range.is_empty() && self.spans.len() < MAX_PENDING {
-                self.spans.push((epoch, FilledSpan { owner: tid, range }));
+                self.spans.push(PendingSpan { epoch, span: FilledSpan { owner: tid, range } });
             }
-        });
+        };
         let in_new = if is_same { 0 } else { now.top - now.start };
         let in_old = inside.checked_sub(in_new).filter(|&bytes| is_same || bytes <= room)?;
         add(before.epoch, before.top..before.top + in_old);
@@ -63,13 +69,13 @@ impl Tlabs {
 
     /// The threads that `take_spans` would have something of.
     pub fn with_spans_in(&self, epoch: u64) -> Vec<u32> {
-        let spans = self.spans.iter().filter(|&&(filled_in, _)| filled_in == epoch);
-        spans.map(|(_, span)| span.owner).collect::<FxHashSet<_>>().into_iter().collect()
+        let spans = self.spans.iter().filter(|pending| pending.epoch == epoch);
+        spans.map(|pending| pending.span.owner).collect::<FxHashSet<_>>().into_iter().collect()
     }
 
     /// What was filled since the last call and has not been collected.
     pub fn take_spans(&mut self, epoch: u64) -> Vec<FilledSpan> {
-        self.spans.drain(..).filter(|&(filled_in, _)| filled_in == epoch).map(|(_, span)| span).collect()
+        self.spans.drain(..).filter(|pending| pending.epoch == epoch).map(|pending| pending.span).collect()
     }
 }
 

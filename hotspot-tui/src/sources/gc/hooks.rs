@@ -23,7 +23,8 @@ pub fn gc(library: &Library) -> Option<HookGroup> {
         ("mem__pool__gc__end", Role::PoolEnd),
     ];
     group(Program::Gc, probes.map(|(name, role)| usdt(library, name, role))).or_else(|| {
-        let (evaluate, gc_end) = ("_ZN12VM_Operation8evaluateEv", "_ZN15GCMemoryManager6gc_endE");
+        let evaluate = "_ZN12VM_Operation8evaluateEv";
+        let gc_end = "_ZN15GCMemoryManager6gc_endE";
         let hooks = [
             entry(library, "_ZN20SafepointSynchronize5beginEv", Role::SafepointBegin, &[]),
             entry(library, "_ZN20SafepointSynchronize3endEv", Role::SafepointEnd, &[]),

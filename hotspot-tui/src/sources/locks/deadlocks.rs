@@ -14,7 +14,8 @@ pub fn keep_cycles(blocked: &mut [Blocked]) {
         .collect();
     let mut in_cycle = rustc_hash::FxHashSet::default();
     for wait in blocked.iter() {
-        let (mut path, mut at) = (Vec::new(), wait.thread.os_id);
+        let mut path = Vec::new();
+        let mut at = wait.thread.os_id;
         while let Some(owner) = waits_for.remove(&at) {
             path.push(at);
             at = owner;

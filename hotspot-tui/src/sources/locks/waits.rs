@@ -189,7 +189,8 @@ impl EndedWaits {
                 }
                 stormy.insert(lock.clone());
             }
-            let (scale, mut row) = (coverage.scale(), row.clone());
+            let scale = coverage.scale();
+            let mut row = row.clone();
             for cost in row.waiters.values_mut().chain(row.owners.values_mut()).chain([&mut row.waited]) {
                 *cost = Cost { count: scaled(cost.count, scale), amount: scaled(cost.amount, scale) };
             }

@@ -7,6 +7,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use procfs::{FromRead, process::Schedstat};
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -57,30 +58,30 @@ struct KnownTask {
 }
 
 pub struct ProcThreads {
-    jvm: Arc<JvmProcess>,
+    watched: Arc<JvmProcess>,
     /// By OS id.
     tasks: FxHashMap<u32, KnownTask>,
 }
 
 impl ProcThreads {
-    pub fn new(jvm: Arc<JvmProcess>) -> Self {
-        Self { jvm, tasks: FxHashMap::default() }
+    pub fn new(watched: Arc<JvmProcess>) -> Self {
+        Self { watched, tasks: FxHashMap::default() }
     }
 }
 
-fn first_number(file: &File) -> Option<u64> {
+fn runtime_ns(file: &File) -> Option<u64> {
     let mut line = [0; 64];
     let length = file.read_at(&mut line, 0).ok()?;
-    std::str::from_utf8(&line[..length]).ok()?.split(' ').next()?.parse().ok()
+    Some(Schedstat::from_read(&line[..length]).ok()?.sum_exec_runtime)
 }
 
 impl ThreadReader for ProcThreads {
     fn java_threads(&self) -> Option<Vec<u64>> {
-        self.jvm.jvm.thread_addresses().filter(|_| !self.jvm.process.has_exited())
+        self.watched.jvm.thread_addresses().filter(|_| !self.watched.process.has_exited())
     }
 
     fn java_thread(&self, address: u64, with_identity: bool) -> Option<JavaThreadState> {
-        let jvm = &self.jvm.jvm;
+        let jvm = &self.watched.jvm;
         let thread = jvm.thread(address)?;
         let object = thread.object();
         let name = object.and_then(|object| thread.name(object));
@@ -91,7 +92,7 @@ impl ThreadReader for ProcThreads {
         let (state, obstacle) = object.and_then(|object| thread.status(object)).unzip();
         Some(JavaThreadState {
             tid: thread.tid()?,
-            stack: thread.stack_base_and_size().map_or(0..0, |(base, size)| base.saturating_sub(size)..base),
+            stack: thread.stack().unwrap_or(0..0),
             name,
             java_id,
             daemon,
@@ -102,7 +103,7 @@ impl ThreadReader for ProcThreads {
     }
 
     fn tasks(&mut self) -> Vec<Task> {
-        let process = &self.jvm.process;
+        let process = &self.watched.process;
         let listed = fs::read_dir(process.path("task")).into_iter().flatten().flatten();
         let mut before = std::mem::take(&mut self.tasks);
         let mut tasks = Vec::new();
@@ -125,10 +126,10 @@ impl ThreadReader for ProcThreads {
     fn cpu_ns(&mut self, os_id: u32) -> Option<u64> {
         let kept = &mut self.tasks.get_mut(&os_id)?.schedstat;
         // A file stays with its thread, so it fails if the id has gone to another.
-        kept.as_ref().and_then(|(file, _)| first_number(file)).or_else(|| {
+        kept.as_ref().and_then(|(file, _)| runtime_ns(file)).or_else(|| {
             *kept = None;
-            let file = File::open(self.jvm.process.path(&format!("task/{os_id}/schedstat"))).ok()?;
-            let cpu_ns = first_number(&file);
+            let file = File::open(self.watched.process.path(&format!("task/{os_id}/schedstat"))).ok()?;
+            let cpu_ns = runtime_ns(&file);
             *kept = (Arc::strong_count(&OPEN_FILES) <= MAX_OPEN_FILES).then(|| (file, OPEN_FILES.clone()));
             cpu_ns
         })
@@ -136,15 +137,15 @@ impl ThreadReader for ProcThreads {
 
     fn native_name(&self, Task { os_id, tid }: Task) -> Option<String> {
         const COMM_BYTES: usize = 15;
-        let comm = fs::read(self.jvm.process.path(&format!("task/{os_id}/comm"))).ok()?;
+        let comm = fs::read(self.watched.process.path(&format!("task/{os_id}/comm"))).ok()?;
         let comm = String::from_utf8_lossy(comm.strip_suffix(b"\n")?);
         (comm.len() >= COMM_BYTES)
-            .then(|| self.jvm.vm_thread_name(tid, &comm))
+            .then(|| self.watched.vm_thread_name(tid, &comm))
             .flatten()
             .or(Some(comm.into_owned()))
     }
 
     fn is_contained(&self) -> bool {
-        self.jvm.process.pid != self.jvm.process.inner_pid
+        self.watched.process.pid != self.watched.process.inner_pid
     }
 }

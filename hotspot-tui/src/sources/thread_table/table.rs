@@ -286,7 +286,9 @@ impl ThreadTable {
         let is_large = self.entries.len() > LAZY_FROM;
         for task @ Task { os_id, tid } in self.reader.tasks() {
             let entry = self.entries.entry(tid).or_insert_with(|| ThreadEntry::new(UNKNOWN.into(), os_id, 0));
-            (entry.key.os_id, entry.seen_in_look, entry.recent_cpu_ns) = (os_id, self.look, 0);
+            entry.key.os_id = os_id;
+            entry.seen_in_look = self.look;
+            entry.recent_cpu_ns = 0;
             if is_large
                 && entry.state != ThreadState::Blocked
                 && entry.idle_looks > 2
@@ -299,7 +301,9 @@ impl ThreadTable {
             let used = entry.has_run_for(cpu_ns);
             entry.idle_looks = if used == 0 { entry.idle_looks.saturating_add(1) } else { 0 };
             if used != 0 {
-                (entry.recent_cpu_ns, entry.stack, entry.has_moved) = (used, entry.last_sample.take(), true);
+                entry.recent_cpu_ns = used;
+                entry.stack = entry.last_sample.take();
+                entry.has_moved = true;
             }
             entry.last_sample = None;
             if entry.address == 0 && entry.java_id.is_none() {
@@ -338,7 +342,9 @@ impl ThreadTable {
             if self.look <= entry.ended_in_look + 1 {
                 return None;
             }
-            (entry.state, entry.is_described, entry.allocated) = (ThreadState::Runnable, false, 0);
+            entry.state = ThreadState::Runnable;
+            entry.is_described = false;
+            entry.allocated = 0;
         }
         // The kernel's list can skip a thread while others end.
         entry.seen_in_look = self.look;
@@ -368,7 +374,9 @@ impl ThreadTable {
         let mut gone = Vec::new();
         self.entries.retain(|&tid, entry| {
             if entry.seen_in_look != self.look {
-                (entry.state, entry.obstacle, entry.stack) = (ThreadState::Terminated, None, None);
+                entry.state = ThreadState::Terminated;
+                entry.obstacle = None;
+                entry.stack = None;
             }
             let stays = entry.seen_in_look + 1 >= self.look;
             if !stays {

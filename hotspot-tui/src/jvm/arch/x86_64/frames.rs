@@ -5,7 +5,7 @@ use std::ops::Range;
 use iced_x86::Register;
 
 use super::registers::{BYTECODE_REGISTER, Registers};
-use crate::jvm::arch::rules::{Position, Slot, UnwindRule};
+use crate::jvm::arch::rules::{Position, StackSlot, UnwindRule};
 
 /// The addresses of an interpreted frame's slots.
 pub struct InterpretedFrame {
@@ -46,7 +46,10 @@ pub fn sender_sp(return_address_slot: u64) -> u64 {
 
 /// For a frame of this size that is fully built.
 pub fn whole_frame(bytes: u64) -> UnwindRule {
-    UnwindRule { return_address: Slot::Sp(bytes as i64 - 8), saved_fp: Some(Slot::Sp(bytes as i64 - 16)) }
+    UnwindRule {
+        return_address: StackSlot::Sp(bytes as i64 - 8),
+        saved_fp: Some(StackSlot::Sp(bytes as i64 - 16)),
+    }
 }
 
 /// The caller of an adapter that was interrupted with `on_top` of its stack.

@@ -13,8 +13,8 @@ const MAX_JUMPS: usize = 4;
 /// returns the last one's process. `next_recorded` gives the first such address from a place onwards.
 pub fn landing(memory: &impl Memory, pc: u64, next_recorded: impl Fn(u64) -> Option<u64>) -> u64 {
     let jump = |&from: &u64| {
-        let (code, recorded) =
-            (memory.prefix(from, LOOKAHEAD_BYTES as usize)?, next_recorded(from).unwrap_or(u64::MAX));
+        let code = memory.prefix(from, LOOKAHEAD_BYTES as usize)?;
+        let recorded = next_recorded(from).unwrap_or(u64::MAX);
         let runs_on = |flow| {
             use FlowControl::*;
             matches!(flow, Next | ConditionalBranch | Call | IndirectCall)

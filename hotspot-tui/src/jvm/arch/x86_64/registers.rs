@@ -34,7 +34,7 @@ impl Registers {
         Position { pc: self.0[PC_WORD], sp: self.0[SP_WORD], fp: self.0[FP_WORD] }
     }
 
-    /// For a `Location::Register`.
+    /// For a `ValuePlace::Register`.
     pub fn word(&self, index: usize) -> Option<u64> {
         self.0.get(index).copied()
     }

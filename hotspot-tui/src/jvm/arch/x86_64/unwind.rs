@@ -9,50 +9,50 @@ use super::{
     registers::{BYTECODE_REGISTER, METHOD_REGISTER, word_of},
 };
 use crate::jvm::{
-    arch::rules::{Location, Slot, Transition, UnwindRule},
+    arch::rules::{StackSlot, Transition, UnwindRule, ValuePlace},
     memory::Memory,
 };
 
 #[derive(Clone, Copy, PartialEq)]
 enum FramePointer {
     Unchanged,
-    At(Slot),
-    LoadedFrom(Slot),
+    At(StackSlot),
+    LoadedFrom(StackSlot),
     Unknown,
 }
 
 #[derive(Clone, Copy)]
 struct PushedFp {
-    slot: Option<Slot>,
+    slot: Option<StackSlot>,
     value: FramePointer,
 }
 
 #[derive(Clone, Copy)]
 struct Machine {
-    sp: Option<Slot>,
+    sp: Option<StackSlot>,
     fp: FramePointer,
     /// Where this path saved `rbp`, and what it held. That slot is not in the sampled stack.
     pushed_fp: Option<PushedFp>,
 }
 
 impl Machine {
-    const START: Self = Self { sp: Some(Slot::Sp(0)), fp: FramePointer::Unchanged, pushed_fp: None };
+    const START: Self = Self { sp: Some(StackSlot::Sp(0)), fp: FramePointer::Unchanged, pushed_fp: None };
 
-    fn value(&self, register: Register) -> Option<Slot> {
+    fn value(&self, register: Register) -> Option<StackSlot> {
         match (register, self.fp) {
             (Register::RSP, _) => self.sp,
-            (Register::RBP, FramePointer::Unchanged) => Some(Slot::Fp(0)),
+            (Register::RBP, FramePointer::Unchanged) => Some(StackSlot::Fp(0)),
             (Register::RBP, FramePointer::At(place)) => Some(place),
             _ => None,
         }
     }
 
-    fn address(&self, at: &Instruction) -> Option<Slot> {
+    fn address(&self, at: &Instruction) -> Option<StackSlot> {
         let base = self.value(at.memory_base()).filter(|_| at.memory_index() == Register::None)?;
         Some(base.plus(at.memory_displacement64() as i64))
     }
 
-    fn load_fp(&mut self, slot: Option<Slot>) {
+    fn load_fp(&mut self, slot: Option<StackSlot>) {
         self.fp = match (self.pushed_fp, slot) {
             (Some(pushed), _) if pushed.slot == slot => pushed.value,
             (_, Some(slot)) => FramePointer::LoadedFrom(slot),
@@ -127,7 +127,7 @@ impl Machine {
             FramePointer::LoadedFrom(slot) => Some(slot),
             FramePointer::At(_) | FramePointer::Unknown => return None,
         };
-        Some(UnwindRule { return_address: self.sp.filter(|sp| !matches!(sp, Slot::Sp(..0)))?, saved_fp })
+        Some(UnwindRule { return_address: self.sp.filter(|sp| !matches!(sp, StackSlot::Sp(..0)))?, saved_fp })
     }
 }
 
@@ -137,8 +137,10 @@ pub const WHOLE_FUNCTION: usize = 4000;
 
 /// Follows the code at `pc` to a `ret`. Every path leaves the stack alike, so any one will do.
 pub fn follow_to_return(memory: &impl Memory, pc: u64, mut budget: usize) -> Option<UnwindRule> {
-    let (mut info, mut seen) = (InstructionInfoFactory::new(), FxHashSet::default());
-    let (mut paths, mut tail_call) = (vec![(pc, Machine::START)], None);
+    let mut info = InstructionInfoFactory::new();
+    let mut seen = FxHashSet::default();
+    let mut paths = vec![(pc, Machine::START)];
+    let mut tail_call = None;
     let is_thorough = budget > EPILOGUE;
     'paths: while let Some((start, mut machine)) = paths.pop() {
         let Some(code) = memory.prefix(start, if is_thorough { 512 } else { 64 }) else { continue };
@@ -187,7 +189,8 @@ pub fn follow_to_return(memory: &impl Memory, pc: u64, mut budget: usize) -> Opt
 
 /// For an instruction part of the way through the prologue that starts at `entry`.
 pub fn follow_prologue(memory: &impl Memory, entry: u64, pc: u64) -> Option<UnwindRule> {
-    let (mut machine, mut info) = (Machine::START, InstructionInfoFactory::new());
+    let mut machine = Machine::START;
+    let mut info = InstructionInfoFactory::new();
     let code = memory.array(entry, pc.saturating_sub(entry) as usize, 1024)?;
     for at in decode(&code, entry) {
         if matches!(at.flow_control(), FlowControl::Return | FlowControl::UnconditionalBranch) {
@@ -195,8 +198,8 @@ pub fn follow_prologue(memory: &impl Memory, entry: u64, pc: u64) -> Option<Unwi
         }
         machine.step(&at, &mut info);
     }
-    let Slot::Sp(grown) = machine.sp? else { return None };
-    let return_address = Slot::Sp(grown.wrapping_neg());
+    let StackSlot::Sp(grown) = machine.sp? else { return None };
+    let return_address = StackSlot::Sp(grown.wrapping_neg());
     Some(UnwindRule {
         return_address,
         saved_fp: (machine.fp != FramePointer::Unchanged).then_some(return_address.plus(-8)),
@@ -205,27 +208,30 @@ pub fn follow_prologue(memory: &impl Memory, entry: u64, pc: u64) -> Option<Unwi
 
 /// The state at `pc` of the method entry that starts at `entry`. `None` once the frame is usable.
 pub fn interpreter_entry(memory: &impl Memory, entry: u64, pc: u64) -> Option<Transition> {
-    let on_top = Location::Slot(Slot::Sp(0));
+    let on_top = ValuePlace::StackSlot(StackSlot::Sp(0));
     let mut state = Transition {
         entering: true,
         return_pc: on_top,
-        sender_sp: Location::Register(word_of(BYTECODE_REGISTER)?),
+        sender_sp: ValuePlace::Register(word_of(BYTECODE_REGISTER)?),
         saved_fp: None,
     };
     let code = memory.array(entry, (pc - entry) as usize, 1 << 16)?;
     for at in decode(&code, entry) {
-        let has_frame = state.saved_fp == Some(Slot::Fp(0));
+        let has_frame = state.saved_fp == Some(StackSlot::Fp(0));
         match (at.mnemonic(), at.op0_register()) {
             (Mnemonic::Pop, Register::RAX) if !has_frame => {
-                state.return_pc = Location::Register(word_of(Register::RAX)?)
+                state.return_pc = ValuePlace::Register(word_of(Register::RAX)?)
             }
             (Mnemonic::Push, Register::RAX) if !has_frame => state.return_pc = on_top,
-            (Mnemonic::Push, Register::RBP) if !has_frame => state.return_pc = Location::Slot(Slot::Sp(8)),
+            (Mnemonic::Push, Register::RBP) if !has_frame => {
+                state.return_pc = ValuePlace::StackSlot(StackSlot::Sp(8))
+            }
             (Mnemonic::Mov, Register::RBP) => {
-                (state.return_pc, state.saved_fp) = (Location::Slot(Slot::Fp(8)), Some(Slot::Fp(0)))
+                state.return_pc = ValuePlace::StackSlot(StackSlot::Fp(8));
+                state.saved_fp = Some(StackSlot::Fp(0));
             }
             (Mnemonic::Push, BYTECODE_REGISTER) if has_frame => {
-                state.sender_sp = Location::Slot(Slot::Fp(-8))
+                state.sender_sp = ValuePlace::StackSlot(StackSlot::Fp(-8))
             }
             (Mnemonic::Push, METHOD_REGISTER) if has_frame => return None,
             _ => {}
@@ -251,14 +257,14 @@ pub fn interpreter_exit(memory: &impl Memory, pc: u64) -> Option<Transition> {
         return None;
     }
     let return_pc = if popped == Some(process) {
-        Location::Slot(Slot::Sp(0))
+        ValuePlace::StackSlot(StackSlot::Sp(0))
     } else {
-        Location::Register(word_of(process)?)
+        ValuePlace::Register(word_of(process)?)
     };
     Some(Transition {
         entering: false,
         return_pc,
-        sender_sp: Location::Register(word_of(restored.unwrap_or(Register::RSP))?),
+        sender_sp: ValuePlace::Register(word_of(restored.unwrap_or(Register::RSP))?),
         saved_fp: None,
     })
 }
@@ -275,10 +281,10 @@ mod tests {
         bytes.resize(4096, 0xcc);
         let code = Copied { start: 0, bytes };
         for (pc, return_address, saved_fp) in [
-            (0, Slot::Sp(0), None),
-            (1, Slot::Sp(8), Some(Slot::Sp(0))),
-            (4, Slot::Fp(8), Some(Slot::Fp(0))),
-            (9, Slot::Sp(0), None),
+            (0, StackSlot::Sp(0), None),
+            (1, StackSlot::Sp(8), Some(StackSlot::Sp(0))),
+            (4, StackSlot::Fp(8), Some(StackSlot::Fp(0))),
+            (9, StackSlot::Sp(0), None),
         ] {
             assert_eq!(
                 follow_to_return(&code, pc, WHOLE_FUNCTION),

@@ -1,0 +1,59 @@
+//! A JVM, and reading its fields by name. The other files each add what they know of it.
+
+use std::sync::Arc;
+
+use hotspot_common::layout::Layout;
+
+use super::{
+    flags::Flags,
+    library::Library,
+    memory::{Memory, Remote},
+    process::Process,
+    structs::Structs,
+};
+
+/// A JVM that has come far enough to be read.
+pub struct Jvm<M = Remote> {
+    pub memory: M,
+    pub structs: Structs,
+    pub flags: Flags,
+    pub layout: Layout,
+    /// Which form of UNSIGNED5 it writes.
+    pub(super) excludes_zero: bool,
+}
+
+/// A JVM together with its process and its `libjvm.so`.
+pub struct JvmProcess {
+    pub process: Process,
+    pub library: Library,
+    pub jvm: Arc<Jvm>,
+}
+
+impl<M: Memory> Jvm<M> {
+    pub fn global<T: bytemuck::Pod>(&self, name: &str) -> Option<T> {
+        self.structs.global(&self.memory, name)
+    }
+
+    pub fn get<T: bytemuck::Pod>(&self, base: u64, field: &str) -> Option<T> {
+        self.memory.field(base, self.structs.offset(field)?)
+    }
+
+    pub fn version(&self) -> Option<String> {
+        let release = self.memory.c_string(self.global("Abstract_VM_Version::_s_vm_release")?)?;
+        // JDK 8's VM calls itself 25.UPDATE-bBUILD.
+        let update =
+            release.strip_prefix("25.").filter(|_| self.structs.address("CodeCache::_heap").is_some());
+        Some(update.map_or(release.clone(), |update| format!("1.8.0_{update}")))
+    }
+
+    /// The main class or jar. The arguments after it can hold secrets, and are left out.
+    pub fn main_class(&self) -> Option<String> {
+        Some(self.memory.c_string(self.global("Arguments::_java_command")?)?.split(' ').next()?.to_owned())
+    }
+
+    /// The elements of a `GrowableArray` of pointers.
+    pub(super) fn growable_array(&self, array: u64, limit: usize) -> Option<Vec<u64>> {
+        let length: u32 = self.get(array, "GrowableArrayBase::_len|GenericGrowableArray::_len")?;
+        self.memory.array(self.get(array, "GrowableArray<int>::_data")?, length as usize, limit)
+    }
+}
