@@ -168,6 +168,12 @@ impl Target {
     /// Throws away what came in while the probes went on one by one, so that all views start together.
     fn begin(&mut self, host: &Facilities, is_launched: bool) {
         host.options.exact.iter().for_each(|&view| self.set_exact(view, true));
+        // Stacks were copied before the hooks could tell of unloaded classes. Their names must not be kept.
+        self.pipeline
+            .shared
+            .unwinder
+            .iter_mut()
+            .for_each(|unwinder| unwinder.cache().records_were_lost(now()));
         self.pipeline.work(Occasion::Attach, None);
         let mut warm_up = self.close_interval(false);
         warm_up.is_whole = false;
