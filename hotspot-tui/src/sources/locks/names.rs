@@ -49,9 +49,9 @@ impl LockNames {
         Self {
             moves_concurrently: jvm.moves_objects_concurrently(),
             keeps_monitors: jvm.keeps_monitors(),
+            places: LockPlaces::new(jvm.moves_objects_concurrently()),
             jvm,
             blockers: LruCache::sparse(MAX_CLASSES),
-            places: LockPlaces::default(),
             unnamed: LruCache::sparse(MAX_UNNAMED),
         }
     }
@@ -104,9 +104,7 @@ impl LockNames {
 
     /// For a monitor whose object was on the move when the wait began.
     fn find_unnamed(&mut self, wait: &Wait, sighting: Sighting) -> LockId {
-        let by_monitor = Some(sighting.monitor)
-            .filter(|&monitor| monitor != 0)
-            .and_then(|monitor| self.places.of_monitor(monitor));
+        let by_monitor = self.places.of_monitor(sighting.monitor);
         let by_object = || {
             let (class, place) = self.jvm.class_and_place(wait.subject)?;
             let sighting = Sighting { time: now(), ..sighting };

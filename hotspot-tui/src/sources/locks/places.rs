@@ -49,6 +49,8 @@ pub struct LockPlaces {
     met_before: FxHashMap<ClassPlace, LockId>,
     /// The end of the latest pause after which locks may be elsewhere with no trace.
     pub untraced_move_at: u64,
+    /// Then one lock can take another's place with no pause or new epoch between.
+    moves_concurrently: bool,
 }
 
 fn remember<T: PartialEq>(habits: &mut Vec<T>, habit: T) {
@@ -59,6 +61,10 @@ fn remember<T: PartialEq>(habits: &mut Vec<T>, habit: T) {
 }
 
 impl LockPlaces {
+    pub fn new(moves_concurrently: bool) -> Self {
+        Self { moves_concurrently, ..Self::default() }
+    }
+
     pub fn on_move(&mut self, from: u64, to: u64, time: u64) {
         for lock in self.known.iter_mut().filter(|lock| lock.address == identity(from)) {
             lock.address = identity(to);
@@ -73,7 +79,7 @@ impl LockPlaces {
     pub fn of_monitor(&self, monitor: u64) -> Option<LockId> {
         self.known
             .iter()
-            .filter(|lock| lock.monitor == monitor)
+            .filter(|lock| monitor != 0 && lock.monitor == monitor)
             .max_by_key(|lock| lock.seen_at)
             .map(|lock| lock.id.clone())
     }
@@ -94,7 +100,9 @@ impl LockPlaces {
         is_at: impl Fn(u64) -> bool,
     ) -> LockId {
         let latest = places.last().copied().unwrap_or(0);
-        let met = places.iter().find_map(|&place| self.met_at(class, kind, place));
+        let by_monitor =
+            self.of_monitor(sighting.monitor).filter(|id| self.moves_concurrently && id.class == *class);
+        let met = by_monitor.or_else(|| places.iter().find_map(|&place| self.met_at(class, kind, place)));
         let index = match &met {
             Some(id) => self.known.iter().rposition(|lock| lock.id == *id),
             None => self
@@ -123,7 +131,12 @@ impl LockPlaces {
                 .insert(ClassPlace { class: class.clone(), kind, place }, id.clone())
                 .filter(|other| *other != id)
             {
-                self.known.retain(|lock| lock.id != other || lock.address != identity(place));
+                let has_own_monitor = |lock: &KnownLock| {
+                    self.moves_concurrently && ![0, sighting.monitor].contains(&lock.monitor)
+                };
+                self.known.retain(|lock| {
+                    lock.id != other || lock.address != identity(place) || has_own_monitor(lock)
+                });
             }
         }
         id
@@ -253,6 +266,14 @@ mod tests {
         places.untraced_move_at = 10;
         places.on_move(800, 8000, 10);
         assert_eq!(row(&mut places, 1, 9600, from(64)), 800);
+    }
+
+    #[test]
+    fn under_a_concurrent_collector_a_lock_can_take_its_twins_place_within_an_epoch() {
+        let mut places = LockPlaces::new(true);
+        let rows = [(800, 7), (1600, 9), (1600, 7), (2400, 9)]
+            .map(|(address, monitor)| row(&mut places, 0, address, Sighting { monitor, ..from(64) }));
+        assert_eq!(rows, [800, 1600, 800, 1600]);
     }
 
     #[test]
