@@ -49,9 +49,9 @@ pub struct PoolChange {
     pub after: u64,
 }
 
-impl Merge for Option<PoolChange> {
+impl Merge for PoolChange {
     fn merge(&mut self, later: &Self) {
-        *self = later.or(*self);
+        *self = *later;
     }
 }
 

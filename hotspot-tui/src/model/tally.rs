@@ -22,6 +22,17 @@ impl Merge for bool {
     }
 }
 
+/// For a figure that is not always known. The sum is of the times for which it is.
+impl<T: Merge + Clone> Merge for Option<T> {
+    fn merge(&mut self, other: &Self) {
+        match (self.as_mut(), other) {
+            (Some(known), Some(other)) => known.merge(other),
+            (None, _) => self.clone_from(other),
+            (_, None) => {}
+        }
+    }
+}
+
 /// Declares structs whose fields all add up.
 macro_rules! additive {
     ($($(#[$meta:meta])* pub struct $name:ident { $($(#[$field_meta:meta])* pub $field:ident: $kind:ty,)* })*) => {$(

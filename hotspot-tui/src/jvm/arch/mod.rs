@@ -7,7 +7,7 @@ mod x86_64;
 pub use self::{
     rules::{Position, Transition, UnwindRule, ValuePlace},
     x86_64::{
-        ELF_ARCHITECTURE, NAME,
+        ELF_ARCHITECTURE, JDK_8_FOLDER, NAME,
         frames::{
             InterpretedFrame, adapter_sender, anchor_pc_slot, call_wrapper_slot, sender_sp, whole_frame,
         },

@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 
-use super::{library::Library, process::Process};
+use super::{arch, library::Library, process::Process};
 use crate::invoker::Invoker;
 
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
@@ -40,8 +40,9 @@ pub struct Launched {
 /// A JDK built without probes may refuse to start with their flags.
 fn accepts_probe_flags(launcher: &Path) -> Option<bool> {
     let home = launcher.parent()?.parent()?;
-    let places = ["lib/server", "lib/amd64/server", "jre/lib/amd64/server"]
-        .map(|place| home.join(place).join("libjvm.so"));
+    let of_jdk_8 = Path::new("lib").join(arch::JDK_8_FOLDER);
+    let places = [home.join("lib"), home.join(&of_jdk_8), home.join("jre").join(&of_jdk_8)]
+        .map(|place| place.join("server/libjvm.so"));
     let path = places.iter().find(|path| path.is_file())?;
     Some(Library::parse(File::open(path).ok()?, path, None).ok()?.has_probes())
 }

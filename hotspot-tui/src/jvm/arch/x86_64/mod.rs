@@ -9,4 +9,6 @@ pub mod sites;
 pub mod unwind;
 
 pub const NAME: &str = "x86-64";
+/// Under its `lib`.
+pub const JDK_8_FOLDER: &str = "amd64";
 pub const ELF_ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
