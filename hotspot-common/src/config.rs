@@ -1,5 +1,7 @@
 //! What the front end tells the eBPF programs, and the state that they keep for it.
 
+use strum::VariantArray;
+
 use crate::layout::Layout;
 
 plain! {
@@ -65,7 +67,7 @@ plain! {
 }
 
 /// The eBPF programs. Each has a slot in the map of costs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, VariantArray)]
 #[repr(u32)]
 pub enum Program {
     Sample,
@@ -82,18 +84,6 @@ pub enum Program {
 }
 
 impl Program {
-    pub const ALL: [Self; 11] = [
-        Self::Sample,
-        Self::Allocation,
-        Self::Monitor,
-        Self::Park,
-        Self::Gc,
-        Self::Jit,
-        Self::Thread,
-        Self::Probe,
-        Self::ExactAllocation,
-        Self::ExactCall,
-        Self::ExactMonitor,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
     pub const COUNT: u32 = Self::ALL.len() as u32;
 }

@@ -38,7 +38,7 @@ pub static STACKS: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 pub static SENT_TEXTS: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(16_384, 0);
 
-/// ThreadRecord id to `JavaThread*`. Preallocated, as kernels before 6.1 ask of a sampler's maps.
+/// Thread id to `JavaThread*`. Preallocated, as kernels before 6.1 ask of a sampler's maps.
 #[map]
 pub static THREADS: HashMap<u32, u64> = HashMap::with_max_entries(MAX_THREADS, 0);
 /// The heap's epoch when each thread last took a TLAB.

@@ -175,7 +175,7 @@ impl Programs {
     /// Has the verifier look at every program.
     pub fn load_all(&self) -> Result<()> {
         let mut programs = self.programs();
-        for program in Program::ALL.into_iter().filter(|&program| program != Program::Sample) {
+        for program in Program::ALL.iter().copied().filter(|&program| program != Program::Sample) {
             programs
                 .for_single_links(program)
                 .with_context(|| format!("the program {}", name_of(program)))?;

@@ -13,14 +13,36 @@ use tokio::io::{Interest, unix::AsyncFd};
 
 use super::plain::split;
 
-/// One JVM's storm must not keep another's reader here for good.
-const MAX_RECORDS_PASSED: usize = 200_000;
+/// What is handed to a target's reader.
+pub struct Delivery<Body> {
+    pub header: Header,
+    pub body: Body,
+    /// How many of the target's earlier records did not fit its backlog.
+    pub dropped_before: u64,
+}
 
 #[derive(Default)]
 struct Backlog {
-    records: VecDeque<(Header, Box<[u8]>)>,
+    records: VecDeque<Delivery<Box<[u8]>>>,
     bytes: usize,
     lost: u64,
+}
+
+impl Backlog {
+    fn push(&mut self, header: Header, body: &[u8], max_bytes: usize) {
+        if self.bytes >= max_bytes {
+            self.lost += 1;
+        } else {
+            self.bytes += size_of::<Header>() + body.len();
+            self.records.push_back(Delivery { header, body: body.into(), dropped_before: self.lost });
+        }
+    }
+
+    fn pop(&mut self) -> Option<Delivery<Box<[u8]>>> {
+        let record = self.records.pop_front()?;
+        self.bytes -= size_of::<Header>() + record.body.len();
+        Some(record)
+    }
 }
 
 pub struct Ring {
@@ -43,31 +65,27 @@ impl Ring {
 
     /// Its records must not be left in the ring for the slot's next JVM.
     pub fn remove_target(&mut self, target: u16) {
-        while self.next(target, |_, _| ()).is_some() {}
+        while self.next(target, |_| ()).is_some() {}
         self.backlogs.remove(&target);
     }
 
-    /// Gives `read` the header and the body of the target's next record.
-    pub fn next<T>(&mut self, target: u16, read: impl FnOnce(&Header, &[u8]) -> T) -> Option<T> {
+    /// Gives `read` the target's next record. `None` if it had none when the call began.
+    pub fn next<T>(&mut self, target: u16, read: impl FnOnce(Delivery<&[u8]>) -> T) -> Option<T> {
         let backlog = self.backlogs.get_mut(&target)?;
-        if let Some((header, body)) = backlog.records.pop_front() {
-            backlog.bytes -= size_of::<Header>() + body.len();
-            return Some(read(&header, &body));
+        if let Some(Delivery { header, body, dropped_before }) = backlog.pop() {
+            return Some(read(Delivery { header, body: &body, dropped_before }));
         }
-        for _ in 0..MAX_RECORDS_PASSED {
+        let dropped_before = backlog.lost;
+        // More than the ring holds, and yet an end: one JVM's storm must not keep another's reader here.
+        for _ in 0..self.bytes / size_of::<Header>() {
             let item = self.ring.next()?;
             let (header, body) = split::<Header>(&item)?;
             let body = (self.trim)(body);
             if header.target == target {
-                return Some(read(&header, body));
+                return Some(read(Delivery { header, body, dropped_before }));
             }
-            match self.backlogs.get_mut(&header.target) {
-                Some(backlog) if backlog.bytes >= self.bytes => backlog.lost += 1,
-                Some(backlog) => {
-                    backlog.bytes += size_of::<Header>() + body.len();
-                    backlog.records.push_back((header, body.into()));
-                }
-                None => {}
+            if let Some(backlog) = self.backlogs.get_mut(&header.target) {
+                backlog.push(header, body, self.bytes);
             }
         }
         None
@@ -104,5 +122,24 @@ impl RingWakeup {
             return std::future::pending().await;
         };
         ready.clear_ready();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_does_not_fit_a_backlog_is_told_with_the_record_after_the_gap() {
+        let mut backlog = Backlog::default();
+        let push = |backlog: &mut Backlog, time| {
+            backlog.push(Header { time, ..bytemuck::Zeroable::zeroed() }, &[], 2 * size_of::<Header>())
+        };
+        (1..=5).for_each(|time| push(&mut backlog, time));
+        backlog.pop().unwrap();
+        push(&mut backlog, 6);
+        let rest =
+            std::iter::from_fn(|| backlog.pop()).map(|record| [record.header.time, record.dropped_before]);
+        assert_eq!(rest.collect::<Vec<_>>(), [[2, 0], [6, 3]]);
     }
 }

@@ -22,6 +22,7 @@ use super::{
     maps::Maps,
     object::Object,
     plain::{Plain, lock},
+    ring::Delivery,
     sys::{self, AttachPoint},
     texts::{TextKey, Texts},
     totals::{add_up, growth},
@@ -106,16 +107,18 @@ impl Slot {
 
     pub fn next_event(&mut self) -> Option<Event> {
         let mut ring = lock(&self.lease.object.records);
-        std::iter::from_fn(|| ring.next(self.lease.target, |header, body| self.decoder.event(header, body)))
-            .flatten()
-            .next()
+        let mut decode = |record: Delivery<&[u8]>| {
+            let event = self.decoder.event(&record.header, record.body)?;
+            Some(Event { lost_before: event.lost_before + record.dropped_before, ..event })
+        };
+        std::iter::from_fn(|| ring.next(self.lease.target, &mut decode)).flatten().next()
     }
 
     /// The stack's bytes go into `bytes`.
     pub fn next_stack(&mut self, bytes: &mut Vec<u8>) -> Option<StackCopy> {
         let mut ring = lock(&self.lease.object.stacks);
         std::iter::from_fn(|| {
-            ring.next(self.lease.target, |header, body| self.decoder.stack(header, body, bytes))
+            ring.next(self.lease.target, |record| self.decoder.stack(&record.header, record.body, bytes))
         })
         .flatten()
         .next()

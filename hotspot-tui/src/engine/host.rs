@@ -1,6 +1,6 @@
 //! The host: one eBPF object, one sampling clock and one set of rings, however many JVMs are watched.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::OnceCell, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use tokio::{
@@ -17,7 +17,7 @@ use crate::{
     bpf::{Capacity, Object, Purpose, RingWakeup, task_runtime_offset},
     clock::process_cpu_ns,
     jvm::{JvmProcess, library::Library, process::Process},
-    model::{SECOND, Update},
+    model::Update,
     sources,
 };
 
@@ -54,12 +54,6 @@ pub struct Host {
 impl Host {
     /// Needs a tokio runtime.
     pub fn new(object: Arc<Object>, options: Options) -> Result<Self> {
-        let sampling = match object.programs.start_sampling(SECOND / u64::from(options.frequency)) {
-            Ok(()) => Ok(options.frequency),
-            Err(error) => {
-                Err(format!("the kernel refused the CPU clock ({error}): see `hotspot-top doctor`"))
-            }
-        };
         let task_runtime = task_runtime_offset();
         if let Err(why) =
             task_runtime.context("the kernel has no BTF").and_then(|_| object.programs.watch_ended_threads())
@@ -68,7 +62,12 @@ impl Host {
         }
         let (sender, turns) = mpsc::unbounded_channel();
         let wakeup = object.wakeup()?;
-        let facilities = Facilities { object, options, sampling, task_runtime: task_runtime.unwrap_or(0) };
+        let facilities = Facilities {
+            object,
+            options,
+            sampling: OnceCell::new(),
+            task_runtime: task_runtime.unwrap_or(0),
+        };
         Ok(Self {
             targets: Vec::new(),
             facilities,

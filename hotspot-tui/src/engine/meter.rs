@@ -46,7 +46,7 @@ impl Meter {
         let mut costs =
             Costs { hooks: Vec::new(), sampling_ns, other_ns: own_cpu_ns.saturating_sub(sampling_ns) };
         figures.cost_ns = own_cpu_ns;
-        for program in Program::ALL {
+        for &program in Program::ALL {
             let now = slot.cost(program);
             let before = self.programs.insert(program, now).unwrap_or_default();
             let hits = now.count.saturating_sub(before.count);

@@ -1,6 +1,7 @@
 //! One JVM that is watched. Dropping it detaches its hooks and frees all that it held.
 
 use std::{
+    cell::OnceCell,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -42,10 +43,23 @@ pub struct Options {
 pub struct Facilities {
     pub object: Arc<Object>,
     pub options: Options,
-    /// The sampling clock's frequency, or why there is none.
-    pub sampling: Result<u32, String>,
+    pub sampling: OnceCell<Result<u32, String>>,
     /// Where a `task_struct` has its CPU time, or 0.
     pub task_runtime: u64,
+}
+
+impl Facilities {
+    /// The sampling clock's frequency, or why there is none. The first JVM whose stacks can be walked starts it.
+    fn sampling(&self) -> Result<u32, String> {
+        let frequency = self.options.frequency;
+        let start = || match self.object.programs.start_sampling(SECOND / u64::from(frequency)) {
+            Ok(()) => Ok(frequency),
+            Err(error) => {
+                Err(format!("the kernel refused the CPU clock ({error}): see `hotspot-top doctor`"))
+            }
+        };
+        self.sampling.get_or_init(start).clone()
+    }
 }
 
 pub struct Target {
@@ -102,7 +116,7 @@ impl Target {
 
         let mut config = base_config(&slot, &process, unwinder.as_ref(), host.task_runtime);
         let sampling = match unwinder {
-            Some(_) => host.sampling.clone(),
+            Some(_) => host.sampling(),
             None => Err("this JVM's VMStructs lack a field that stack walking needs".to_owned()),
         };
         let mut setup = Setup {

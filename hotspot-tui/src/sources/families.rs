@@ -17,8 +17,10 @@ pub fn family(view: View) -> &'static Family {
 }
 
 /// Threads come first, so that no other record is from a thread without a name, and the others find the table fresh.
+/// Classes come next, so that no hook sends a name whose unloading would go unheard.
 pub fn views_in_order() -> impl Iterator<Item = View> {
-    [View::Threads].into_iter().chain(View::ALL.iter().copied().filter(|&view| view != View::Threads))
+    const FIRST: [View; 2] = [View::Threads, View::Classes];
+    FIRST.into_iter().chain(View::ALL.iter().copied().filter(|view| !FIRST.contains(view)))
 }
 
 pub fn symbols() -> impl Iterator<Item = &'static str> {

@@ -228,7 +228,7 @@ impl LoaderWorker {
         let output = attach::command(process, jvm, "GC.run")?;
         anyhow::ensure!(
             !output.contains("disabled"),
-            "it ignores errands for a collection (-XX:+DisableExplicitGC)"
+            "it ignores requests for a collection (-XX:+DisableExplicitGC)"
         );
         let survivors: rustc_hash::FxHashSet<u64> =
             self.rows().unwrap_or_default().iter().map(|row| row.id).collect();
