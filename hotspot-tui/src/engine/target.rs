@@ -125,6 +125,7 @@ impl Target {
             config: &mut config,
             sampling,
             max_overhead: host.options.max_overhead,
+            is_launched,
         };
         let plans: Vec<_> =
             sources::views_in_order().map(|view| (view, (sources::family(view).plan)(&mut setup))).collect();

@@ -12,6 +12,9 @@ pub const LEAST_EVENTS: u64 = 5;
 pub struct RunningCount(Option<u64>);
 
 impl RunningCount {
+    /// For a counter that the JVM has yet to make.
+    pub const FROM_ZERO: Self = Self(Some(0));
+
     pub fn growth(&mut self, now: Option<u64>) -> u64 {
         now.zip(std::mem::replace(&mut self.0, now)).map_or(0, |(now, before)| now.saturating_sub(before))
     }

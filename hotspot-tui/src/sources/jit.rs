@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{
     check::{Check, LEAST_EVENTS, RunningCount},
     context::{Context, Interval},
-    plan::{Family, Plan, Setup, WantedHook, from_counters},
+    plan::{Family, Plan, Setup, WantedHook, counted_totals},
     source::{Present, Source},
 };
 use crate::{
@@ -50,8 +50,10 @@ fn plan(setup: &mut Setup) -> Plan {
         &[metadata.klass_name, metadata.symbol_body],
     );
     let jvm = process.jvm.clone();
+    let will_count = setup.is_launched && jvm.flags.is_on("UsePerfData") && jvm.flags.is_on("UseCompiler");
+    let counts = will_count || setup.counters.address(COMPILED).is_some();
     Plan {
-        fallback: from_counters(setup.counters, COMPILED, Mode::Sampled),
+        fallback: counts.then(|| counted_totals(Mode::Sampled)),
         ..Plan::exact_by(JitSource::new(move || jvm.code_use()), hook)
     }
 }
@@ -146,6 +148,16 @@ impl Source for JitSource {
             jit.merge(&shortfall.missed);
         }
         self.code_cache.is_stale |= jit.times.count() != 0;
+    }
+
+    fn begin(&mut self, _: &Interval, is_launched: bool, _: &mut Context) {
+        if is_launched {
+            self.counters = JitCounters {
+                compiled: RunningCount::FROM_ZERO,
+                failed: RunningCount::FROM_ZERO,
+                time_ns: RunningCount::FROM_ZERO,
+            };
+        }
     }
 
     fn describe(&mut self, interval: &Interval, _: &mut Context, present: &mut Present) {

@@ -31,6 +31,8 @@ pub struct Setup<'a> {
     /// The sampling clock's frequency, or why this JVM is not sampled.
     pub sampling: Result<u32, String>,
     pub max_overhead: f64,
+    /// Then it is held before its first bytecode, and before its compilers start.
+    pub is_launched: bool,
 }
 
 pub struct Plan {
@@ -112,9 +114,11 @@ pub struct ExactPlan {
 
 /// The fallback of a view whose totals the perf counters have, if this `counter` is among them.
 pub fn from_counters(counters: &PerfCounters, counter: &str, mode: Mode) -> Option<Status> {
-    counters
-        .address(counter)
-        .map(|_| Status { totals_only: true, ..Status::new(mode, "totals from perf counters") })
+    counters.address(counter).map(|_| counted_totals(mode))
+}
+
+pub fn counted_totals(mode: Mode) -> Status {
+    Status { totals_only: true, ..Status::new(mode, "totals from perf counters") }
 }
 
 /// Fails with why probes that `flag` gates would stay silent in this JVM.

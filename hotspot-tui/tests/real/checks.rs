@@ -68,6 +68,22 @@ fn collections_compilations_and_classes_fall_back_to_the_counters_and_lose_none(
     }
 }
 
+/// Its compilers make their counters only after the attach.
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_launched_jvms_compilations_fall_back_too() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("report");
+    let line = java_line(&jdk(21), "-XX:+PrintCompilation Database");
+    let mut report = tool(&format!("report --format json --duration 4 -o {} -c '{line}'", path.display()));
+    let (input, _kept_open) = std::io::pipe().unwrap();
+    let log = stdout(report.env(WITHHOLD, "jit").stdin(input));
+    let report = last_json(&std::fs::read_to_string(path).unwrap());
+    assert_only_failure(&report, "jit");
+    let logged = log.lines().filter(|line| line.ends_with(" bytes)")).count() as f64;
+    assert_near("compilations", number(&report["jit"]["compilations"]), logged, 0.1 * logged);
+}
+
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn stacks_that_do_not_reach_their_root_are_called_into_doubt() {
