@@ -17,6 +17,9 @@ fn open(path: &PathBuf) -> Snapshot {
     file::decode(std::fs::File::open(path).unwrap()).unwrap()
 }
 
+/// Later fields of the report that can be worked out from an older file.
+const DERIVED: [&str; 2] = ["too_few_stacks", "failed_check"];
+
 /// Every field of `old` is in `new`, with the same value, and every list is as long.
 fn assert_contains(new: &Value, old: &Value, path: &str) {
     match old {
@@ -36,13 +39,31 @@ fn assert_contains(new: &Value, old: &Value, path: &str) {
     }
 }
 
+/// What `old` lacks is unknown in `new`, and not 0.
+fn assert_nothing_is_made_up(new: &Value, old: &Value) {
+    for (name, value) in new.as_object().into_iter().flatten() {
+        match old.get(name) {
+            Some(old) => assert_nothing_is_made_up(value, old),
+            None => assert!(
+                value.is_null() || DERIVED.contains(&name.as_str()),
+                "an old file has no {name}, yet it is {value}"
+            ),
+        }
+    }
+    for (index, item) in new.as_array().into_iter().flatten().enumerate() {
+        assert_nothing_is_made_up(item, &old[index]);
+    }
+}
+
 #[test]
 fn a_fixture_gives_the_report_that_its_live_run_printed() {
     for path in fixtures() {
         let live = serde_json::from_slice(&std::fs::read(path.with_extension("json")).unwrap()).unwrap();
         let selection = Selection { views: View::ALL.to_vec(), top: 3, filter: Default::default() };
         let report = report::json(&open(&path).scene(Window::All, None), &selection).unwrap();
-        assert_contains(&serde_json::from_str(&report).unwrap(), &live, &path.display().to_string());
+        let report = serde_json::from_str(&report).unwrap();
+        assert_contains(&report, &live, &path.display().to_string());
+        assert_nothing_is_made_up(&report, &live);
     }
 }
 
