@@ -124,13 +124,21 @@ impl FakeThreads {
     }
 }
 
+/// A thread with this count of bytes ends between the reading of the list and its own.
+pub const FREED_MEMORY: u64 = 0xdead_beef;
+
 impl ThreadReader for FakeThreads {
     fn java_threads(&self) -> Option<Vec<u64>> {
         Some(self.0.borrow().keys().copied().map(address_of).collect())
     }
 
     fn java_thread(&self, address: u64, _: bool) -> Option<JavaThreadState> {
-        Some(self.0.borrow().get(&((address / 1000) as u32))?.java.clone())
+        let tid = (address / 1000) as u32;
+        let thread = self.0.borrow().get(&tid)?.java.clone();
+        if thread.allocated == Some(FREED_MEMORY) {
+            self.remove(tid);
+        }
+        Some(thread)
     }
 
     fn tasks(&mut self) -> Vec<Task> {

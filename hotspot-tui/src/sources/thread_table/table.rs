@@ -1,6 +1,6 @@
 //! The table itself: it learns of threads from events, and from a look at all of them at each tick.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::reader::{Task, ThreadReader};
 use crate::{
@@ -54,6 +54,13 @@ pub struct ThreadTable {
     look: u64,
     /// The usage of threads whose id has since gone to another.
     replaced: Vec<Used>,
+}
+
+/// A thread's count of allocated bytes, as a look has read it.
+struct ReadCount {
+    address: u64,
+    tid: u32,
+    allocated: u64,
 }
 
 pub struct Used {
@@ -270,9 +277,9 @@ impl ThreadTable {
         if let Some(addresses) = &addresses {
             self.look += 1;
             self.look_at_tasks(is_first);
-            for &address in addresses {
-                self.look_at_java_thread(maps, address);
-            }
+            let counts =
+                addresses.iter().filter_map(|&address| self.look_at_java_thread(maps, address)).collect();
+            self.accept_counts(counts);
         }
         let mut used = std::mem::take(&mut self.replaced);
         used.extend(
@@ -320,7 +327,19 @@ impl ThreadTable {
         }
     }
 
-    fn look_at_java_thread(&mut self, maps: &mut dyn Maps, address: u64) -> Option<()> {
+    /// A thread that ends during the look is freed, and its memory then says anything. It leaves the list first.
+    fn accept_counts(&mut self, counts: Vec<ReadCount>) {
+        if counts.is_empty() {
+            return;
+        }
+        let listed: FxHashSet<u64> = self.reader.java_threads().into_iter().flatten().collect();
+        for count in counts.iter().filter(|count| listed.contains(&count.address)) {
+            self.entries.entry(count.tid).and_modify(|entry| entry.has_allocated(count.allocated));
+        }
+    }
+
+    /// Returns its counter, if that has grown.
+    fn look_at_java_thread(&mut self, maps: &mut dyn Maps, address: u64) -> Option<ReadCount> {
         let known = self.by_address.get(&address).and_then(|tid| self.entries.get(tid));
         // A thread that has not run cannot have changed, unless another thread has notified it.
         let is_unchanged = |entry: &ThreadEntry| {
@@ -365,8 +384,8 @@ impl ThreadTable {
             entry.state = state;
             entry.obstacle = thread.obstacle;
         }
-        thread.allocated.into_iter().for_each(|total| entry.has_allocated(total));
-        Some(())
+        let allocated = thread.allocated.filter(|&total| total > entry.allocated)?;
+        Some(ReadCount { address, tid, allocated })
     }
 
     /// A thread stays for one look after its end, since records that name it may still come.

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use crate::{
     bpf::event::{EventKind, ThreadEvent, ThreadFacts, VmThread},
     model::{Figures, Merge, SECOND},
-    sources::fake::{Fake, address_of, second},
+    sources::fake::{FREED_MEMORY, Fake, address_of, second},
 };
 
 fn facts(tid: u32, name: &str, allocated: u64) -> ThreadFacts {
@@ -57,6 +57,17 @@ fn an_id_that_goes_to_another_thread_between_two_looks_gives_two_rows() {
         tick.moment.threads.iter().map(|thread| &*thread.key.name).collect::<Vec<_>>(),
         ["main", "second"]
     );
+}
+
+#[test]
+fn a_thread_that_ends_during_a_look_is_counted_by_its_last_record() {
+    let mut fake = attached();
+    start(&mut fake, 2, "worker");
+    fake.threads.run(2, 70, |thread| thread.allocated = Some(FREED_MEMORY));
+    let mut figures = fake.tick(&second(2)).figures;
+    stop(&mut fake, 2, "worker", 70, 700);
+    figures.merge(&fake.tick(&second(3)).figures);
+    assert_eq!(usage(&figures), [("worker", 70, 700)]);
 }
 
 #[test]
