@@ -67,15 +67,15 @@ fn begin(hit: &Hit, wait: &OpenWait) -> Option<()> {
 #[inline(always)]
 fn take_open_wait(hit: &Hit) -> Option<OpenWait> {
     // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
-    let wait = *unsafe { WAITS.get(hit.thread_key()) }?;
+    let mut wait = *unsafe { WAITS.get(hit.thread_key()) }?;
     let _ = WAITS.remove(hit.thread_key());
     let layout = &hit.config.layout;
     let object = match wait.lock.tag {
         lock_tag::MONITOR => monitor_object(hit, wait.subject),
         _ => hit.java_thread().and_then(|thread| layout.park_blocker(&User, thread)).unwrap_or(0),
     };
-    let id_at_end = if object == 0 { 0 } else { layout.objects.place(&User, object) };
-    Some(opaque(&OpenWait { id_at_end, ..wait }))
+    wait.id_at_end = opaque(&if object == 0 { 0 } else { layout.objects.place(&User, object) });
+    Some(wait)
 }
 
 /// Linux 6.1 allows a chain of calls 512 bytes of stack. So the stack is copied only after the
