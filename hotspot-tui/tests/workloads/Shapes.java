@@ -47,12 +47,18 @@ public final class Shapes {
         }
     }
 
+    /** The median of three, since a reading of the JVM's own count is now and then far off. */
     static long bytesOf(Workload.Body body) throws Exception {
         body.run();
-        long measuring = -Workload.allocatedBytes() + Workload.allocatedBytes();
-        long before = Workload.allocatedBytes();
-        body.run();
-        return Workload.allocatedBytes() - before - measuring;
+        long[] readings = new long[3];
+        for (int i = 0; i < readings.length; i++) {
+            long measuring = -Workload.allocatedBytes() + Workload.allocatedBytes();
+            long before = Workload.allocatedBytes();
+            body.run();
+            readings[i] = Workload.allocatedBytes() - before - measuring;
+        }
+        java.util.Arrays.sort(readings);
+        return readings[1];
     }
 
     static Workload.Body counted(Workload.Body body) {
