@@ -358,7 +358,9 @@ impl ThreadTable {
         let entry = self.entries.get_mut(&tid)?;
         if entry.state == ThreadState::Terminated {
             // A thread is listed for a moment after its end. Later, it is a native thread that has attached again.
-            if self.look <= entry.ended_in_look + 1 {
+            // Two looks can come close together, so that must have a new Java id too.
+            let is_same_thread = thread.java_id.is_none() || thread.java_id == entry.java_id;
+            if self.look <= entry.ended_in_look + 1 || is_same_thread && entry.ended_in_look != 0 {
                 return None;
             }
             entry.state = ThreadState::Runnable;

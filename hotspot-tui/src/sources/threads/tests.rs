@@ -71,6 +71,16 @@ fn a_thread_that_ends_during_a_look_is_counted_by_its_last_record() {
 }
 
 #[test]
+fn a_stopped_thread_that_is_still_listed_is_not_counted_again() {
+    let mut fake = attached();
+    start(&mut fake, 2, "worker");
+    fake.threads.run(2, 70, |thread| thread.allocated = Some(700));
+    fake.send(0, 2, EventKind::Thread(ThreadEvent::Stopped(facts(2, "worker", 700))));
+    let allocated: u64 = (2..=4).map(|tick| fake.tick(&second(tick)).figures.allocated).sum();
+    assert_eq!(allocated, 700);
+}
+
+#[test]
 fn what_is_allocated_just_before_the_exit_is_counted() {
     let mut fake = attached();
     fake.send(
