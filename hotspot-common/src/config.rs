@@ -1,6 +1,6 @@
 //! What the front end tells the eBPF programs, and the state that they keep for it.
 
-use strum::VariantArray;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::layout::Layout;
 
@@ -30,6 +30,10 @@ plain! {
         pub wake_gap_ns: u64,
         /// Where the kernel's `task_struct` has the CPU time used.
         pub task_runtime: u64,
+        /// What the hooks may cost in one `ALARM_WINDOW_NS` before the front end is told.
+        pub alarm_cost_ns: u32,
+        /// Added to the state's epoch, for classes that were unloaded while no hook told of it.
+        pub unheard_epochs: u32,
         pub layout: Layout,
     }
 
@@ -52,7 +56,8 @@ plain! {
         pub overflows: u64,
         pub has_logged_overflow: u64,
         pub last_owner_request: u64,
-        pub in_safepoint: u64,
+        /// 0 outside a safepoint.
+        pub safepoint_start: u64,
         pub operation: u64,
         pub operation_start: u64,
         pub operation_depth: u64,
@@ -61,16 +66,60 @@ plain! {
         /// Allocation records that were left out to keep room for others.
         pub skipped_allocations: u64,
         pub next_followed: u64,
+        pub alarm_window_start: u64,
+        pub alarm_window_cost_ns: u64,
         pub allocation_stacks: StackSampling,
         pub lock_stacks: StackSampling,
     }
 }
 
-/// The eBPF programs. Each has a slot in the map of costs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, VariantArray)]
+pub const ALARM_WINDOW_NS: u64 = 50_000_000;
+
+/// What is attached, detached and paid for as one. Each has a slot in the map of costs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+#[repr(u16)]
+pub enum HookKind {
+    Alloc,
+    Monitors,
+    Parks,
+    Gc,
+    Jit,
+    Threads,
+    Shutdown,
+    Classes,
+    FreedCode,
+    /// The CPU clock.
+    Samples,
+    /// Exact modes and traces, which the cost limit does not cover.
+    Exact,
+}
+
+impl HookKind {
+    pub const ALL: &[Self] = Self::VARIANTS;
+    pub const COUNT: u32 = Self::ALL.len() as u32;
+
+    /// What one trap costs the JVM: `cargo xtask bench` measures 1 to 2 µs, depending on the host.
+    pub const TRAP_NS: u64 = 1700;
+
+    /// About what the front end spends on the records of one hit.
+    pub const fn reading_ns(self) -> u64 {
+        match self {
+            Self::Alloc | Self::Monitors | Self::Parks | Self::Gc | Self::FreedCode => 500,
+            Self::Jit | Self::Classes => 2000,
+            Self::Threads => 3000,
+            Self::Shutdown | Self::Samples | Self::Exact => 0,
+        }
+    }
+}
+
+/// The eBPF programs, by the names of their functions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[repr(u32)]
 pub enum Program {
     Sample,
+    TaskFreed,
     Allocation,
     Monitor,
     Park,
@@ -85,5 +134,4 @@ pub enum Program {
 
 impl Program {
     pub const ALL: &[Self] = Self::VARIANTS;
-    pub const COUNT: u32 = Self::ALL.len() as u32;
 }

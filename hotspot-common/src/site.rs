@@ -77,13 +77,20 @@ plain! {
         pub texts_are_fleeting: u16,
         /// The first argument is a `Klass*`, to be reported as its name, its length and itself.
         pub takes_klass: u16,
-        /// Set while the site is being detached, which can take far longer than it was to be on.
-        pub is_off: u16,
+        /// Its `HookKind`.
+        pub hook: u16,
+        /// What began before this time may have ended unseen. `OFF` while the site is being detached, which can
+        /// take far longer than it was to be on.
+        pub on_since: u64,
+        /// About what a hit costs, all told. 0 if no alarm is to be raised for it.
+        pub hit_ns: u64,
         pub operands: [Operand; MAX_OPERANDS],
     }
 }
 
 impl ProbeSite {
+    pub const OFF: u64 = u64::MAX;
+
     /// Each of these arguments points to a text, whose length is the next argument.
     pub fn set_texts(&mut self, arguments: &[usize]) {
         self.texts = arguments.iter().map(|index| 1 << index).sum();

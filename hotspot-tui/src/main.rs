@@ -1,5 +1,6 @@
 //! hotspot-top: a live dashboard for a running HotSpot JVM. `docs/architecture.md` is the map.
 
+mod allocator;
 mod bpf;
 mod cli;
 mod clock;
@@ -10,8 +11,10 @@ mod invoker;
 mod jvm;
 mod model;
 mod output;
+mod priority;
 mod signals;
 mod sources;
+mod sync;
 mod ui;
 mod units;
 mod view;

@@ -7,7 +7,7 @@ use aya_ebpf::{
     programs::ProbeContext,
 };
 use hotspot_common::{
-    config::Program,
+    config::HookKind,
     layout::{LayoutHelper, Peek},
     record::{AllocationRecord, Tlab, kind},
     site::{ProbeSite, Role},
@@ -16,11 +16,12 @@ use hotspot_common::{
 };
 
 use super::{
+    cost,
     count::TotalsRow,
     emit::{send, send_text_once, send_text_once_as},
     hit::{Hit, timed},
     maps::{ALLOCATIONS, RECORDS, REFILL_EPOCHS, SIZES},
-    memory::{User, add, opaque},
+    memory::{User, add, make_opaque},
     stack,
 };
 
@@ -92,7 +93,7 @@ fn describe(hit: &Hit, site: &ProbeSite, into: &mut AllocationRecord) -> Option<
     let name = layout.metadata.klass_name(&User, first)?;
     send_text_once(hit, name);
     into.subject =
-        Key { id: size, name: name.address, epoch: hit.state().epoch, ..hit.key(allocation_tag::OUTSIDE) };
+        Key { id: size, name: name.address, epoch: hit.epoch(), ..hit.key(allocation_tag::OUTSIDE) };
     into.object = hit.argument(site, 4);
     into.weight = size;
     into.tlab.epoch = epoch;
@@ -110,7 +111,7 @@ fn describe(hit: &Hit, site: &ProbeSite, into: &mut AllocationRecord) -> Option<
 
 #[uprobe]
 pub fn allocation(context: ProbeContext) -> u32 {
-    timed(&context, Program::Allocation, |hit, site| {
+    timed(&context, |hit, site| {
         let Some(thread) =
             Some(hit.argument(site, 3)).filter(|&thread| thread != 0).or_else(|| hit.java_thread())
         else {
@@ -118,7 +119,7 @@ pub fn allocation(context: ProbeContext) -> u32 {
         };
         let mut found: AllocationRecord = bytemuck::Zeroable::zeroed();
         describe(hit, site, &mut found)?;
-        found = opaque(&found);
+        make_opaque(&mut found);
         report(hit, thread, &found);
         if found.weight != 0
             && let Some(weight) = stack::admit(hit, &mut hit.state().allocation_stacks, found.weight)
@@ -144,7 +145,7 @@ fn row_of_class(hit: &Hit, klass: u64) -> Option<(TotalsRow, LayoutHelper)> {
     let state = hit.state();
     // An array class is made without an event, and may take the place of one that was just unloaded.
     let name = klass | u64::from(state.unloaded_in_epoch);
-    let key = Key { name, epoch: state.epoch, ..hit.key(0) };
+    let key = Key { name, epoch: hit.epoch(), ..hit.key(0) };
     let row = TotalsRow::of(hit, &ALLOCATIONS, &key)?;
     let mut helper = LayoutHelper(row.totals().extra as i32);
     if helper.0 == 0 {
@@ -166,8 +167,8 @@ fn log_overflow(context: &ProbeContext) {
 /// Arguments: the object, and its size in words or 0.
 #[uprobe]
 pub fn exact_allocation(context: ProbeContext) -> u32 {
-    let Some(hit) = Hit::at_probe(&context) else { return 0 };
-    let hit = hit.run(|hit, site| {
+    let Some(mut hit) = Hit::at_probe(&context) else { return 0 };
+    hit.run(|hit, site| {
         let layout = &hit.config.layout;
         let object = hit.argument(site, 0);
         let (row, helper) = row_of_class(hit, layout.objects.klass(&User, object)?)?;
@@ -180,12 +181,10 @@ pub fn exact_allocation(context: ProbeContext) -> u32 {
         add(&mut row.totals().amount, size);
         count_size(hit, size)
     });
-    if let Some(hit) = hit {
-        hit.record_cost(Program::ExactAllocation);
-        if hit.state().overflows != 0 && hit.state().has_logged_overflow == 0 {
-            hit.state().has_logged_overflow = 1;
-            log_overflow(&context);
-        }
+    cost::record(&hit, HookKind::Exact);
+    if hit.state().overflows != 0 && hit.state().has_logged_overflow == 0 {
+        hit.state().has_logged_overflow = 1;
+        log_overflow(&context);
     }
     0
 }

@@ -5,6 +5,7 @@ use core::ffi::c_void;
 use super::memory::read_kernel;
 
 // Words of `struct pt_regs`.
+const THREAD_WORD: usize = 0;
 const PC_WORD: usize = 16;
 const SP_WORD: usize = 19;
 
@@ -24,6 +25,12 @@ pub fn pc(registers: u64) -> u64 {
 #[inline(always)]
 pub fn sp(registers: u64) -> u64 {
     register(registers, SP_WORD)
+}
+
+/// Java code keeps its `JavaThread*` in r15.
+#[inline(always)]
+pub fn java_thread(registers: u64) -> u64 {
+    register(registers, THREAD_WORD)
 }
 
 /// Where the copy of a stack begins: one word early, since an anchor's pc may lie just below its sp.

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 use hotspot_common::{
-    config::Program,
+    config::HookKind,
     layout::Span,
     record::{CallNodeRecord, kind},
     site::{ProbeSite, Role},
@@ -10,6 +10,7 @@ use hotspot_common::{
 };
 
 use super::{
+    cost,
     count::TotalsRow,
     emit::{send, send_text_once},
     hit::{Hit, now, untimed},
@@ -55,7 +56,7 @@ fn enter(hit: &Hit, site: &ProbeSite, current: &mut CallLevel, method: u64, text
     }
     let parent = current.node;
     // The top bit tells a node from a thread id.
-    let node = mix(mix(parent, method), u64::from(hit.state().epoch)) | 1 << 63;
+    let node = mix(mix(parent, method), u64::from(hit.epoch())) | 1 << 63;
     set_level(hit, depth, CallLevel { node: parent, since: hit.time, method_or_depth: method })?;
     current.node = node;
     let row = TotalsRow::of(hit, &CALLS, &node_key(hit, node))?;
@@ -125,7 +126,7 @@ pub fn exact_call(context: ProbeContext) -> u32 {
     });
     if let Some(mut hit) = hit {
         hit.time = 0;
-        hit.record_cost(Program::ExactCall);
+        cost::record(&hit, HookKind::Exact);
     }
     0
 }

@@ -32,7 +32,7 @@ pub fn header(hit: &Hit, kind: u16) -> Header {
     Header {
         time: hit.time,
         tid: hit.tid,
-        epoch: hit.state().epoch,
+        epoch: hit.epoch(),
         kind,
         site: hit.site,
         cpu: cpu as u16,
@@ -91,7 +91,7 @@ pub fn send_text_once(hit: &Hit, text: Span) {
 /// For a text that keys will refer to by `name` instead of its address. False if the ring was full.
 #[inline(always)]
 pub fn send_text_once_as(hit: &Hit, name: u64, text: Span) -> bool {
-    let key = [hit.address_key(name), u64::from(hit.state().epoch)];
+    let key = [hit.address_key(name), u64::from(hit.epoch())];
     if SENT_TEXTS.get_ptr(key).is_some() {
         return true;
     }

@@ -57,7 +57,7 @@ fn report_collection(hit: &Hit) -> Option<()> {
 #[inline(always)]
 fn track_operation(hit: &Hit, site: &ProbeSite, operation: u64) -> bool {
     let state = hit.state();
-    if state.in_safepoint == 0 {
+    if state.safepoint_start <= site.on_since {
         return false;
     }
     if site.is(Role::OperationBegin) {
@@ -80,7 +80,7 @@ fn track_operation(hit: &Hit, site: &ProbeSite, operation: u64) -> bool {
 
 #[uprobe]
 pub fn gc(context: ProbeContext) -> u32 {
-    timed(&context, Program::Gc, |hit, site| {
+    timed(&context, |hit, site| {
         if site.is(Role::ManagerEnd) {
             return report_collection(hit);
         }
@@ -91,7 +91,7 @@ pub fn gc(context: ProbeContext) -> u32 {
             return PENDING.insert(hit.thread_entry(Program::Gc as u32), pending, 0).ok();
         }
         if site.is(Role::SafepointBegin) || site.is(Role::SafepointEnd) {
-            hit.state().in_safepoint = u64::from(site.is(Role::SafepointBegin));
+            hit.state().safepoint_start = if site.is(Role::SafepointBegin) { hit.time } else { 0 };
             hit.state().operation_depth = 0;
         } else if site.is(Role::OperationBegin) || site.is(Role::OperationEnd) {
             let [operation, ..] = arguments;

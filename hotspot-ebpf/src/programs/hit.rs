@@ -9,17 +9,16 @@ use aya_ebpf::{
     programs::ProbeContext,
 };
 use hotspot_common::{
-    config::{Program, TargetConfig, TargetState},
+    config::{TargetConfig, TargetState},
     layout::Peek,
     site::{ProbeSite, operand_kind},
-    target::{
-        MAX_TARGETS, address_key, array_index, site_of_cookie, target_of_cookie, thread_entry, thread_key,
-    },
+    target::{MAX_TARGETS, address_key, site_of_cookie, target_of_cookie, thread_entry, thread_key},
     totals::Key,
 };
 
 use super::{
-    maps::{CONFIG, COSTS, SITES, SLOTS_IN_USE, STATE, THREADS},
+    cost,
+    maps::{CONFIG, SITES, SLOTS_IN_USE, STATE, THREADS},
     memory::{User, add, opaque, read_kernel},
 };
 
@@ -91,12 +90,13 @@ impl Hit {
 
     /// Runs `body` for the uprobe's site. `None` from `body` counts as a failed read.
     #[inline(always)]
-    pub fn run(mut self, body: impl FnOnce(&mut Hit, &ProbeSite) -> Option<()>) -> Option<Self> {
-        let site = SITES.get(self.site.into())?;
-        if site.is_off == 0 && body(&mut self, site).is_none() {
+    pub fn run(&mut self, body: impl FnOnce(&mut Hit, &ProbeSite) -> Option<()>) {
+        if let Some(site) = SITES.get(self.site.into())
+            && site.on_since != ProbeSite::OFF
+            && body(self, site).is_none()
+        {
             add(&mut self.state().failed_reads, 1);
         }
-        Some(self)
     }
 
     #[inline(always)]
@@ -140,17 +140,10 @@ impl Hit {
         site.operands.get(index).map_or(0, |operand| fetch(self.context, operand))
     }
 
-    /// Counts this run, which began at `self.time` unless that is 0.
+    /// Rises whenever a class's address may have been reused.
     #[inline(always)]
-    pub fn record_cost(&self, program: Program) {
-        if let Some(cost) = COSTS.get_ptr_mut(array_index(self.target, Program::COUNT, program as u32)) {
-            // SAFETY: an array map's value lives as long as the program.
-            let cost = unsafe { &mut *cost };
-            add(&mut cost.count, 1);
-            if self.time != 0 {
-                add(&mut cost.amount, now() - self.time);
-            }
-        }
+    pub fn epoch(&self) -> u32 {
+        self.state().epoch.wrapping_add(self.config.unheard_epochs)
     }
 }
 
@@ -169,22 +162,20 @@ fn fetch(registers: *mut c_void, operand: &hotspot_common::site::Operand) -> u64
 /// Runs `body` for a uprobe's hit without reading the clock, which an exact mode cannot spare.
 #[inline(always)]
 pub fn untimed(context: &ProbeContext, body: impl FnOnce(&mut Hit, &ProbeSite) -> Option<()>) -> Option<Hit> {
-    Hit::at_probe(context)?.with_tid()?.run(body)
+    let mut hit = Hit::at_probe(context)?.with_tid()?;
+    hit.run(body);
+    Some(hit)
 }
 
 /// Runs `body` for a uprobe's hit and records its cost.
 #[inline(always)]
-pub fn timed(
-    context: &ProbeContext,
-    program: Program,
-    body: impl FnOnce(&Hit, &ProbeSite) -> Option<()>,
-) -> u32 {
-    let hit = untimed(context, |hit, site| {
-        hit.time = now();
-        body(hit, site)
-    });
-    if let Some(hit) = hit {
-        hit.record_cost(program);
+pub fn timed(context: &ProbeContext, body: impl FnOnce(&Hit, &ProbeSite) -> Option<()>) -> u32 {
+    if let Some(hit) = &mut Hit::at_probe(context).and_then(Hit::with_tid) {
+        hit.run(|hit, site| {
+            hit.time = now();
+            body(hit, site)
+        });
+        cost::record_probe(hit);
     }
     0
 }

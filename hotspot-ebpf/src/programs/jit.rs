@@ -33,7 +33,7 @@ fn is_installed(compiler: &Compiler, method: u64, holder: u64, id: u32, is_osr: 
 /// Reports id, level, then class, method and signature with their lengths, and success.
 #[uprobe]
 pub fn jit(context: ProbeContext) -> u32 {
-    timed(&context, Program::Jit, |hit, site| {
+    timed(&context, |hit, site| {
         let layout = &hit.config.layout;
         let slot = hit.thread_entry(Program::Jit as u32);
         let compiler = &layout.compiler;
@@ -44,11 +44,14 @@ pub fn jit(context: ProbeContext) -> u32 {
                 site,
                 &[u64::from(User.field::<u32>(task, compiler.task_id)?), 0, 0, 0, 0, 0, 0, 0, 0],
             );
-            return PENDING.insert(slot, [task, 0, 0], 0).ok();
+            return PENDING.insert(slot, [task, hit.time, 0], 0).ok();
         }
         // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
-        let Some(&[task, ..]) = (unsafe { PENDING.get(slot) }) else { return Some(()) };
+        let Some(&[task, began, _]) = (unsafe { PENDING.get(slot) }) else { return Some(()) };
         let _ = PENDING.remove(slot);
+        if began < site.on_since {
+            return Some(());
+        }
         let method = User.pointer(task, compiler.task_method)?;
         let id = User.field::<u32>(task, compiler.task_id)?;
         let level = User.field::<u32>(task, compiler.task_level)?;

@@ -33,7 +33,7 @@ fn lock_key(hit: &Hit, object: u64, class: Span, tag: u16) -> Key {
     Key {
         id: hit.config.layout.objects.place(&User, object),
         name: class.address,
-        epoch: hit.state().epoch,
+        epoch: hit.epoch(),
         ..hit.key(tag)
     }
 }
@@ -92,10 +92,9 @@ struct WantedStack {
 #[inline(always)]
 fn handle(
     context: &ProbeContext,
-    program: Program,
     handler: impl FnOnce(&Hit, &ProbeSite, &mut WantedStack) -> Option<()>,
 ) -> u32 {
-    timed(context, program, |hit, site| {
+    timed(context, |hit, site| {
         let mut wanted = WantedStack::default();
         handler(hit, site, &mut wanted)?;
         if wanted.thread != 0 {
@@ -154,7 +153,7 @@ fn now_owns(hit: &Hit, monitor: u64) -> bool {
 /// Argument: the `ObjectMonitor*`.
 #[uprobe]
 pub fn monitor(context: ProbeContext) -> u32 {
-    handle(&context, Program::Monitor, on_monitor)
+    handle(&context, on_monitor)
 }
 
 #[inline(never)]
@@ -210,7 +209,7 @@ fn park_wait(hit: &Hit) -> Option<OpenWait> {
 
 #[uprobe]
 pub fn park(context: ProbeContext) -> u32 {
-    handle(&context, Program::Park, on_park)
+    handle(&context, on_park)
 }
 
 #[inline(never)]
@@ -226,13 +225,13 @@ fn on_park(hit: &Hit, site: &ProbeSite, wanted: &mut WantedStack) -> Option<()> 
 /// `Object.wait`, `notify` and `notifyAll`. Argument: the `ObjectMonitor*`.
 #[uprobe]
 pub fn exact_monitor(context: ProbeContext) -> u32 {
-    timed(&context, Program::ExactMonitor, |hit, site| {
+    timed(&context, |hit, site| {
         let monitor = hit.argument(site, 0);
         let slot = hit.thread_entry(Program::ExactMonitor as u32);
         let (tag, count, waited) = if site.is(Role::ObjectWaited) {
             // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
             let began = unsafe { PENDING.get(slot) }
-                .filter(|&&[_, waited_on, _]| waited_on == monitor)
+                .filter(|&&[start, waited_on, _]| waited_on == monitor && start >= site.on_since)
                 .map(|&[start, ..]| start);
             let _ = PENDING.remove(slot);
             (lock_tag::OBJECT_WAIT, 0, hit.time - began.unwrap_or(hit.time))

@@ -1,8 +1,9 @@
 //! All maps. The front end sizes those declared with one entry when it loads the object.
 //! Arrays are indexed by target, and every key holds one: `hotspot_common::target` says how.
+//!
+//! Every hash map is preallocated. Before Linux 6.1 any other kind raises a kernel WARNING, which taints the host.
 
 use aya_ebpf::{
-    bindings::BPF_F_NO_PREALLOC,
     macros::map,
     maps::{Array, HashMap, LruHashMap, PerCpuArray, PerCpuHashMap, RingBuf},
 };
@@ -26,7 +27,7 @@ pub static STATE: Array<TargetState> = Array::with_max_entries(1, 0);
 /// Indexed by the site in a cookie.
 #[map]
 pub static SITES: Array<ProbeSite> = Array::with_max_entries(1, 0);
-/// Hits and run time of each program.
+/// Each hook's hits, its run time, and as `extra` the hits that came while it was off.
 #[map]
 pub static COSTS: PerCpuArray<Totals> = PerCpuArray::with_max_entries(1, 0);
 
@@ -34,11 +35,14 @@ pub static COSTS: PerCpuArray<Totals> = PerCpuArray::with_max_entries(1, 0);
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 pub static STACKS: RingBuf = RingBuf::with_byte_size(4096, 0);
+/// The slot of a JVM whose hooks have become costly. It has a reader of its own, that nothing holds up.
+#[map]
+pub static ALARMS: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// The texts that the front end has been sent, by address and epoch.
 #[map]
 pub static SENT_TEXTS: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(16_384, 0);
 
-/// Thread id to `JavaThread*`. Preallocated, as kernels before 6.1 ask of a sampler's maps.
+/// Thread id to `JavaThread*`.
 #[map]
 pub static THREADS: HashMap<u32, u64> = HashMap::with_max_entries(MAX_THREADS, 0);
 /// The heap's epoch when each thread last took a TLAB.
@@ -54,9 +58,9 @@ pub static FOLLOWED: Array<[u64; FOLLOWED_LOCKS]> = Array::with_max_entries(1, 0
 pub static IS_FOLLOWED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16 * FOLLOWED_LOCKS as u32, 0);
 /// The arguments of a call that is under way, by thread entry.
 #[map]
-pub static PENDING: HashMap<u64, [u64; 3]> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
+pub static PENDING: HashMap<u64, [u64; 3]> = HashMap::with_max_entries(MAX_THREADS, 0);
 #[map]
-pub static WAITS: HashMap<u32, OpenWait> = HashMap::with_max_entries(MAX_THREADS, BPF_F_NO_PREALLOC);
+pub static WAITS: HashMap<u32, OpenWait> = HashMap::with_max_entries(MAX_THREADS, 0);
 /// Names of classes that threads park on without contending, such as conditions and pools.
 #[map]
 pub static IDLE_BLOCKERS: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);

@@ -65,6 +65,13 @@ pub fn opaque<T: Pod>(value: &T) -> T {
     }
 }
 
+/// The same in place, which saves stack.
+#[inline(always)]
+pub fn make_opaque<T: Pod>(value: &mut T) {
+    let address = value as *mut T as u64;
+    read_kernel(value, address);
+}
+
 /// Atomic even in a per-CPU map, because a uprobe's program can be preempted.
 #[inline(always)]
 pub fn add(counter: &mut u64, amount: u64) {

@@ -3,6 +3,7 @@
 mod allocations;
 mod arch;
 mod calls;
+mod cost;
 mod count;
 mod emit;
 mod gc;

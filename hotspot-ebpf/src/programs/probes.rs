@@ -2,7 +2,6 @@
 
 use aya_ebpf::{macros::uprobe, programs::ProbeContext};
 use hotspot_common::{
-    config::Program,
     layout::Span,
     record::{ProbeRecord, kind},
     site::{MAX_OPERANDS, ProbeSite, Role},
@@ -50,7 +49,7 @@ pub fn pass_on(hit: &Hit, site: &ProbeSite, arguments: &ProbeArguments) {
 
 #[uprobe]
 pub fn probe(context: ProbeContext) -> u32 {
-    timed(&context, Program::Probe, |hit, site| {
+    timed(&context, |hit, site| {
         let state = hit.state();
         if site.is(Role::ClassUnloaded) {
             state.unloaded_in_epoch = 1;

@@ -6,13 +6,25 @@ use aya_ebpf::{
     macros::perf_event,
     programs::PerfEventContext,
 };
-use hotspot_common::{config::Program, record::kind, totals::Key};
+use hotspot_common::{config::HookKind, layout::Peek, record::kind, totals::Key};
 
 use super::{
-    arch,
+    arch, cost,
     hit::{Hit, now},
+    memory::User,
     stack::{self, StackRequest},
 };
+
+/// For a thread whose start was not seen.
+#[inline(always)]
+fn thread_in_java_code(hit: &Hit, registers: u64) -> Option<u64> {
+    let config = hit.config;
+    (config.code_low..config.code_high).contains(&arch::pc(registers)).then_some(())?;
+    let thread = arch::java_thread(registers);
+    // The VM's own threads run generated stubs too.
+    (User.field(thread, config.layout.threads.state) == Some(config.layout.threads.state_in_java))
+        .then_some(thread)
+}
 
 #[perf_event]
 pub fn sample(context: PerfEventContext) -> u32 {
@@ -29,13 +41,13 @@ pub fn sample(context: PerfEventContext) -> u32 {
             kind: kind::CPU_STACK,
             in_kernel,
             registers: registers as u64,
-            thread: hit.java_thread().unwrap_or(0),
+            thread: hit.java_thread().or_else(|| thread_in_java_code(&hit, registers as u64)).unwrap_or(0),
             weight: u64::from(stride),
             subject: Key::default(),
             wait_start: 0,
         };
         stack::copy(&hit, &request);
     }
-    hit.record_cost(Program::Sample);
+    cost::record(&hit, HookKind::Samples);
     0
 }

@@ -9,7 +9,6 @@ use aya_ebpf::{
     programs::{ProbeContext, RawTracePointContext},
 };
 use hotspot_common::{
-    config::Program,
     layout::{Layout, Peek},
     record::{LastCounts, ThreadRecord, kind},
     site::Role,
@@ -57,7 +56,7 @@ fn report_last_counts(hit: &Hit) {
 /// Argument: the `JavaThread*`, which is the current thread.
 #[uprobe]
 pub fn thread(context: ProbeContext) -> u32 {
-    timed(&context, Program::Thread, |hit, site| {
+    timed(&context, |hit, site| {
         if site.is(Role::Shutdown) {
             report_last_counts(hit);
             return Some(());

@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use hotspot_common::record::{Anchor, LastCount, Tlab};
+use hotspot_common::{
+    config::HookKind,
+    record::{Anchor, LastCount, Tlab},
+};
 
 use crate::{
     jvm::arch::Registers,
@@ -42,6 +45,20 @@ pub enum EventKind {
     },
     /// This many, because they were not read in time.
     RecordsLost(u64),
+    /// What the hook has seen begin before this may have ended unseen.
+    Switched(HookKind, HookState),
+    /// Nothing was attached for this long, because we were stopped.
+    Gap {
+        nanoseconds: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HookState {
+    Off,
+    /// On, but soon to go off again.
+    InTurn,
+    On,
 }
 
 pub enum Argument {

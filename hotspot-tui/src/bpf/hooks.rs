@@ -49,7 +49,9 @@ pub fn hook(address: u64, role: Role, operands: &[Operand]) -> Hook {
         texts: 0,
         texts_are_fleeting: 0,
         takes_klass: 0,
-        is_off: 0,
+        hook: 0,
+        on_since: 0,
+        hit_ns: 0,
         operands: [Operand::NONE; MAX_OPERANDS],
     };
     site.operands.iter_mut().zip(operands).for_each(|(into, operand)| *into = *operand);

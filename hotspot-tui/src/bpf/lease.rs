@@ -9,25 +9,45 @@ use std::{
 use anyhow::{Context, Result};
 use aya::maps::IterableMap;
 use hotspot_common::{
-    config::Program,
+    config::{HookKind, Program},
     site::ProbeSite,
-    target::{site_of_cookie, target_of_thread, tid_of_thread},
+    target::{array_index, site_of_cookie, target_of_thread, tid_of_thread},
     totals::{OpenWait, lock_tag},
 };
 
 use super::{
+    keeper::KeptLinks,
     object::Object,
-    plain::{Plain, lock},
-    programs::KernelLink,
+    plain::Plain,
     sys::{self, AttachPoint},
+    totals::sum,
 };
-use crate::jvm::process::descriptor_path;
+use crate::{clock::now, jvm::process::descriptor_path, sync::lock};
 
 /// A wait that was under way when its hook went off.
 pub struct InterruptedWait {
     pub tid: u32,
     pub wait: OpenWait,
     pub at: u64,
+}
+
+/// How often a hook was hit, and for how long its program ran.
+#[derive(Clone, Copy, Default)]
+pub struct Hits {
+    pub while_on: u64,
+    /// While it was being attached or detached.
+    pub while_off: u64,
+    pub run_ns: u64,
+}
+
+impl Hits {
+    pub fn since(self, before: Self) -> Self {
+        Self {
+            while_on: self.while_on.saturating_sub(before.while_on),
+            while_off: self.while_off.saturating_sub(before.while_off),
+            run_ns: self.run_ns.saturating_sub(before.run_ns),
+        }
+    }
 }
 
 pub struct Lease {
@@ -57,11 +77,21 @@ impl Lease {
         Ok(index)
     }
 
-    /// The waits that one program has seen begin and not end, by thread key.
-    fn open_waits(&self, program: Program) -> Vec<(u32, OpenWait)> {
-        let tag = match program {
-            Program::Monitor => lock_tag::MONITOR,
-            Program::Park => lock_tag::PARK,
+    pub fn hits(&self, kind: HookKind) -> Hits {
+        let totals =
+            sum(&lock(&self.object.tables).costs, array_index(self.target, HookKind::COUNT, kind as u32));
+        Hits {
+            while_on: totals.count.saturating_sub(totals.extra),
+            while_off: totals.extra,
+            run_ns: totals.amount,
+        }
+    }
+
+    /// The waits that one hook has seen begin and not end, by thread key.
+    fn open_waits(&self, kind: HookKind) -> Vec<(u32, OpenWait)> {
+        let tag = match kind {
+            HookKind::Monitors => lock_tag::MONITOR,
+            HookKind::Parks => lock_tag::PARK,
             _ => return Vec::new(),
         };
         let mut open = Vec::new();
@@ -74,8 +104,8 @@ impl Lease {
         open
     }
 
-    pub fn forget_open_waits(&self, program: Program) {
-        for (thread, _) in self.open_waits(program) {
+    pub fn forget_open_waits(&self, kind: HookKind) {
+        for (thread, _) in self.open_waits(kind) {
             let _ = lock(&self.object.tables).waits.remove(&thread);
         }
     }
@@ -93,13 +123,14 @@ impl Drop for Lease {
 /// Detaches when dropped, which blocks for a while.
 pub struct Link {
     // In this order, since the probes must be gone before the slot is cleared.
-    _probes: KernelLink,
+    _probes: KeptLinks,
     _lease: Arc<Lease>,
 }
 
 /// A group of hooks that the kernel knows, and that can be attached any number of times.
 pub struct PreparedHook {
-    pub program: Program,
+    pub kind: HookKind,
+    pub(super) program: Program,
     pub(super) lease: Arc<Lease>,
     /// Kept open, since it is attached to by its descriptor's path.
     pub(super) library: File,
@@ -112,26 +143,28 @@ impl PreparedHook {
         let object = &self.lease.object;
         lock(&object.totals).has_counted_calls |= self.program == Program::ExactCall;
         let path = descriptor_path(&self.library);
-        let probes = object
-            .programs
-            .attach(self.program, &path, self.pid, &self.points)
-            .context("the kernel refused a probe (see `hotspot-top doctor`)")?;
+        let probes = object.programs.attach(self.program, &path, self.pid, &self.points)?;
         Ok(Link { _probes: probes, _lease: self.lease.clone() })
+    }
+
+    pub fn hits(&self) -> Hits {
+        self.lease.hits(self.kind)
     }
 
     /// Takes effect at once, which detaching does not.
     pub fn switch(&self, is_on: bool) -> Result<()> {
+        let on_since = if is_on { now() } else { ProbeSite::OFF };
         let sites = &mut lock(&self.lease.object.tables).sites;
         for index in self.points.iter().map(|point| u32::from(site_of_cookie(point.cookie))) {
             let Plain(site) = sites.get(&index, 0)?;
-            sites.set(index, Plain(ProbeSite { is_off: (!is_on).into(), ..site }), 0)?;
+            sites.set(index, Plain(ProbeSite { on_since, ..site }), 0)?;
         }
         Ok(())
     }
 
     /// For a hook that has been switched off: the waits whose ends it will not see become events.
     pub fn report_open_waits(&self, at: u64) {
-        let open = self.lease.open_waits(self.program).into_iter();
+        let open = self.lease.open_waits(self.kind).into_iter();
         lock(&self.lease.interrupted_waits).extend(open.map(|(thread, wait)| InterruptedWait {
             tid: tid_of_thread(thread),
             wait,
@@ -140,6 +173,6 @@ impl PreparedHook {
     }
 
     pub fn forget_open_waits(&self) {
-        self.lease.forget_open_waits(self.program);
+        self.lease.forget_open_waits(self.kind);
     }
 }

@@ -1,15 +1,19 @@
 //! The only user of aya. One `Object` serves the host; each JVM has a `Slot` in it, out of which come `Event`s.
 
+mod alarms;
 mod btf;
 mod decode;
 pub mod event;
 pub mod hooks;
+pub mod keeper;
+pub mod kernel;
 mod lease;
 mod maps;
 mod object;
 mod plain;
 pub mod privileges;
 mod programs;
+pub mod refusals;
 mod ring;
 mod slot;
 mod sys;
@@ -17,11 +21,11 @@ mod texts;
 mod totals;
 
 pub use self::{
+    alarms::Alarms,
     btf::task_runtime_offset,
-    lease::{Link, PreparedHook},
+    lease::{Hits, Link, PreparedHook},
     maps::Maps,
     object::{Capacity, MAX_CALL_PATHS, Object, Purpose},
     ring::{RingWakeup, readable},
     slot::Slot,
-    sys::leave_probes_to_a_child,
 };

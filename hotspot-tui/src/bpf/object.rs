@@ -8,12 +8,12 @@ use std::{
 
 use anyhow::{Context, Result};
 use aya::{
-    EbpfLoader, VerifierLogLevel,
+    EbpfLoader,
     maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray},
 };
 use bytemuck::Zeroable;
 use hotspot_common::{
-    config::{Program, TargetConfig, TargetState},
+    config::{HookKind, TargetConfig, TargetState},
     record::StackRecord,
     site::{MAX_SITES, ProbeSite},
     target::{MAX_TARGETS, NO_PID, array_index, target_of_address, target_of_thread, target_of_thread_entry},
@@ -21,12 +21,15 @@ use hotspot_common::{
 };
 
 use super::{
-    plain::{Plain, lock, split},
+    alarms::Alarms,
+    keeper::Keeper,
+    plain::{Plain, split},
     programs::{OBJECT, Programs},
     ring::{Ring, RingWakeup},
     sys,
     totals::{TotalsTable, possible_cpus, zeros},
 };
+use crate::sync::lock;
 
 pub const MAX_CALL_PATHS: usize = 262_144;
 /// No per-CPU map may take more than this, however many CPUs there can be.
@@ -110,7 +113,7 @@ impl Tables {
         sys::remove_rows(self.idle_blockers.map().fd().as_fd(), |&key, _: &u8| is_address(key));
         sys::remove_rows(self.is_followed.map().fd().as_fd(), |&key, _: &u8| is_address(key));
         sys::remove_rows(self.sent_texts.map().fd().as_fd(), |&[key, _]: &[u64; 2], _: &u8| is_address(key));
-        for (array, each) in [(&mut self.costs, Program::COUNT), (&mut self.sizes, SIZE_BUCKETS)] {
+        for (array, each) in [(&mut self.costs, HookKind::COUNT), (&mut self.sizes, SIZE_BUCKETS)] {
             (0..each).try_for_each(|index| {
                 anyhow::Ok(array.set(array_index(target, each, index), zeros()?, 0)?)
             })?;
@@ -126,6 +129,7 @@ pub struct Object {
     pub(super) stacks: Mutex<Ring>,
     pub(super) totals: Mutex<TotalsTables>,
     pub(super) tables: Mutex<Tables>,
+    alarms: Mutex<Option<Alarms>>,
     logger: Mutex<Option<aya_log::EbpfLogger<&'static dyn log::Log>>>,
     max_jvms: u16,
 }
@@ -143,6 +147,7 @@ impl Object {
     }
 
     pub fn load(mut loader: EbpfLoader<'static>, capacity: Capacity) -> Result<Arc<Self>> {
+        let keeper = Keeper::start()?;
         let cpus = possible_cpus();
         let max_jvms = capacity.jvms.min(MAX_TARGETS);
         let jvms = u32::from(max_jvms);
@@ -167,7 +172,7 @@ impl Object {
             ("CONFIG", jvms),
             ("STATE", jvms),
             ("FOLLOWED", jvms),
-            ("COSTS", jvms * Program::COUNT),
+            ("COSTS", jvms * HookKind::COUNT),
             ("SIZES", jvms * SIZE_BUCKETS),
             ("SITES", sites),
             ("IDLE_BLOCKERS", 256 * scale),
@@ -183,7 +188,6 @@ impl Object {
         }
         let mut ebpf = loader
             .btf(None)
-            .verifier_log_level(VerifierLogLevel::STATS)
             .load(OBJECT)
             .context("the kernel refused the eBPF maps: `hotspot-top doctor` shows what it lacks")?;
         let code = Programs::relocate(&ebpf)?;
@@ -224,8 +228,9 @@ impl Object {
             stacks: Ring::new(take("STACKS")?.try_into()?, stack_bytes, trim_stack).into(),
             totals: totals.into(),
             tables: tables.into(),
+            alarms: Some(Alarms(take("ALARMS")?.try_into()?)).into(),
             logger: logger.into(),
-            programs: Programs::new(code, ebpf),
+            programs: Programs::new(code, ebpf, keeper),
             max_jvms,
         }))
     }
@@ -272,6 +277,11 @@ impl Object {
     pub fn wakeup(&self) -> Result<RingWakeup> {
         let records = lock(&self.records).readable()?;
         Ok(RingWakeup { records, stacks: lock(&self.stacks).readable()? })
+    }
+
+    /// They have only one reader.
+    pub fn take_alarms(&self) -> Option<Alarms> {
+        lock(&self.alarms).take()
     }
 
     pub fn flush_log(&self) {

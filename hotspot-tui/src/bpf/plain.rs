@@ -1,7 +1,5 @@
 //! Plain bytes, on their way into and out of maps.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use bytemuck::Pod;
 
 #[derive(Clone, Copy)]
@@ -13,9 +11,4 @@ unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
 pub fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
     bytes.split_at_checked(size_of::<T>()).map(|(head, rest)| (bytemuck::pod_read_unaligned(head), rest))
-}
-
-/// A map is as good after a panic as before.
-pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

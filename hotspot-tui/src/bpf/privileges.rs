@@ -1,6 +1,6 @@
-//! What the kernel must offer and what we must be allowed, checked up front for a clear message.
+//! What we must be allowed, checked up front for a clear message.
 
-use std::{io, path::Path};
+use std::io;
 
 use anyhow::{Result, bail};
 
@@ -8,11 +8,11 @@ pub struct Capability {
     pub name: &'static str,
     bit: u32,
     pub purpose: &'static str,
-    /// The others are needed only for another user's JVM, and are named if reading it fails.
+    /// The others are needed only at times, and are named then.
     pub is_essential: bool,
 }
 
-pub const CAPABILITIES: [Capability; 4] = [
+pub const CAPABILITIES: [Capability; 5] = [
     Capability { name: "CAP_BPF", bit: 39, purpose: "loading eBPF programs", is_essential: true },
     Capability { name: "CAP_PERFMON", bit: 38, purpose: "probes and CPU samples", is_essential: true },
     Capability { name: "CAP_SYS_PTRACE", bit: 19, purpose: "reading the JVM's memory", is_essential: false },
@@ -22,15 +22,30 @@ pub const CAPABILITIES: [Capability; 4] = [
         purpose: "reading another user's libjvm.so",
         is_essential: false,
     },
+    Capability {
+        name: "CAP_SYS_NICE",
+        bit: 23,
+        purpose: "cutting a storm short on a busy machine",
+        is_essential: false,
+    },
 ];
 const CAP_SYS_ADMIN: u32 = 21;
-pub const SETCAP: &str = "setcap cap_bpf,cap_perfmon,cap_sys_ptrace,cap_dac_read_search+ep";
+pub const SETCAP: &str =
+    "setcap cap_bpf,cap_perfmon,cap_sys_admin,cap_sys_ptrace,cap_dac_read_search,cap_sys_nice+ep";
+
+fn has_bit(bit: u32) -> bool {
+    procfs::process::Process::myself()
+        .and_then(|me| me.status())
+        .is_ok_and(|status| status.capeff >> bit & 1 != 0)
+}
+
+pub fn has_sys_admin() -> bool {
+    has_bit(CAP_SYS_ADMIN)
+}
 
 pub fn has(capability: &Capability) -> bool {
-    let effective =
-        procfs::process::Process::myself().and_then(|me| me.status()).map_or(0, |status| status.capeff);
     // CAP_SYS_ADMIN covers the two that were split from it.
-    effective >> capability.bit & 1 != 0 || capability.is_essential && effective >> CAP_SYS_ADMIN & 1 != 0
+    has_bit(capability.bit) || capability.is_essential && has_sys_admin()
 }
 
 pub fn check() -> Result<()> {
@@ -56,12 +71,4 @@ pub fn check() -> Result<()> {
         ),
         _ => Ok(()),
     }
-}
-
-pub fn has_uprobes() -> bool {
-    Path::new("/sys/bus/event_source/devices/uprobe").exists()
-}
-
-pub fn has_btf() -> bool {
-    Path::new("/sys/kernel/btf/vmlinux").exists()
 }

@@ -1,67 +1,42 @@
-//! Loading programs and attaching them. Where the kernel can, all sites of a program share one link.
+//! Loading programs and attaching them. Where the kernel can, all sites of a hook share one link.
 
 use std::{
     collections::BTreeSet,
-    ffi::CString,
-    num::NonZeroU32,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    ffi::{CStr, CString},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::Path,
-    sync::{Mutex, MutexGuard},
+    sync::{Mutex, OnceLock},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf,
     maps::{Map, MapData},
-    programs::{
-        PerfEvent, RawTracePoint, UProbe,
-        perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent},
-        uprobe::{UProbeAttachLocation, UProbeAttachPoint, UProbeLink, UProbeScope},
-    },
 };
+use aya_obj::generated::{BPF_ALU64, BPF_JMP, bpf_insn};
 use hotspot_common::config::Program;
-use rustc_hash::FxHashMap;
 
 use super::{
-    plain::lock,
-    sys::{self, AttachPoint},
+    keeper::{Keeper, KeptLinks},
+    kernel, refusals,
+    sys::{self, AttachPoint, Code, ProgramType},
 };
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../assets/hotspot.bpf.o");
 
 /// Set by the tests, to try on a new kernel the path that older ones take.
 const NO_MULTI_LINKS: &str = "HOTSPOT_TOP_NO_UPROBE_MULTI";
+const VERIFIER_LOG_BYTES: usize = 16 << 20;
+const VERIFIER_LINES_LOGGED: usize = 200;
 
-/// Detaches when dropped, which blocks for a while.
-#[expect(dead_code, reason = "the links are only held")]
-pub enum KernelLink {
-    Multi(OwnedFd),
-    Single(Vec<UProbeLink>),
-}
-
-struct Loaded {
-    ebpf: Ebpf,
+pub struct Programs {
+    pub keeper: Keeper,
     code: aya_obj::Object,
-    for_multi_links: FxHashMap<Program, OwnedFd>,
-    has_multi_links: Option<bool>,
-}
-
-pub struct Programs(Mutex<Loaded>);
-
-fn name_of(program: Program) -> &'static str {
-    match program {
-        Program::Sample => "sample",
-        Program::Allocation => "allocation",
-        Program::Monitor => "monitor",
-        Program::Park => "park",
-        Program::Gc => "gc",
-        Program::Jit => "jit",
-        Program::Thread => "thread",
-        Program::Probe => "probe",
-        Program::ExactAllocation => "exact_allocation",
-        Program::ExactCall => "exact_call",
-        Program::ExactMonitor => "exact_monitor",
-    }
+    /// For each program, itself or the sentence that says why not.
+    loaded: [OnceLock<Result<OwnedFd, String>>; Program::ALL.len()],
+    has_multi_links: OnceLock<bool>,
+    /// It holds the maps that only the programs use.
+    _maps: Mutex<Ebpf>,
 }
 
 pub fn data_of(map: &Map) -> Option<&MapData> {
@@ -76,61 +51,42 @@ pub fn data_of(map: &Map) -> Option<&MapData> {
     }
 }
 
-fn load_for_multi_link(code: &aya_obj::Object, program: Program) -> Result<OwnedFd> {
-    let parsed = code.programs.get(name_of(program)).context("no such eBPF program")?;
-    let function = code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
-    Ok(sys::load_for_multi_link(name_of(program), &parsed.license, &function.instructions)?)
+/// A log slows the verifier, so only a program that it has refused is loaded with one.
+fn log_refusal(code: &Code) {
+    if log::log_enabled!(log::Level::Warn) {
+        let mut log = vec![0; VERIFIER_LOG_BYTES];
+        let _ = sys::load(code, &mut log);
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        let lines: Vec<_> = log.lines().collect();
+        let last = &lines[lines.len().saturating_sub(VERIFIER_LINES_LOGGED)..];
+        log::warn!("the verifier refused {}:\n{}", code.name, last.join("\n"));
+    }
 }
 
-impl Loaded {
-    fn for_multi_link(&mut self, program: Program) -> Result<&OwnedFd> {
-        if !self.for_multi_links.contains_key(&program) {
-            self.for_multi_links.insert(program, load_for_multi_link(&self.code, program)?);
-        }
-        Ok(&self.for_multi_links[&program])
-    }
-
-    fn for_single_links(&mut self, program: Program) -> Result<&mut UProbe> {
-        let uprobe: &mut UProbe =
-            self.ebpf.program_mut(name_of(program)).context("no such eBPF program")?.try_into()?;
-        if uprobe.fd().is_err() {
-            uprobe.load()?;
-        }
-        Ok(uprobe)
-    }
-
-    /// Before Linux 6.10 a multi link's PID filter missed threads. The fix also began to refuse a
-    /// negative PID as invalid, where kernels without it look at the path first.
-    fn has_multi_links(&mut self, program: Program) -> bool {
-        let answer = self.has_multi_links.unwrap_or_else(|| {
-            let refusal = |program: &OwnedFd, pid| {
-                sys::multi_link(program.as_fd(), c"/", pid, &[AttachPoint::default()]).err()?.raw_os_error()
-            };
-            std::env::var_os(NO_MULTI_LINKS).is_none()
-                && self.for_multi_link(program).is_ok_and(|program| {
-                    refusal(program, 0) == Some(libc::EBADF) && refusal(program, -1) == Some(libc::EINVAL)
-                })
-        });
-        *self.has_multi_links.insert(answer)
-    }
-
-    fn sampler(&mut self) -> Result<&mut PerfEvent> {
-        let sampler: &mut PerfEvent =
-            self.ebpf.program_mut("sample").context("no such eBPF program")?.try_into()?;
-        sampler.load()?;
-        Ok(sampler)
-    }
-
-    fn task_watcher(&mut self) -> Result<&mut RawTracePoint> {
-        let watcher: &mut RawTracePoint =
-            self.ebpf.program_mut("task_freed").context("no such eBPF program")?.try_into()?;
-        watcher.load()?;
-        Ok(watcher)
-    }
+/// Before Linux 6.10 a multi link's PID filter missed threads. The fix also began to refuse a
+/// negative PID as invalid, where kernels without it look at the path first.
+fn try_multi_links() -> bool {
+    const MOVE: u32 = 0xb0;
+    const EXIT: u32 = 0x90;
+    let instruction = |code: u32| bpf_insn {
+        code: code as u8,
+        _bitfield_align_1: [],
+        _bitfield_1: Default::default(),
+        off: 0,
+        imm: 0,
+    };
+    let instructions = &[BPF_ALU64 | MOVE, BPF_JMP | EXIT].map(instruction);
+    let returns_zero = Code { name: "trial", kind: ProgramType::MultiUprobe, license: c"GPL", instructions };
+    sys::load(&returns_zero, &mut []).is_ok_and(|program| {
+        let refusal = |pid| {
+            sys::multi_link(program.as_fd(), c"/", pid, &[AttachPoint::default()]).err()?.raw_os_error()
+        };
+        refusal(0) == Some(libc::EBADF) && refusal(-1) == Some(libc::EINVAL)
+    })
 }
 
 impl Programs {
-    /// The programs again, pointing at the maps that aya has made, to be loaded for multi links.
+    /// The programs again, pointing at the maps that aya has made.
     pub fn relocate(ebpf: &Ebpf) -> Result<aya_obj::Object> {
         let mut code = aya_obj::Object::parse(OBJECT)?;
         let definitions = std::mem::take(&mut code.maps);
@@ -142,46 +98,55 @@ impl Programs {
         Ok(code)
     }
 
-    pub fn new(code: aya_obj::Object, ebpf: Ebpf) -> Self {
-        Self(Mutex::new(Loaded { ebpf, code, for_multi_links: FxHashMap::default(), has_multi_links: None }))
-    }
-
-    fn programs(&self) -> MutexGuard<'_, Loaded> {
-        lock(&self.0)
-    }
-
-    /// The verifier takes most of the time that attaching does, so it is given all programs at once.
-    pub fn load_together(&self, wanted: BTreeSet<Program>) {
-        let programs = &mut *self.programs();
-        if programs.has_multi_links(Program::Thread) {
-            let code = &programs.code;
-            std::thread::scope(|scope| {
-                let loading: Vec<_> = wanted
-                    .iter()
-                    .filter(|program| !programs.for_multi_links.contains_key(program))
-                    .map(|&program| {
-                        scope.spawn(move || Some((program, load_for_multi_link(code, program).ok()?)))
-                    })
-                    .collect();
-                programs.for_multi_links.extend(loading.into_iter().filter_map(|thread| thread.join().ok()?));
-            });
+    pub fn new(code: aya_obj::Object, ebpf: Ebpf, keeper: Keeper) -> Self {
+        Self {
+            keeper,
+            code,
+            loaded: Default::default(),
+            has_multi_links: OnceLock::new(),
+            _maps: ebpf.into(),
         }
     }
 
     pub fn has_multi_links(&self) -> bool {
-        self.programs().has_multi_links(Program::Thread)
+        *self.has_multi_links.get_or_init(|| std::env::var_os(NO_MULTI_LINKS).is_none() && try_multi_links())
+    }
+
+    fn load(&self, program: Program) -> Result<OwnedFd> {
+        let name = program.into();
+        let parsed = self.code.programs.get(name).context("no such eBPF program")?;
+        let function = self.code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
+        let kind = match program {
+            Program::Sample => ProgramType::Clock,
+            Program::TaskFreed => ProgramType::RawTracepoint,
+            _ if self.has_multi_links() => ProgramType::MultiUprobe,
+            _ => ProgramType::Uprobe,
+        };
+        let code = Code { name, kind, license: &parsed.license, instructions: &function.instructions };
+        sys::load(&code, &mut [])
+            .inspect_err(|_| log_refusal(&code))
+            .map_err(|error| refusals::of_program(name, &error))
+    }
+
+    fn loaded(&self, program: Program) -> Result<BorrowedFd<'_>> {
+        let loaded =
+            self.loaded[program as usize].get_or_init(|| self.load(program).map_err(|why| why.to_string()));
+        loaded.as_ref().map(AsFd::as_fd).map_err(|why| anyhow!("{why}"))
+    }
+
+    /// The verifier takes most of the time that attaching does, so it is given all programs at once.
+    pub fn load_together(&self, wanted: BTreeSet<Program>) {
+        std::thread::scope(|scope| {
+            for program in wanted {
+                scope.spawn(move || self.loaded(program).is_ok());
+            }
+        });
     }
 
     /// Has the verifier look at every program.
     pub fn load_all(&self) -> Result<()> {
-        let mut programs = self.programs();
-        for program in Program::ALL.iter().copied().filter(|&program| program != Program::Sample) {
-            programs
-                .for_single_links(program)
-                .with_context(|| format!("the program {}", name_of(program)))?;
-        }
-        programs.task_watcher().context("the program task_freed")?;
-        programs.sampler().map(drop).context("the program sample")
+        self.load_together(Program::ALL.iter().copied().collect());
+        Program::ALL.iter().try_for_each(|&program| self.loaded(program).map(drop))
     }
 
     pub fn attach(
@@ -190,51 +155,36 @@ impl Programs {
         library: &Path,
         pid: i32,
         sites: &[AttachPoint],
-    ) -> Result<KernelLink> {
-        let mut programs = self.programs();
-        if programs.has_multi_links(program) {
-            let path = CString::new(library.as_os_str().as_encoded_bytes())?;
-            return Ok(KernelLink::Multi(sys::multi_link(
-                programs.for_multi_link(program)?.as_fd(),
-                &path,
-                pid,
-                sites,
-            )?));
+    ) -> Result<KeptLinks> {
+        let program = self.loaded(program)?;
+        let path = CString::new(library.as_os_str().as_encoded_bytes())?;
+        if self.has_multi_links() {
+            return self
+                .keeper
+                .keep([sys::multi_link(program, &path, pid, sites).map_err(refusals::of_probe)]);
         }
-        let uprobe = programs.for_single_links(program)?;
-        let scope = UProbeScope::OneProcess(NonZeroU32::try_from(pid as u32)?);
-        let attach = |&AttachPoint { file_offset, cookie }: &AttachPoint| {
-            let link = uprobe.attach(
-                UProbeAttachPoint {
-                    location: UProbeAttachLocation::AbsoluteOffset(file_offset),
-                    cookie: Some(cookie),
-                },
-                library,
-                scope,
-            )?;
-            Ok(uprobe.take_link(link)?)
-        };
-        Ok(KernelLink::Single(sites.iter().map(attach).collect::<Result<_>>()?))
+        let event_type = kernel::uprobe_event_type().context(refusals::NO_UPROBES)?;
+        let link = |site| sys::single_link(program, event_type, &path, pid, site);
+        self.keeper.keep(
+            sites.iter().map(|site| link(site).map_err(|error| refusals::of_perf_event("a probe", &error))),
+        )
     }
 
-    pub fn watch_ended_threads(&self) -> Result<()> {
-        Ok(self.programs().task_watcher()?.attach("sched_process_free").map(drop)?)
+    pub fn watch_ended_threads(&self) -> Result<KeptLinks> {
+        let link = sys::tracepoint_link(self.loaded(Program::TaskFreed)?, c"sched_process_free");
+        self.keeper.keep([link.map_err(refusals::of_probe)])
     }
 
     /// One clock for each CPU, not for each thread: a thread's own clock would have to be set again
     /// at each context switch, and the JVM would pay for that.
-    pub fn start_sampling(&self, period_ns: u64) -> Result<()> {
-        let mut programs = self.programs();
-        let sampler = programs.sampler()?;
-        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
-            let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
-            sampler.attach(
-                clock,
-                PerfEventScope::AllProcessesOneCpu { cpu },
-                SamplePolicy::Period(period_ns),
-                false,
-            )?;
-        }
-        Ok(())
+    pub fn start_sampling(&self, period_ns: u64) -> Result<KeptLinks> {
+        refusals::check_sampling_is_safe()?;
+        let program = self.loaded(Program::Sample)?;
+        let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        let link = |cpu| sys::clock_link(program, cpu, period_ns);
+        self.keeper.keep(
+            cpus.into_iter()
+                .map(|cpu| link(cpu).map_err(|error| refusals::of_perf_event("the CPU clock", &error))),
+        )
     }
 }

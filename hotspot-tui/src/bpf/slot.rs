@@ -6,10 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use aya::maps::{IterableMap, MapData, PerCpuArray};
+use aya::maps::IterableMap;
 use bytemuck::Zeroable;
 use hotspot_common::{
-    config::{Program, TargetConfig, TargetState},
+    config::{HookKind, TargetConfig, TargetState},
+    site::ProbeSite,
     target::{NO_PID, address_key, array_index, cookie, target_of_thread_entry, thread_entry, thread_key},
     totals::{CallLevel, Key, OpenWait, SIZE_BUCKETS, Totals, lock_tag},
 };
@@ -18,18 +19,19 @@ use super::{
     decode::{Decoder, cost},
     event::{AllocationEvent, CallEvent, Event, EventKind, GcEvent, LockEvent, StackCopy, Wait},
     hooks::HookGroup,
-    lease::{InterruptedWait, Lease, PreparedHook},
+    lease::{Hits, InterruptedWait, Lease, PreparedHook},
     maps::Maps,
     object::Object,
-    plain::{Plain, lock},
+    plain::Plain,
     ring::Delivery,
     sys::{self, AttachPoint},
     texts::{TextKey, Texts},
-    totals::{add_up, growth},
+    totals::{growth, sum},
 };
 use crate::{
     jvm::{library::Library, memory::Remote, process::Process},
     model::{LockKind, Name},
+    sync::lock,
 };
 
 /// Each collection gives every lock a new row, and each row that is kept has to be polled.
@@ -43,10 +45,6 @@ pub struct Slot {
     /// As last read.
     sizes: [Totals; SIZE_BUCKETS as usize],
     epoch: u32,
-}
-
-fn sum(array: &PerCpuArray<MapData, Plain<Totals>>, index: u32) -> Totals {
-    array.get(&index, 0).map(|values| add_up(values.iter().map(|value| value.0))).unwrap_or_default()
 }
 
 impl Slot {
@@ -87,16 +85,18 @@ impl Slot {
         Ok(lock(&self.lease.object.tables).config.set(self.number().into(), Plain(config), 0)?)
     }
 
-    pub fn prepare(&mut self, library: &Library, group: HookGroup) -> Result<PreparedHook> {
+    pub fn prepare(&mut self, library: &Library, kind: HookKind, group: HookGroup) -> Result<PreparedHook> {
+        let hit_ns = if kind == HookKind::Exact { 0 } else { HookKind::TRAP_NS + kind.reading_ns() };
         let mut points = Vec::new();
         for hook in group.hooks {
             let file_offset =
                 library.image.file_offset(hook.address).context("a probe lies outside libjvm.so")?;
-            let site = self.lease.register(hook.site)?;
+            let site = self.lease.register(ProbeSite { hook: kind as u16, hit_ns, ..hook.site })?;
             points.push(AttachPoint { file_offset, cookie: cookie(self.number(), site) });
             self.decoder.hooks.insert(site, hook);
         }
         Ok(PreparedHook {
+            kind,
             program: group.program,
             lease: self.lease.clone(),
             library: library.image.file.try_clone()?,
@@ -127,7 +127,7 @@ impl Slot {
     /// What `Object::poll_totals` found for this JVM, and the waits that part-time hooks have left.
     pub fn take_totals(&mut self, time: u64) -> Vec<Event> {
         let target = self.number();
-        self.epoch = self.state().epoch;
+        self.epoch = self.state().epoch.wrapping_add(self.config().unheard_epochs);
         let mut kinds = Vec::new();
         let mut totals = lock(&self.lease.object.totals);
         for (key, grown) in totals.allocations.take_growth(target) {
@@ -182,12 +182,8 @@ impl Slot {
         state
     }
 
-    /// A program's hits and run time so far.
-    pub fn cost(&self, program: Program) -> Totals {
-        sum(
-            &lock(&self.lease.object.tables).costs,
-            array_index(self.number(), Program::COUNT, program as u32),
-        )
+    pub fn hits(&self, kind: HookKind) -> Hits {
+        self.lease.hits(kind)
     }
 
     /// Keeps the kernel's totals from filling their maps.
@@ -291,8 +287,8 @@ impl Maps for Slot {
 
     fn remove_open_waits(&mut self, kind: LockKind) {
         self.lease.forget_open_waits(match kind {
-            LockKind::Monitor => Program::Monitor,
-            LockKind::Park => Program::Park,
+            LockKind::Monitor => HookKind::Monitors,
+            LockKind::Park => HookKind::Parks,
         });
     }
 

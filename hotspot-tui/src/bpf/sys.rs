@@ -1,4 +1,4 @@
-//! The `bpf` commands that aya 0.14 does not offer.
+//! The system calls that aya 0.14 does not offer. It has no multi links, and never hands out a link's descriptor.
 
 use std::{
     ffi::CStr,
@@ -6,7 +6,13 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
+use aya_obj::generated::{
+    PERF_FLAG_FD_CLOEXEC, bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type, perf_event_attr,
+    perf_sw_ids, perf_type_id,
+};
+
+/// For a perf event's process, or its CPU.
+const ANY: i32 = -1;
 
 fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> (io::Result<i32>, bpf_attr) {
     // SAFETY: the union holds only integers, and the kernel wants unused fields to be zero.
@@ -23,16 +29,43 @@ fn descriptor(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<
     bpf(command, fill).0.map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
-pub fn load_for_multi_link(name: &str, license: &CStr, instructions: &[bpf_insn]) -> io::Result<OwnedFd> {
+#[derive(Clone, Copy)]
+pub enum ProgramType {
+    Uprobe,
+    MultiUprobe,
+    Clock,
+    RawTracepoint,
+}
+
+pub struct Code<'a> {
+    pub name: &'a str,
+    pub kind: ProgramType,
+    pub license: &'a CStr,
+    pub instructions: &'a [bpf_insn],
+}
+
+/// The verifier writes into `log`, unless that is empty.
+pub fn load(code: &Code, log: &mut [u8]) -> io::Result<OwnedFd> {
     descriptor(bpf_cmd::BPF_PROG_LOAD, |attributes| {
         // SAFETY: this is the member that the command reads, and it is all zeros.
         let load = unsafe { &mut attributes.__bindgen_anon_3 };
-        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-        load.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
-        load.insns = instructions.as_ptr() as u64;
-        load.insn_cnt = instructions.len() as u32;
-        load.license = license.as_ptr() as u64;
-        load.prog_name.iter_mut().zip(name.bytes().take(15)).for_each(|(into, byte)| *into = byte as _);
+        load.prog_type = match code.kind {
+            ProgramType::Uprobe | ProgramType::MultiUprobe => bpf_prog_type::BPF_PROG_TYPE_KPROBE,
+            ProgramType::Clock => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
+            ProgramType::RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
+        } as u32;
+        if let ProgramType::MultiUprobe = code.kind {
+            load.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+        }
+        load.insns = code.instructions.as_ptr() as u64;
+        load.insn_cnt = code.instructions.len() as u32;
+        load.license = code.license.as_ptr() as u64;
+        load.prog_name.iter_mut().zip(code.name.bytes().take(15)).for_each(|(into, byte)| *into = byte as _);
+        if !log.is_empty() {
+            load.log_level = 1;
+            load.log_buf = log.as_mut_ptr() as u64;
+            load.log_size = log.len() as u32;
+        }
     })
 }
 
@@ -60,6 +93,63 @@ pub fn multi_link(program: BorrowedFd, path: &CStr, pid: i32, sites: &[AttachPoi
         multi.cnt = sites.len() as u32;
         multi.offsets = offsets.as_ptr() as u64;
         multi.cookies = cookies.as_ptr() as u64;
+    })
+}
+
+/// The link keeps the event open.
+fn perf_link(
+    program: BorrowedFd,
+    pid: i32,
+    cpu: i32,
+    cookie: u64,
+    fill: impl FnOnce(&mut perf_event_attr),
+) -> io::Result<OwnedFd> {
+    const NO_GROUP: i32 = -1;
+    // SAFETY: the struct holds only integers, and the kernel wants unused fields to be zero.
+    let mut wanted: perf_event_attr = unsafe { std::mem::zeroed() };
+    wanted.size = size_of::<perf_event_attr>() as u32;
+    fill(&mut wanted);
+    // SAFETY: each caller keeps what `fill` points to alive, and the call returns a descriptor that nothing else owns.
+    let event = unsafe {
+        let flags = libc::c_ulong::from(PERF_FLAG_FD_CLOEXEC);
+        let result = libc::syscall(libc::SYS_perf_event_open, &raw const wanted, pid, cpu, NO_GROUP, flags);
+        OwnedFd::from_raw_fd(nix::errno::Errno::result(result)? as i32)
+    };
+    descriptor(bpf_cmd::BPF_LINK_CREATE, |attributes| {
+        attributes.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+        attributes.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+        attributes.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+        attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+    })
+}
+
+/// `event_type` is the number that this kernel has given to uprobes.
+pub fn single_link(
+    program: BorrowedFd,
+    event_type: u32,
+    path: &CStr,
+    pid: i32,
+    site: &AttachPoint,
+) -> io::Result<OwnedFd> {
+    perf_link(program, pid, ANY, site.cookie, |event| {
+        event.type_ = event_type;
+        event.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
+        event.__bindgen_anon_4.probe_offset = site.file_offset;
+    })
+}
+
+pub fn clock_link(program: BorrowedFd, cpu: u32, period_ns: u64) -> io::Result<OwnedFd> {
+    perf_link(program, ANY, cpu as i32, 0, |event| {
+        event.type_ = perf_type_id::PERF_TYPE_SOFTWARE as u32;
+        event.config = perf_sw_ids::PERF_COUNT_SW_CPU_CLOCK as u64;
+        event.__bindgen_anon_1.sample_period = period_ns;
+    })
+}
+
+pub fn tracepoint_link(program: BorrowedFd, name: &CStr) -> io::Result<OwnedFd> {
+    descriptor(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attributes| {
+        attributes.raw_tracepoint.name = name.as_ptr() as u64;
+        attributes.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
     })
 }
 
@@ -121,23 +211,4 @@ pub fn remove_rows<K: bytemuck::Pod, V: bytemuck::Pod>(
     let mut keys = Vec::new();
     each_row(map, 1, |key, values| keys.extend(is_unwanted(key, &values[0]).then_some(*key)));
     keys.iter().for_each(|key| _ = remove(map, key));
-}
-
-/// Detaching a probe waits for the kernel, some 100 ms each time. A child that shares our
-/// descriptors and outlives us takes that wait, so the prompt comes back at once.
-pub fn leave_probes_to_a_child() {
-    let Ok((mut parent_is_gone, held_by_parent)) = io::pipe() else { return };
-    // SAFETY: the child only closes descriptors, reads one and exits, which is safe after a fork.
-    unsafe {
-        if libc::fork() == 0 {
-            for descriptor in [0, 1, 2, held_by_parent.as_raw_fd()] {
-                libc::close(descriptor);
-            }
-            let _ = io::Read::read(&mut parent_is_gone, &mut [0]);
-            // The parent closes its descriptors one by one, and must not be the last to hold any.
-            std::thread::sleep(std::time::Duration::from_millis(50));
-            libc::_exit(0);
-        }
-    }
-    std::mem::forget(held_by_parent);
 }

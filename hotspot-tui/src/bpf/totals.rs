@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use anyhow::Result;
-use aya::maps::{IterableMap, Map, MapData, PerCpuHashMap, PerCpuValues};
+use aya::maps::{IterableMap, Map, MapData, PerCpuArray, PerCpuHashMap, PerCpuValues};
 use hotspot_common::totals::{Key, Totals};
 use rustc_hash::FxHashMap;
 
@@ -17,7 +17,11 @@ pub fn possible_cpus() -> usize {
     *COUNT
 }
 
-pub fn add_up(per_cpu: impl Iterator<Item = Totals>) -> Totals {
+pub fn sum(array: &PerCpuArray<MapData, Plain<Totals>>, index: u32) -> Totals {
+    array.get(&index, 0).map(|values| add_up(values.iter().map(|value| value.0))).unwrap_or_default()
+}
+
+fn add_up(per_cpu: impl Iterator<Item = Totals>) -> Totals {
     per_cpu.fold(Totals::default(), |sum, one| Totals {
         count: sum.count.wrapping_add(one.count),
         amount: sum.amount.wrapping_add(one.amount),

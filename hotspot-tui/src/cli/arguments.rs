@@ -9,6 +9,7 @@ use clap::{
 use strum::VariantArray;
 
 use crate::{
+    bpf::keeper,
     filter::Filter,
     format::view_name,
     model::{StackView, View},
@@ -73,6 +74,9 @@ pub enum Command {
     /// Write the manual pages into a folder
     #[command(hide = true)]
     Man { folder: PathBuf },
+    /// Hold the probes of another hotspot-top
+    #[command(hide = true, name = keeper::COMMAND)]
+    KeepProbes,
 }
 
 #[derive(Args, Default)]

@@ -1,4 +1,4 @@
-//! Standard output, standard error and the exit status.
+//! Standard output and standard error.
 
 use std::io::Write;
 
@@ -20,9 +20,4 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
 /// A line on standard error, which may be closed.
 pub fn say(line: &str) {
     let _ = std::io::stderr().write_all(format!("{}\n", printable(line)).as_bytes());
-}
-
-pub fn exit(status: i32) -> ! {
-    crate::bpf::leave_probes_to_a_child();
-    std::process::exit(status)
 }

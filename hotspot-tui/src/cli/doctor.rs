@@ -1,16 +1,16 @@
 //! `doctor`: what works here, and how to fix the rest.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{
     arguments::{CollectionArguments, TargetArguments},
     console::print,
 };
 use crate::{
-    bpf::privileges,
+    bpf::{kernel, privileges, refusals::NO_UPROBES},
     engine,
     format::{mode_name, view_name},
-    jvm::launch::Launched,
+    jvm::{launch::Launched, permission},
     model::{Mode, SECOND, Window},
     output::text,
     sources::exact_flag,
@@ -48,25 +48,35 @@ impl Checklist {
                 &format!("use sudo, or: sudo {} PATH", privileges::SETCAP),
             )?;
         }
-        print(format!("Kernel {}\n", rustix::system::uname().release().to_string_lossy()))?;
+        let yama = permission::yama_obstacle();
+        self.note(yama.is_none(), true, "permission to read a JVM's memory", &yama.unwrap_or_default())?;
+        self.kernel()
+    }
+
+    fn note_outcome(&mut self, outcome: &Result<()>, is_fatal: bool, what: &str) -> Result<()> {
+        let why_not = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        self.note(outcome.is_ok(), is_fatal, what, &why_not.unwrap_or_default())
+    }
+
+    fn kernel(&mut self) -> Result<()> {
+        const PROGRAMS: &str = "every eBPF program loads";
+        print(format!("Kernel {}\n", printable(&kernel::release())))?;
+        self.note(kernel::uprobe_event_type().is_some(), true, "uprobes", NO_UPROBES)?;
         self.note(
-            privileges::has_uprobes(),
-            true,
-            "uprobes",
-            "use a kernel built with CONFIG_UPROBE_EVENTS, and mount /sys",
-        )?;
-        self.note(
-            privileges::has_btf(),
+            kernel::has_btf(),
             false,
             "BTF, for CPU samples",
             "use a kernel built with CONFIG_DEBUG_INFO_BTF",
         )?;
-        let loaded = privileges::check().and_then(|()| engine::try_kernel());
-        let why_not = loaded.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
-        self.note(loaded.is_ok(), true, "every eBPF program loads", &why_not)?;
-        if let Ok(has_multi_links) = loaded {
-            let fix = "probes take about 0.1 s each to detach, in the background, and attaching may need CAP_SYS_ADMIN; Linux 6.10 has them";
-            self.note(has_multi_links, false, "uprobe_multi links", fix)?;
+        let trial = match privileges::check().and_then(|()| engine::try_kernel()) {
+            Ok(trial) => trial,
+            Err(why) => return self.note_outcome(&Err(why), true, PROGRAMS),
+        };
+        self.note_outcome(&trial.programs, true, PROGRAMS)?;
+        if trial.programs.is_ok() {
+            self.note_outcome(&trial.clock, false, "CPU samples")?;
+            let fix = "each probe is a perf event, which may need CAP_SYS_ADMIN and takes about 0.1 s to detach; Linux 6.10 has them";
+            self.note(trial.has_multi_links, false, "uprobe_multi links", fix)?;
         }
         Ok(())
     }
@@ -77,9 +87,12 @@ impl Checklist {
         let jvm = text::describe_jvm(&snapshot.jvm);
         print(format!("JVM {jvm}, watched for {CHECKING_SECONDS} s beside its own counts\n"))?;
         launched.iter().for_each(Launched::release);
-        while snapshot.total.duration_ns < CHECKING_SECONDS * SECOND
-            && let Some(message) = watch.messages.recv().await
-        {
+        while snapshot.total.duration_ns < CHECKING_SECONDS * SECOND && !snapshot.has_exited {
+            let message = watch
+                .messages
+                .recv()
+                .await
+                .with_context(|| format!("collection stopped early: {}", watch.failure()))?;
             snapshot.apply(message.update);
         }
         let scene = snapshot.scene(Window::All, None);

@@ -15,9 +15,9 @@ use clap::{CommandFactory, Parser};
 
 use self::{
     arguments::{Arguments, Command, Lists},
-    console::{exit, print, say},
+    console::{print, say},
 };
-use crate::{filter::Filter, format::Selection, model::View, output};
+use crate::{bpf::keeper, filter::Filter, format::Selection, model::View, output};
 
 impl Lists {
     fn selection(&self, filter: Filter) -> Selection {
@@ -45,6 +45,7 @@ async fn dispatch(arguments: Arguments) -> Result<()> {
         Some(Command::Export { file, view, format, output }) => {
             files::export(&file, view, format, output.as_deref())
         }
+        Some(Command::KeepProbes) => keeper::run(),
         Some(Command::List) => list::run(),
         Some(Command::Doctor(target)) => doctor::run(&target).await,
         Some(Command::Man { folder }) => Ok(clap_mangen::generate_to(Arguments::command(), folder)?),
@@ -67,5 +68,5 @@ pub fn main() -> ! {
     };
     let failure = outcome.err().filter(|error| !is_broken_pipe(error));
     failure.iter().for_each(|error| say(&format!("hotspot-top: {error:#}")));
-    exit(failure.is_some().into())
+    std::process::exit(failure.is_some().into())
 }

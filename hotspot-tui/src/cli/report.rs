@@ -1,43 +1,143 @@
 //! `report`: the dashboard's figures as text or JSON.
 
-use std::{fs::File, io::Write};
+use std::{
+    fs::File,
+    io::{BufWriter, Write},
+};
 
-use anyhow::{Context, Result, ensure};
-use tokio::time::{Instant, sleep_until, timeout};
+use anyhow::{Context, Result, bail, ensure};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, sleep_until},
+};
 
 use super::{
     arguments::{Format, ReportArguments},
     console::say,
 };
 use crate::{
-    engine::Instruction,
+    engine::{Instruction, Watch},
     format::{self, Selection, view_name},
     jvm::launch::Launched,
     model::{Snapshot, View, Window},
     output::{files, snapshot_file, text},
-    signals::Stop,
+    signals::{self, Stop, Suspension},
 };
 
 const READER_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
-fn render(snapshot: &Snapshot, format: Format, selection: &Selection) -> Result<String> {
-    let scene = snapshot.scene(Window::All, None);
-    Ok(match format {
-        Format::Text => text::report(&scene, selection),
-        Format::Json => format::report::json(&scene, selection)? + "\n",
-    })
+const CANNOT_WRITE: &str = "cannot write the report";
+
+/// A report on its way to a reader, who may have stalled.
+type Writing = oneshot::Receiver<std::io::Result<()>>;
+
+struct Printer {
+    output: File,
+    format: Format,
+    selection: Selection,
 }
 
-/// True if a signal came meanwhile. A reader that has stalled then gets only so long.
-async fn write(output: &File, report: String, stop: &mut Stop) -> Result<bool> {
-    let mut output = output.try_clone()?;
-    let (done, mut written) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || done.send(output.write_all(report.as_bytes())));
-    let (outcome, is_stopped) = tokio::select! {
-        outcome = &mut written => (outcome, false),
-        () = stop.requested() => (timeout(READER_PATIENCE, written).await.ok().context("the report's reader has stalled")?, true),
+impl Printer {
+    fn print(&self, snapshot: &Snapshot, into: &mut impl Write) -> std::io::Result<()> {
+        let scene = snapshot.scene(Window::All, None);
+        match self.format {
+            Format::Text => into.write_all(text::report(&scene, &self.selection).as_bytes())?,
+            Format::Json => format::report::write_json(&scene, &self.selection, into)?,
+        }
+        into.flush()
+    }
+
+    fn start_writing(&self, snapshot: &Snapshot) -> Writing {
+        let mut report = Vec::new();
+        let output = self.print(snapshot, &mut report).and_then(|()| self.output.try_clone());
+        let (done, writing) = oneshot::channel();
+        std::thread::spawn(move || done.send(output.and_then(|mut output| output.write_all(&report))));
+        writing
+    }
+}
+
+/// After a signal, a reader that has stalled gets only so long.
+async fn finish_writing(mut writing: Writing, stop: &mut Stop, is_signalled: bool) -> Result<()> {
+    let signal = async {
+        if !is_signalled {
+            stop.requested().await;
+        }
+        sleep(READER_PATIENCE).await;
     };
-    outcome?.context("cannot write the report").map(|()| is_stopped)
+    tokio::select! {
+        outcome = &mut writing => outcome?.context(CANNOT_WRITE),
+        () = signal => bail!("the report's reader has stalled"),
+    }
+}
+
+/// How a watch has ended.
+#[derive(Default)]
+struct Ending {
+    is_signalled: bool,
+    writing: Option<Writing>,
+    write_failure: Option<std::io::Error>,
+}
+
+/// Prints a report at each interval, all but the last. Whatever becomes of those, the snapshot is brought up to date.
+async fn follow(
+    report: &ReportArguments,
+    printer: &Printer,
+    watch: &mut Watch,
+    snapshot: &mut Snapshot,
+    stop: &mut Stop,
+    mut suspension: Suspension,
+) -> Ending {
+    let ask_jvm = report.collecting.ask_jvm;
+    let loaders = ask_jvm || report.save.is_some() || printer.selection.views.contains(&View::Loaders);
+    let mut next_report = Instant::now() + report.interval;
+    let end = report.duration.map(|duration| Instant::now() + duration);
+    let mut ending = Ending::default();
+    // Each survey that is under way ends in a report.
+    let mut surveys = 0u32;
+    let mut is_ending = false;
+    loop {
+        let wake = [end, ending.writing.is_none().then_some(next_report)].into_iter().flatten().min();
+        let wants_report = tokio::select! {
+            () = stop.requested(), if !ending.is_signalled => {
+                ending.is_signalled = true;
+                !std::mem::replace(&mut is_ending, true)
+            }
+            () = suspension.requested() => {
+                watch.detached_during(signals::suspend);
+                false
+            }
+            () = sleep_until(wake.unwrap_or(next_report)), if wake.is_some() && !is_ending && surveys == 0 => {
+                // An interval that ends with the duration gives one report, not two.
+                is_ending = end.is_some_and(|end| end <= next_report.max(Instant::now()) + report.interval / 100);
+                next_report = (next_report + report.interval).max(Instant::now());
+                true
+            }
+            Some(outcome) = async { ending.writing.as_mut()?.await.ok() } => {
+                ending.writing = None;
+                ending.write_failure = outcome.err();
+                ending.write_failure.is_some() && !std::mem::replace(&mut is_ending, true)
+            }
+            message = watch.messages.recv() => {
+                let Some(message) = message else {
+                    snapshot.failure = Some(watch.failure());
+                    return ending;
+                };
+                snapshot.apply(message.update);
+                surveys = surveys.saturating_sub(message.answered_surveys);
+                if snapshot.has_exited || is_ending && surveys == 0 {
+                    return ending;
+                }
+                if message.answered_surveys != 0 && ending.writing.is_none() {
+                    ending.writing = Some(printer.start_writing(snapshot));
+                }
+                false
+            }
+        };
+        if wants_report {
+            let _ = watch.instructions.send(Instruction::Survey { loaders, ask_jvm });
+            surveys += 1;
+        }
+    }
 }
 
 pub async fn run(report: ReportArguments) -> Result<()> {
@@ -51,13 +151,16 @@ pub async fn run(report: ReportArguments) -> Result<()> {
     }
     if let Some(path) = &report.from {
         let snapshot = snapshot_file::load(path)?;
-        return Ok(files::results(report.output.as_deref())?
-            .write_all(render(&snapshot, report.format, &selection)?.as_bytes())?);
+        let printer =
+            Printer { output: files::results(report.output.as_deref())?, format: report.format, selection };
+        return printer.print(&snapshot, &mut BufWriter::new(&printer.output)).context(CANNOT_WRITE);
     }
     report.save.as_deref().map(snapshot_file::check_place).transpose()?;
     let found = report.target.find(None, None)?;
-    let output = files::results(report.output.as_deref())?;
+    let printer =
+        Printer { output: files::results(report.output.as_deref())?, format: report.format, selection };
     let mut stop = Stop::listen()?;
+    let suspension = Suspension::listen()?;
     let (mut watch, mut snapshot, launched) = found.watch(&report.target, &report.collecting)?;
     for view in report.target.exact.iter().map(|&view| View::from(view)) {
         snapshot
@@ -70,50 +173,23 @@ pub async fn run(report: ReportArguments) -> Result<()> {
     say(&format!("attached to {}", text::describe_jvm(&snapshot.jvm)));
     launched.iter().for_each(Launched::release);
 
-    let ask_jvm = report.collecting.ask_jvm;
-    let survey = Instruction::Survey {
-        loaders: ask_jvm || report.save.is_some() || selection.views.contains(&View::Loaders),
-        ask_jvm,
-    };
-    let mut next_report = Instant::now() + report.interval;
-    let end = report.duration.map(|duration| Instant::now() + duration);
-    // Each survey that is under way ends in a report.
-    let mut surveys = 0;
-    let mut is_ending = false;
-    loop {
-        let wake = end.map_or(next_report, |end| end.min(next_report));
-        let wants_report = tokio::select! {
-            () = stop.requested(), if !is_ending => {
-                is_ending = true;
-                true
-            }
-            () = sleep_until(wake), if !is_ending && surveys == 0 => {
-                // An interval that ends with the duration gives one report, not two.
-                is_ending = end.is_some_and(|end| end <= next_report + report.interval / 100);
-                next_report = (next_report + report.interval).max(Instant::now());
-                true
-            }
-            message = watch.messages.recv() => {
-                let message = message.context("the collector stopped; --log FILE records why")?;
-                snapshot.apply(message.update);
-                surveys -= i32::from(message.answers_survey);
-                if snapshot.has_exited || message.answers_survey && is_ending && surveys == 0 {
-                    break;
-                }
-                let is_stopped = message.answers_survey && write(&output, render(&snapshot, report.format, &selection)?, &mut stop).await?;
-                is_ending |= is_stopped;
-                is_stopped
-            }
-        };
-        if wants_report && watch.instructions.send(survey).is_ok() {
-            surveys += 1;
-        }
-    }
-    // Neither may fail for the other's sake.
+    let ending = follow(&report, &printer, &mut watch, &mut snapshot, &mut stop, suspension).await;
+    drop(watch);
+
+    // None of the three may fail for another's sake.
     let saved = report
         .save
         .as_deref()
         .map_or(Ok(()), |path| snapshot_file::save(&snapshot, path, files::Existing::Replace));
-    let written = write(&output, render(&snapshot, report.format, &selection)?, &mut stop).await.map(drop);
-    saved.and(written)
+    let write = async {
+        ending.write_failure.map_or(Ok(()), Err).context(CANNOT_WRITE)?;
+        if let Some(earlier) = ending.writing {
+            finish_writing(earlier, &mut stop, ending.is_signalled).await?;
+        }
+        finish_writing(printer.start_writing(&snapshot), &mut stop, false).await
+    };
+    let outcome = saved.and(write.await);
+    let Some(failure) = snapshot.failure else { return outcome };
+    outcome.err().iter().for_each(|error| say(&format!("hotspot-top: {error:#}")));
+    bail!("collection stopped early: {failure}")
 }

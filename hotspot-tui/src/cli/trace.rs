@@ -1,24 +1,26 @@
 //! `trace`: a line for each event.
 
 use std::{
+    fs::File,
+    io::IsTerminal,
     os::fd::AsFd,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use hotspot_common::target::MAX_TARGETS;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
     arguments::{TraceArguments, TraceEvents},
-    console::{exit, say, wrong_call},
+    console::{say, wrong_call},
 };
 use crate::{
-    bpf::{Object, privileges},
+    bpf::{Object, keeper::Keeper, privileges},
     clock,
     engine::{
         self,
@@ -26,14 +28,14 @@ use crate::{
     },
     jvm::{discover, launch::Launched, process::Process},
     output::{files, trace::TraceWriter},
-    signals::Stop,
+    signals::{self, Stop, Suspension},
 };
 
 const POLL: Duration = Duration::from_millis(10);
 const SEARCH: Duration = Duration::from_secs(1);
 const RECORDS_PER_TURN: usize = 20_000;
-/// After a signal, how long what is still in the ring may take to write.
-const LAST_WORDS: Duration = Duration::from_millis(300);
+/// A reader that takes nothing for this long has stalled.
+const STALL: Duration = Duration::from_millis(400);
 
 /// Attaches to each JVM with the flag that is not in `seen` yet.
 fn attach_to_new(object: &Arc<Object>, seen: &mut Vec<Process>, kind: TraceKind) -> Vec<Tracer> {
@@ -63,25 +65,61 @@ fn announce(tracers: &[Tracer]) {
     }
 }
 
+/// What the thread that writes shares with the one that hears signals.
+#[derive(Default)]
+struct Progress {
+    is_stopping: AtomicBool,
+    events: AtomicU64,
+}
+
+/// After a signal, how long what is still in the ring may take to write. `None` for a file, which gets all of it.
+fn last_words(output: &File) -> Result<Option<Duration>> {
+    let limit = if output.is_terminal() { Duration::from_millis(300) } else { Duration::from_secs(3) };
+    Ok((!output.metadata()?.is_file()).then_some(limit))
+}
+
 /// A write to a reader that has stalled blocks for good, so signals are heard on another thread.
-fn watch_signals(launched_jvm: Option<Process>) -> Result<Arc<AtomicBool>> {
+fn watch_signals(
+    keeper: Keeper,
+    launched_jvm: Option<Process>,
+    last_words: Option<Duration>,
+) -> Result<Arc<Progress>> {
     let runtime = engine::runtime()?;
-    let is_stopping = Arc::new(AtomicBool::new(false));
-    let mut stop = {
+    let (mut stop, mut suspension) = {
         let _inside = runtime.enter();
-        Stop::listen()?
+        (Stop::listen()?, Suspension::listen()?)
     };
-    let flag = is_stopping.clone();
+    let shared = Arc::new(Progress::default());
+    let progress = shared.clone();
     std::thread::spawn(move || {
-        runtime.block_on(stop.requested());
-        flag.store(true, Ordering::Relaxed);
-        std::thread::sleep(LAST_WORDS * 4 / 3);
-        if flag.load(Ordering::Relaxed) {
+        runtime.block_on(async {
+            loop {
+                tokio::select! {
+                    () = stop.requested() => break,
+                    () = suspension.requested() => keeper.lapse_during(signals::suspend),
+                }
+            }
+        });
+        progress.is_stopping.store(true, Ordering::Relaxed);
+        let Some(deadline) = last_words.map(|limit| Instant::now() + limit) else { return };
+        let mut written = None;
+        while Instant::now() < deadline && written.replace(progress.events.load(Ordering::Relaxed)) != written
+        {
+            std::thread::sleep(STALL);
+        }
+        if progress.is_stopping.load(Ordering::Relaxed) {
             launched_jvm.iter().for_each(|jvm| drop(jvm.signal(rustix::process::Signal::TERM)));
-            exit(0);
+            // Standard error may lead to the same reader.
+            std::thread::spawn(|| {
+                say(
+                    "hotspot-top: the trace's last events are missing, as its reader was behind; -o FILE keeps all",
+                )
+            });
+            std::thread::sleep(POLL);
+            std::process::exit(0);
         }
     });
-    Ok(is_stopping)
+    Ok(shared)
 }
 
 pub fn run(trace: TraceArguments) -> Result<()> {
@@ -113,7 +151,8 @@ pub fn run(trace: TraceArguments) -> Result<()> {
     let launched_jvm = launched.as_ref().and_then(|_| Process::open(tracers[0].pid()).ok());
     let output = files::results(trace.output.as_deref())?;
     let mut writer = TraceWriter::new(&output, trace.target.filter());
-    let is_stopping = watch_signals(launched_jvm)?;
+    let keeper = &object.programs.keeper;
+    let progress = watch_signals(keeper.clone(), launched_jvm, last_words(&output)?)?;
     announce(&tracers);
     launched.iter().for_each(Launched::release);
 
@@ -121,18 +160,24 @@ pub fn run(trace: TraceArguments) -> Result<()> {
     let mut searched = Instant::now();
     let mut ended_at = None;
     let mut follow = || loop {
-        if is_stopping.load(Ordering::Relaxed)
+        if progress.is_stopping.load(Ordering::Relaxed)
             || trace.duration.is_some_and(|duration| began.elapsed() >= duration)
         {
-            ended_at = ended_at.or(Some((Instant::now(), clock::now())));
+            ended_at = ended_at.or(Some(clock::now()));
+        }
+        if let Some(lapsed_at) = keeper.lapsed_at().filter(|_| ended_at.is_none()) {
+            keeper.restart()?;
+            for tracer in tracers.iter_mut().filter(|tracer| !tracer.process.has_ended()) {
+                tracer.reattach(lapsed_at).context("cannot attach again")?;
+            }
         }
         let mut is_behind = false;
         for mut tracer in std::mem::take(&mut tracers) {
-            let has_exited = tracer.process.process.has_exited();
-            let drained =
-                tracer.drain(RECORDS_PER_TURN, ended_at.map_or(u64::MAX, |(_, time)| time), |event| {
-                    writer.write(event)
-                });
+            let has_exited = tracer.process.has_ended();
+            let drained = tracer.drain(RECORDS_PER_TURN, ended_at.unwrap_or(u64::MAX), |event| {
+                progress.events.fetch_add(1, Ordering::Relaxed);
+                writer.write(event)
+            });
             is_behind |= matches!(drained, Ok(false));
             if !has_exited || !matches!(drained, Ok(true)) {
                 tracers.push(tracer);
@@ -140,10 +185,7 @@ pub fn run(trace: TraceArguments) -> Result<()> {
             drained?;
         }
         writer.flush()?;
-        let is_out_of_time = ended_at.is_some_and(|(since, _)| {
-            !is_behind || is_stopping.load(Ordering::Relaxed) && since.elapsed() > LAST_WORDS
-        });
-        if is_out_of_time || tracers.is_empty() && !trace.all {
+        if ended_at.is_some() && !is_behind || tracers.is_empty() && !trace.all {
             return anyhow::Ok(());
         }
         if trace.all && searched.elapsed() > SEARCH {
@@ -160,13 +202,9 @@ pub fn run(trace: TraceArguments) -> Result<()> {
         }
     };
     let outcome = follow();
-    is_stopping.store(false, Ordering::Relaxed);
-    if let Some(launched) = launched {
-        // The program is ended at its own speed, not at the probes'.
-        drop(tracers);
-        drop(launched);
-    } else {
-        std::mem::forget(tracers);
-    }
+    progress.is_stopping.store(false, Ordering::Relaxed);
+    // A launched program is ended at its own speed, not at the probes'.
+    keeper.lapse_during(|| ());
+    drop(launched);
     outcome
 }

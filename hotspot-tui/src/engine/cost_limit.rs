@@ -3,35 +3,35 @@
 
 use std::collections::BTreeMap;
 
-use hotspot_common::config::Program;
+use hotspot_common::config::HookKind;
 use rustc_hash::FxHashMap;
 
-use crate::{model::SECOND, sources::Coverage};
+use crate::{
+    model::{SECOND, share},
+    sources::{Coverage, PartTime},
+};
 
-/// What one trap costs the JVM: `cargo xtask bench` measures 1 to 2 µs, depending on the host.
-pub const TRAP_NS: u64 = 1700;
-/// What a clock interrupt costs the thread that it lands on.
-pub const INTERRUPT_NS: u64 = 3000;
 pub const FULL_STACK_BUDGET: u32 = 60;
 const LEAN_STACK_BUDGET: u32 = 20;
 /// Once over the limit, the hot hooks together get this share of it. The rest is for all other work,
 /// and leaves the whole well under the limit.
 const HOT_SHARE: f64 = 0.12;
+/// The most for all the hooks together that stay on meanwhile.
+const MILD_SHARE: f64 = 0.35;
 /// Full detail returns when all of it would fit in this share of the limit.
 const CALM_SHARE: f64 = 0.7;
 const MIN_DUTY: f64 = 0.001;
 
 /// What a hook cost in a tick, our own work on its records included.
 pub struct HookCost {
-    pub program: Program,
+    pub kind: HookKind,
     pub cost_ns: u64,
     pub coverage: Coverage,
-    pub portions: f64,
+    pub plan: PartTime,
 }
 
 /// One tick's cost. Exact modes are exempt, and in none of these.
 pub struct Costs {
-    /// Those that can run part-time.
     pub hooks: Vec<HookCost>,
     pub sampling_ns: u64,
     pub other_ns: u64,
@@ -42,7 +42,7 @@ pub struct Allowance {
     pub stack_budget: u32,
     pub sample_stride: u32,
     /// The share of the time for which each hot hook is to be on.
-    pub duties: BTreeMap<Program, f64>,
+    pub duties: BTreeMap<HookKind, f64>,
 }
 
 pub struct CostLimit {
@@ -50,10 +50,11 @@ pub struct CostLimit {
     is_limiting: bool,
     is_rationing: bool,
     sample_stride: u32,
-    /// What all CPU samples would have cost in each of the last ticks.
+    /// What all CPU samples would have cost in each of the last ticks, in cores.
     sampling: [f64; 3],
     /// What each hook would have cost in each of the last ticks, had it been on all the time.
-    hooks: FxHashMap<Program, [f64; 3]>,
+    hooks: FxHashMap<HookKind, [f64; 3]>,
+    storms: BTreeMap<HookKind, f64>,
 }
 
 impl CostLimit {
@@ -66,31 +67,49 @@ impl CostLimit {
             sample_stride: 1,
             sampling: [0.0; 3],
             hooks: FxHashMap::default(),
+            storms: BTreeMap::new(),
         }
     }
 
-    /// A part-time hook's short turn can fall in a lull, so it is judged by the worst of its last turns.
-    fn full_cost(&mut self, load: &HookCost) -> f64 {
-        let costs = self.hooks.entry(load.program).or_default();
+    /// For hooks that were cut off, with what they were costing in cores. The next tick says little about them.
+    pub fn on_storm(&mut self, storms: BTreeMap<HookKind, f64>) {
+        self.storms.extend(storms);
+    }
+
+    pub fn has_storm(&self) -> bool {
+        !self.storms.is_empty()
+    }
+
+    /// In cores. A part-time hook's short turn can fall in a lull, so it is judged by the worst of its last turns.
+    fn full_cost(&mut self, load: &HookCost, duration_ns: u64) -> f64 {
+        let costs = self.hooks.entry(load.kind).or_default();
         if !load.coverage.is_part() {
             costs.fill(0.0);
         }
-        costs.rotate_right(1);
-        costs[0] = load.cost_ns as f64 * load.coverage.scale();
+        // A tick in which a hook had no turn says nothing about its storm.
+        let measured = (load.coverage != Coverage::Part(0.0)).then(|| {
+            let duration_ns = if load.coverage.is_part() { duration_ns } else { duration_ns.max(SECOND) };
+            share(load.cost_ns, duration_ns) * load.coverage.scale()
+        });
+        if let Some(cost) = self.storms.get(&load.kind).copied().or(measured) {
+            costs.rotate_right(1);
+            costs[0] = cost;
+        }
         costs.iter().copied().fold(0.0, f64::max)
     }
 
     pub fn decide(&mut self, duration_ns: u64, jvm_cpu_ns: u64, costs: &Costs) -> Allowance {
-        let &Costs { hooks: ref loads, sampling_ns, other_ns } = costs;
-        let allowed = self.limit * jvm_cpu_ns.max(duration_ns) as f64;
-        let mut by_cost: Vec<_> = loads.iter().map(|load| (load, self.full_cost(load))).collect();
+        let allowed = self.limit * share(jvm_cpu_ns, duration_ns).max(1.0);
+        let by_cost: Vec<_> =
+            costs.hooks.iter().map(|load| (load, self.full_cost(load, duration_ns))).collect();
+        self.storms.clear();
         let hooks = by_cost.iter().map(|(_, cost)| cost).sum::<f64>();
         // New code is slow to walk once, so only a cost that lasts counts.
         self.sampling.rotate_left(1);
-        self.sampling[0] = sampling_ns as f64 * f64::from(self.sample_stride);
+        self.sampling[0] = share(costs.sampling_ns, duration_ns) * f64::from(self.sample_stride);
         let sampling = self.sampling.into_iter().fold(f64::INFINITY, f64::min);
         // A short tick's fixed work would pass for a storm.
-        let other = other_ns as f64 * (duration_ns as f64 / SECOND as f64).min(1.0);
+        let other = share(costs.other_ns, duration_ns.max(SECOND));
         self.is_limiting = hooks + sampling + other.min(allowed / 2.0)
             > allowed * if self.is_limiting { CALM_SHARE } else { 1.0 };
 
@@ -99,27 +118,29 @@ impl CostLimit {
             self.is_limiting && hooks > allowed * if self.is_rationing { CALM_SHARE / 2.0 } else { 0.5 };
         self.sample_stride =
             if self.is_limiting { (sampling / (allowed / 2.0)).ceil().clamp(1.0, 100.0) as u32 } else { 1 };
-        // Cheapest first, so that what a quiet hook leaves goes to the busy ones.
-        by_cost.sort_by(|(_, a), (_, b)| a.total_cmp(b));
-        let mut left = allowed * HOT_SHARE;
-        let mut duties = BTreeMap::new();
-        for (done, (load, cost)) in by_cost.into_iter().enumerate() {
-            let fair = left / (loads.len() - done) as f64;
-            // Attaching and detaching has a cost of its own, which a mild hook would not win back.
-            let duty = if !self.is_rationing || cost <= fair.max(allowed * HOT_SHARE) {
-                1.0
-            } else {
-                (load.portions * fair / cost).clamp(MIN_DUTY, 1.0)
-            };
-            left -= (cost * duty).min(fair);
-            duties.insert(load.program, duty);
-        }
         Allowance {
             stack_budget: if self.is_limiting { LEAN_STACK_BUDGET } else { FULL_STACK_BUDGET },
             sample_stride: self.sample_stride,
-            duties,
+            duties: share_out(by_cost, if self.is_rationing { allowed } else { f64::INFINITY }),
         }
     }
+}
+
+/// Cheapest first, so that what a quiet hook leaves goes to the busy ones.
+fn share_out(mut by_cost: Vec<(&HookCost, f64)>, allowed: f64) -> BTreeMap<HookKind, f64> {
+    by_cost.sort_by(|(_, a), (_, b)| a.total_cmp(b));
+    let mut left = allowed * HOT_SHARE;
+    let mut spent_in_full = 0.0;
+    let mut duties = BTreeMap::new();
+    for (done, &(load, cost)) in by_cost.iter().enumerate() {
+        let fair = left / (by_cost.len() - done) as f64;
+        let is_mild = cost <= allowed * load.plan.mild_share && spent_in_full + cost <= allowed * MILD_SHARE;
+        let duty = if is_mild { 1.0 } else { (load.plan.portions * fair / cost).clamp(MIN_DUTY, 1.0) };
+        spent_in_full += if is_mild { cost } else { 0.0 };
+        left -= (cost * duty).min(fair);
+        duties.insert(load.kind, duty);
+    }
+    duties
 }
 
 #[cfg(test)]
@@ -128,19 +149,21 @@ mod tests {
 
     use super::*;
 
+    const HOOKS: usize = HookKind::Samples as usize;
+
     /// Runs a second of a JVM on one core, whose hooks and samples would cost so much if they were always on.
     /// Returns what they did cost, and what is allowed next.
     fn second(
         limit: &mut CostLimit,
         last: &Allowance,
-        hooks_ms: [u64; 2],
+        hooks_ms: &[u64],
         sampling_ms: u64,
     ) -> (u64, Allowance) {
-        let hook = |((&program, &duty), ms): ((&Program, &f64), u64)| HookCost {
-            program,
+        let hook = |((&kind, &duty), &ms): ((&HookKind, &f64), &u64)| HookCost {
+            kind,
             cost_ns: (ms as f64 * 1e6 * duty) as u64,
             coverage: if duty < 1.0 { Coverage::Part(duty) } else { Coverage::Full },
-            portions: 1.0,
+            plan: PartTime::DEFAULT,
         };
         let hooks: Vec<_> = last.duties.iter().zip(hooks_ms).map(hook).collect();
         let costs = Costs {
@@ -156,7 +179,7 @@ mod tests {
         Allowance {
             stack_budget: FULL_STACK_BUDGET,
             sample_stride: 1,
-            duties: [(Program::Allocation, 1.0), (Program::Park, 1.0)].into(),
+            duties: HookKind::ALL[..HOOKS].iter().map(|&kind| (kind, 1.0)).collect(),
         }
     }
 
@@ -165,9 +188,9 @@ mod tests {
         let mut limit = CostLimit::new(0.02);
         let mut allowance = everything();
         let park_duties = [10, 500, 500, 0, 0, 0].map(|park_ms| {
-            allowance = second(&mut limit, &allowance, [1, park_ms], 2).1;
-            assert_eq!(allowance.duties[&Program::Allocation], 1.0);
-            allowance.duties[&Program::Park]
+            allowance = second(&mut limit, &allowance, &[1, 0, park_ms, 3, 0, 0, 0, 0, 0], 2).1;
+            assert_eq!([HookKind::Alloc, HookKind::Gc].map(|kind| allowance.duties[&kind]), [1.0; 2]);
+            allowance.duties[&HookKind::Parks]
         });
         assert_eq!(
             park_duties.map(|duty| duty < 0.02),
@@ -177,15 +200,23 @@ mod tests {
         assert_eq!(allowance, everything());
     }
 
+    #[test]
+    fn a_hook_that_was_cut_is_judged_by_its_storm_and_not_by_the_calm_before() {
+        let mut limit = CostLimit::new(0.02);
+        limit.on_storm([(HookKind::Alloc, 0.5)].into());
+        let (_, allowance) = second(&mut limit, &everything(), &[21], 0);
+        assert!(allowance.duties[&HookKind::Alloc] < 0.01 && !limit.has_storm());
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_lasting_load_is_brought_under_the_limit(hooks_ms in [0..900u64, 0..900u64], sampling_ms in 0..200u64) {
+        fn any_lasting_load_is_brought_under_the_limit(hooks_ms in prop::collection::vec(prop_oneof![0..8u64, 0..200u64], HOOKS), sampling_ms in 0..200u64) {
             let mut limit = CostLimit::new(0.02);
             let mut allowance = everything();
             for elapsed in 0..10 {
-                let (cost_ns, next) = second(&mut limit, &allowance, hooks_ms, sampling_ms);
+                let (cost_ns, next) = second(&mut limit, &allowance, &hooks_ms, sampling_ms);
                 prop_assert!(elapsed < 3 || cost_ns <= SECOND / 50, "{cost_ns} ns in second {elapsed}");
                 allowance = next;
             }

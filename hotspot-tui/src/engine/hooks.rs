@@ -1,10 +1,11 @@
 //! Attaching the hooks that the sources ask for, and holding them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::mpsc};
 
 use anyhow::{Context, Result};
+use hotspot_common::config::HookKind;
 
-use super::part_time::{PartTimeHook, TurnSender};
+use super::part_time::{PartTimeHook, Switchboard};
 use crate::{
     bpf::{Link, PreparedHook, Slot},
     jvm::{JvmProcess, library::Library},
@@ -31,32 +32,40 @@ pub fn detach(links: Vec<Link>) {
     std::thread::spawn(move || drop(links));
 }
 
-#[derive(Default)]
 pub struct AttachedHooks {
     pub part_time: Vec<PartTimeHook>,
-    links: Vec<Link>,
+    board: Switchboard,
     exact: BTreeMap<View, ExactHook>,
 }
 
 impl AttachedHooks {
-    pub fn attach(
-        &mut self,
-        slot: &mut Slot,
-        library: &Library,
-        view: View,
-        hook: WantedHook,
-        turns: &TurnSender,
-    ) -> Result<()> {
-        let prepared = slot.prepare(library, hook.group?)?;
-        if is_withheld(hook.name) {
+    pub fn new(board: Switchboard) -> Self {
+        Self { part_time: Vec::new(), board, exact: BTreeMap::new() }
+    }
+
+    pub fn attach(&mut self, slot: &mut Slot, library: &Library, view: View, hook: WantedHook) -> Result<()> {
+        let prepared = slot.prepare(library, hook.kind, hook.group?)?;
+        if is_withheld(hook.kind.into()) {
             prepared.switch(false)?;
         }
         let link = prepared.attach()?;
-        match hook.part_time {
-            Some(plan) => self.part_time.push(PartTimeHook::new(view, prepared, link, plan, turns)),
-            None => self.links.push(link),
-        }
+        self.part_time.push(PartTimeHook::new(view, prepared, link, hook.part_time, &self.board));
         Ok(())
+    }
+
+    /// Those that are under the cost limit, and those that an exact mode needs whole.
+    pub fn limited_and_exempt(&self, health: &Health) -> (Vec<PartTimeHook>, Vec<PartTimeHook>) {
+        let is_limited =
+            |hook: &PartTimeHook| !hook.plan.needed_by_exact.iter().any(|&view| health.is_exact(view));
+        self.part_time.iter().cloned().partition(is_limited)
+    }
+
+    /// For the default hooks, after all links were lost.
+    pub fn reattach(&self) {
+        let (pending, finished) = mpsc::channel();
+        self.part_time.iter().for_each(|hook| hook.reattach(pending.clone()));
+        drop(pending);
+        let _ = finished.recv();
     }
 
     pub fn prepare_exact(
@@ -67,7 +76,7 @@ impl AttachedHooks {
         plan: ExactPlan,
     ) -> Result<()> {
         exact_flag(view).map_or(Ok(()), |flag| need_probes(process, flag))?;
-        let prepared = slot.prepare(&process.library, plan.group.context(NO_SYMBOLS)?)?;
+        let prepared = slot.prepare(&process.library, HookKind::Exact, plan.group.context(NO_SYMBOLS)?)?;
         self.exact.insert(
             view,
             ExactHook {
@@ -86,7 +95,7 @@ impl AttachedHooks {
             detach(hook.link.take().into_iter().collect());
             health.set_exact_off(view);
         } else if hook.link.is_none() {
-            match hook.prepared.attach() {
+            match hook.prepared.switch(true).and_then(|()| hook.prepared.attach()) {
                 Ok(link) => {
                     hook.link = Some(link);
                     health.set_exact_on(view, hook.description, hook.adds_to_default);
@@ -99,7 +108,6 @@ impl AttachedHooks {
 
 impl Drop for AttachedHooks {
     fn drop(&mut self) {
-        let exact = self.exact.values_mut().filter_map(|hook| hook.link.take());
-        detach(self.links.drain(..).chain(exact).collect());
+        detach(self.exact.values_mut().filter_map(|hook| hook.link.take()).collect());
     }
 }

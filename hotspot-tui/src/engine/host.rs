@@ -1,6 +1,6 @@
 //! The host: one eBPF object, one sampling clock and one set of rings, however many JVMs are watched.
 
-use std::{cell::OnceCell, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use tokio::{
@@ -9,15 +9,16 @@ use tokio::{
 };
 
 use super::{
-    part_time::{Turn, TurnSender},
-    target::{Facilities, Options, Target},
+    facilities::{Facilities, Options},
+    news::{Addressed, NewsSender},
+    target::Target,
     unwinder,
 };
 use crate::{
-    bpf::{Capacity, Object, Purpose, RingWakeup, task_runtime_offset},
+    bpf::{Capacity, Object, Purpose, RingWakeup, keeper::Keeper},
     clock::process_cpu_ns,
     jvm::{JvmProcess, library::Library, process::Process},
-    model::Update,
+    model::{SECOND, Update},
     sources,
 };
 
@@ -29,14 +30,21 @@ pub fn library_of(process: &Process) -> Result<Library> {
     Library::of(process, &sources::symbols().chain([unwinder::SYMBOL]).collect::<Vec<_>>())
 }
 
-/// Whether one link can hold many probes here. Fails if any program cannot be loaded.
-pub fn try_kernel() -> Result<bool> {
-    let object = Object::load(
-        Object::loader(),
-        Capacity { jvms: 1, purpose: Purpose::Figures { exact_calls: false } },
-    )?;
-    object.programs.load_all()?;
-    Ok(object.programs.has_multi_links())
+pub struct KernelTrial {
+    pub has_multi_links: bool,
+    /// Whether every program loads.
+    pub programs: Result<()>,
+    pub clock: Result<()>,
+}
+
+pub fn try_kernel() -> Result<KernelTrial> {
+    let capacity = Capacity { jvms: 1, purpose: Purpose::Figures { exact_calls: false } };
+    let programs = &Object::load(Object::loader(), capacity)?.programs;
+    Ok(KernelTrial {
+        has_multi_links: programs.has_multi_links(),
+        programs: programs.load_all(),
+        clock: programs.start_sampling(SECOND).map(drop),
+    })
 }
 
 pub struct Host {
@@ -44,9 +52,9 @@ pub struct Host {
     pub targets: Vec<Target>,
     facilities: Facilities,
     wakeup: RingWakeup,
-    turns: mpsc::UnboundedReceiver<Turn>,
+    news: mpsc::UnboundedReceiver<Addressed>,
     /// For the next target.
-    turn_sender: TurnSender,
+    news_sender: NewsSender,
     /// Our own, at the last tick.
     cpu_ns: u64,
 }
@@ -54,35 +62,41 @@ pub struct Host {
 impl Host {
     /// Needs a tokio runtime.
     pub fn new(object: Arc<Object>, options: Options) -> Result<Self> {
-        let task_runtime = task_runtime_offset();
-        if let Err(why) =
-            task_runtime.context("the kernel has no BTF").and_then(|_| object.programs.watch_ended_threads())
-        {
-            log::info!("short-lived threads will have no CPU time: {why:#}");
-        }
-        let (sender, turns) = mpsc::unbounded_channel();
-        let wakeup = object.wakeup()?;
-        let facilities = Facilities {
-            object,
-            options,
-            sampling: OnceCell::new(),
-            task_runtime: task_runtime.unwrap_or(0),
-        };
+        let (sender, news) = mpsc::unbounded_channel();
         Ok(Self {
             targets: Vec::new(),
-            facilities,
-            wakeup,
-            turns,
-            turn_sender: TurnSender { target: 0, sender },
+            wakeup: object.wakeup()?,
+            facilities: Facilities::new(object, options)?,
+            news,
+            news_sender: NewsSender { target: 0, sender },
             cpu_ns: 0,
         })
     }
 
+    pub fn keeper(&self) -> &Keeper {
+        &self.facilities.object.programs.keeper
+    }
+
+    fn own_cpu_ns(&self) -> u64 {
+        process_cpu_ns() + self.keeper().cpu_ns()
+    }
+
+    /// Attaches everything again if we were stopped, or the keeper was killed. True if so.
+    pub fn recover(&mut self) -> Result<bool> {
+        if self.keeper().lapsed_at().is_none() {
+            return Ok(false);
+        }
+        self.facilities.reattach().context("cannot attach again")?;
+        self.targets.iter_mut().for_each(|target| target.reattach(&self.facilities));
+        self.cpu_ns = self.own_cpu_ns();
+        Ok(true)
+    }
+
     pub fn attach(&mut self, process: JvmProcess, is_launched: bool) -> Result<&mut Target> {
-        self.turn_sender.target += 1;
-        let target = Target::attach(&self.facilities, process, &self.turn_sender, is_launched)?;
+        self.news_sender.target += 1;
+        let target = Target::attach(&self.facilities, process, &self.news_sender, is_launched)?;
         if self.targets.is_empty() {
-            self.cpu_ns = process_cpu_ns();
+            self.cpu_ns = self.own_cpu_ns();
         }
         Ok(self.targets.push_mut(target))
     }
@@ -93,9 +107,10 @@ impl Host {
         tokio::select! {
             () = self.wakeup.wait() => {}
             () = sleep_until(deadline.min(Instant::now() + patience)) => {}
-            Some(turn) = self.turns.recv() => {
-                let targets = self.targets.iter_mut().filter(|target| target.id == turn.target);
-                targets.for_each(|target| target.on_turn(turn.view, turn.occasion));
+            Some(Addressed { target: id, news }) = self.news.recv() => {
+                if let Some(target) = self.targets.iter_mut().find(|target| target.id == id) {
+                    target.on_news(news);
+                }
             }
         }
     }
@@ -106,7 +121,7 @@ impl Host {
 
     /// An update for each target. They share our own CPU time equally.
     pub fn tick(&mut self, is_thorough: bool) -> Vec<Update> {
-        let cpu_ns = process_cpu_ns();
+        let cpu_ns = self.own_cpu_ns();
         let used_ns = cpu_ns.saturating_sub(std::mem::replace(&mut self.cpu_ns, cpu_ns));
         let share_ns = used_ns / self.targets.len().max(1) as u64;
         let intervals: Vec<_> =

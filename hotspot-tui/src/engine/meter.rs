@@ -1,28 +1,30 @@
 //! What watching one JVM costs: our CPU time, our programs' run time, and the traps.
 
-use hotspot_common::{
-    config::{Program, TargetState},
-    totals::Totals,
-};
+use hotspot_common::config::{HookKind, TargetState};
 use rustc_hash::FxHashMap;
 
 use super::{
-    cost_limit::{Costs, HookCost, INTERRUPT_NS, TRAP_NS},
+    cost_limit::{Costs, HookCost},
     part_time::PartTimeHook,
 };
 use crate::{
-    bpf::Slot,
+    bpf::{Hits, Slot},
     model::{Figures, Losses},
     sources::Interval,
 };
 
+/// What a clock interrupt costs the thread that it lands on.
+const INTERRUPT_NS: u64 = 3000;
 /// Exact programs do not read the clock to time themselves, and take about this long.
 const EXACT_RUN_NS: u64 = 250;
-/// What our reading of one wait's record takes, for each of its two traps.
-const RECORD_NS: u64 = 500;
+
+/// Of a hook while it was on, with our own work on its records.
+pub fn cost_of(kind: HookKind, hits: Hits) -> u64 {
+    hits.run_ns + hits.while_on * (HookKind::TRAP_NS + kind.reading_ns())
+}
 
 pub struct Meter {
-    programs: FxHashMap<Program, Totals>,
+    hooks: FxHashMap<HookKind, Hits>,
     state: TargetState,
     /// Our time spent walking the stacks of CPU samples.
     pub sampling_ns: u64,
@@ -30,14 +32,14 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(slot: &Slot) -> Self {
-        Self { programs: FxHashMap::default(), state: slot.state(), sampling_ns: 0 }
+        Self { hooks: FxHashMap::default(), state: slot.state(), sampling_ns: 0 }
     }
 
-    /// `own_cpu_ns` is this JVM's share of our own CPU time.
+    /// `own_cpu_ns` is this JVM's share of our own CPU time. Only the `limited` hooks are not exempt.
     pub fn read(
         &mut self,
         slot: &Slot,
-        part_time: &[PartTimeHook],
+        limited: &[PartTimeHook],
         interval: &Interval,
         own_cpu_ns: u64,
         figures: &mut Figures,
@@ -46,31 +48,26 @@ impl Meter {
         let mut costs =
             Costs { hooks: Vec::new(), sampling_ns, other_ns: own_cpu_ns.saturating_sub(sampling_ns) };
         figures.cost_ns = own_cpu_ns;
-        for &program in Program::ALL {
-            let now = slot.cost(program);
-            let before = self.programs.insert(program, now).unwrap_or_default();
-            let hits = now.count.saturating_sub(before.count);
-            let is_exact =
-                matches!(program, Program::ExactAllocation | Program::ExactCall | Program::ExactMonitor);
-            let run_ns = match now.amount.saturating_sub(before.amount) {
-                0 if is_exact => hits * EXACT_RUN_NS,
-                timed => timed,
-            };
-            let cost_ns = run_ns + hits * if program == Program::Sample { INTERRUPT_NS } else { TRAP_NS };
-            figures.cost_ns += cost_ns;
+        for &kind in HookKind::ALL {
+            let now = slot.hits(kind);
+            let hits = now.since(self.hooks.insert(kind, now).unwrap_or_default());
+            let count = hits.while_on + hits.while_off;
+            let run_ns =
+                if kind == HookKind::Exact { hits.run_ns.max(count * EXACT_RUN_NS) } else { hits.run_ns };
             figures.probe_run_ns += run_ns;
-            figures.probe_hits += if program == Program::Sample { 0 } else { hits };
-            match part_time.iter().find(|hook| hook.program == program) {
-                Some(hook) => costs.hooks.push(HookCost {
-                    program,
-                    cost_ns: cost_ns + hits * RECORD_NS,
-                    coverage: interval.coverage(program),
-                    portions: hook.portions,
-                }),
-                None if program == Program::Sample => costs.sampling_ns += run_ns,
-                None if !is_exact => costs.other_ns += cost_ns,
-                None => {}
+            if kind == HookKind::Samples {
+                figures.cost_ns += run_ns + count * INTERRUPT_NS;
+                costs.sampling_ns += run_ns;
+            } else {
+                figures.cost_ns += run_ns + count * HookKind::TRAP_NS;
+                figures.probe_hits += count;
             }
+            costs.hooks.extend(limited.iter().find(|hook| hook.kind() == kind).map(|hook| HookCost {
+                kind,
+                cost_ns: cost_of(kind, hits),
+                coverage: interval.coverage(kind),
+                plan: hook.plan,
+            }));
         }
         let now = slot.state();
         let before = std::mem::replace(&mut self.state, now);

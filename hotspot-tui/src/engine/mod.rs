@@ -1,11 +1,16 @@
 //! Runs the sources. A `Host` has the one eBPF object and sampling clock, and a `Target` for each JVM.
 
 mod cost_limit;
+mod facilities;
 mod hooks;
 mod host;
+mod limiter;
 mod meter;
+mod news;
+mod outbox;
 mod part_time;
 mod pipeline;
+mod storm_guard;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -14,7 +19,7 @@ mod unwinder;
 mod watch;
 
 pub use self::{
+    facilities::Options,
     host::try_kernel,
-    target::Options,
     watch::{Instruction, Watch, runtime, start},
 };

@@ -1,44 +1,42 @@
 //! A hook that can be told to run for only part of the time.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    hash::BuildHasher,
+    sync::{
+        Arc, Mutex,
+        mpsc::{self, RecvTimeoutError},
+    },
     time::Duration,
 };
 
-use hotspot_common::config::Program;
+use hotspot_common::config::HookKind;
+use rustc_hash::FxBuildHasher;
 
+use super::news::{News, NewsSender, Switch, Turn};
 use crate::{
-    bpf::{Link, PreparedHook},
+    bpf::{Link, PreparedHook, event::HookState},
     clock::now,
     model::{View, share},
+    priority,
     sources::{Coverage, Occasion, PartTime, Schedule},
+    sync::lock,
 };
 
 /// A little short of a tick, so that each tick has a turn, and the turns drift past any rhythm
 /// that the program has.
-const LONGEST_CYCLE: Duration = Duration::from_millis(830);
-const SHORTEST_CYCLE: Duration = Duration::from_millis(110);
+const LONGEST_CYCLE_NS: u64 = 830_000_000;
+const SHORTEST_CYCLE_NS: u64 = 110_000_000;
 /// How long a hook stays on for a reader that wants a last look.
 const LAST_LOOK: Duration = Duration::from_millis(10);
+/// Of the cost limit, for the traps that come while a hook is attached and detached.
+const SWITCHING_SHARE: f64 = 0.25;
 
-/// The start or the end of a turn, for a source that must know exactly what its hook has seen.
-pub struct Turn {
-    pub target: u64,
-    pub view: View,
-    pub occasion: Occasion,
-    /// At the end of a turn, the hook stays on until this is dropped.
-    _hold: mpsc::Sender<()>,
-}
-
-#[derive(Clone)]
-pub struct TurnSender {
-    pub target: u64,
-    pub sender: tokio::sync::mpsc::UnboundedSender<Turn>,
-}
-
-struct Rhythm {
-    duty: f64,
-    cycle: Duration,
+enum Command {
+    Run(Schedule),
+    /// It stays off until it is told to run.
+    Cut,
+    /// Its link is gone. The sender is dropped once that is mended.
+    Reattach(mpsc::Sender<()>),
 }
 
 #[derive(Default)]
@@ -48,38 +46,61 @@ struct OnTime {
     was_interrupted: bool,
 }
 
-/// It is detached soon after this is dropped.
+/// It is detached soon after its last copy is dropped.
+#[derive(Clone)]
 pub struct PartTimeHook {
     pub view: View,
-    pub program: Program,
-    pub portions: f64,
-    rhythms: mpsc::Sender<Rhythm>,
+    pub plan: PartTime,
+    pub prepared: Arc<PreparedHook>,
+    commands: mpsc::Sender<Command>,
     on_time: Arc<Mutex<OnTime>>,
 }
 
-fn lock(on_time: &Mutex<OnTime>) -> MutexGuard<'_, OnTime> {
-    on_time.lock().unwrap_or_else(PoisonError::into_inner)
+/// What all the hooks of one JVM share.
+#[derive(Clone)]
+pub struct Switchboard {
+    pub news: NewsSender,
+    pub switches: mpsc::Sender<Switch>,
+    pub max_overhead: f64,
 }
 
 impl PartTimeHook {
     /// Detaching blocks, so a thread of its own does the switching.
-    pub fn new(view: View, hook: PreparedHook, link: Link, plan: PartTime, turns: &TurnSender) -> Self {
-        let (rhythms, received) = mpsc::channel();
+    pub fn new(view: View, prepared: PreparedHook, link: Link, plan: PartTime, board: &Switchboard) -> Self {
+        let (commands, received) = mpsc::channel();
         let on_time = Arc::new(Mutex::new(OnTime { on_since: Some(now()), ..OnTime::default() }));
-        let program = hook.program;
+        let hook = Self { view, plan, prepared: Arc::new(prepared), commands, on_time };
         let switcher = Switcher {
             view,
-            hook,
-            turns: plan.follows_turns.then(|| turns.clone()),
-            on_time: on_time.clone(),
+            plan,
+            hook: hook.prepared.clone(),
+            on_time: hook.on_time.clone(),
+            board: board.clone(),
+            link: Some(link),
+            state: HookState::On,
+            schedule: Some(Schedule::ALWAYS),
+            turn_end: 0,
+            rest_until: 0,
         };
-        std::thread::spawn(move || switcher.run(link, &received));
-        Self { view, program, portions: plan.portions, rhythms, on_time }
+        std::thread::spawn(move || switcher.run(&received));
+        hook
     }
 
-    pub fn set_schedule(&self, Schedule { duty, cycle_ns }: Schedule) {
-        let cycle = Duration::from_nanos(cycle_ns).clamp(SHORTEST_CYCLE, LONGEST_CYCLE);
-        let _ = self.rhythms.send(Rhythm { duty, cycle });
+    pub fn kind(&self) -> HookKind {
+        self.prepared.kind
+    }
+
+    pub fn set_schedule(&self, schedule: Schedule) {
+        let cycle_ns = schedule.cycle_ns.clamp(SHORTEST_CYCLE_NS, LONGEST_CYCLE_NS);
+        let _ = self.commands.send(Command::Run(Schedule { cycle_ns, ..schedule }));
+    }
+
+    pub fn cut(&self) {
+        let _ = self.commands.send(Command::Cut);
+    }
+
+    pub fn reattach(&self, pending: mpsc::Sender<()>) {
+        let _ = self.commands.send(Command::Reattach(pending));
     }
 
     /// How much of the tick that ends at `time` the hook saw.
@@ -99,56 +120,115 @@ impl PartTimeHook {
     }
 }
 
+/// Turns go by the clock, so that hooks with the same `leader` and cycle begin theirs together, and others do not.
+fn next_turn(leader: HookKind, cycle_ns: u64, after: u64) -> u64 {
+    let start = |cycle: u64| {
+        // Short cycles vary, since a program's rhythm could be as short.
+        let varies = cycle_ns < LONGEST_CYCLE_NS / 2;
+        let jitter = if varies { FxBuildHasher.hash_one(cycle) % (cycle_ns / 2) } else { 0 };
+        cycle * cycle_ns + leader as u64 * cycle_ns / u64::from(HookKind::COUNT) + jitter
+    };
+    ((after / cycle_ns).saturating_sub(1)..).map(start).find(|&start| start > after).unwrap_or(after)
+}
+
 struct Switcher {
     view: View,
-    hook: PreparedHook,
-    turns: Option<TurnSender>,
+    plan: PartTime,
+    hook: Arc<PreparedHook>,
     on_time: Arc<Mutex<OnTime>>,
+    board: Switchboard,
+    link: Option<Link>,
+    state: HookState,
+    /// `None` while it waits to be told.
+    schedule: Option<Schedule>,
+    turn_end: u64,
+    rest_until: u64,
 }
 
 impl Switcher {
-    fn run(&self, mut link: Link, rhythms: &mpsc::Receiver<Rhythm>) -> Option<()> {
-        let mut rhythm = rhythms.recv().ok()?;
+    fn run(mut self, commands: &mpsc::Receiver<Command>) {
+        priority::raise();
         loop {
-            while rhythm.duty >= 1.0 {
-                rhythm = rhythms.recv().ok()?;
-            }
-            let off_at = self.end_turn(link)?;
-            // Short cycles vary, since a program's rhythm could be as short.
-            let jitter = if rhythm.cycle < LONGEST_CYCLE / 2 { 0.5 + fastrand::f64() } else { 1.0 };
-            let rest = rhythm.cycle.mul_f64(jitter * (1.0 - rhythm.duty));
-            std::thread::sleep(rest.saturating_sub(Duration::from_nanos(now() - off_at)));
-            loop {
-                match rhythms.try_recv() {
-                    Ok(next) => rhythm = next,
-                    Err(mpsc::TryRecvError::Empty) => break,
-                    Err(mpsc::TryRecvError::Disconnected) => return None,
+            let patience = self.next_change().map(|time| Duration::from_nanos(time.saturating_sub(now())));
+            match commands.recv_timeout(patience.unwrap_or(Duration::MAX)) {
+                Ok(Command::Run(schedule)) => self.schedule = Some(schedule),
+                Ok(Command::Cut) => {
+                    self.schedule = None;
+                    self.turn_end = 0;
                 }
-            }
-            link = self.hook.attach().ok()?;
-            lock(&self.on_time).on_since = Some(now());
-            self.hook.switch(true).ok()?;
-            self.announce(Occasion::TurnBegins(rhythm.duty));
-            if rhythm.duty < 1.0 {
-                std::thread::sleep(rhythm.cycle.mul_f64(rhythm.duty));
+                Ok(Command::Reattach(_pending)) => {
+                    self.switch_off();
+                    if self.is_full_time() {
+                        self.switch_on();
+                    }
+                }
+                Err(RecvTimeoutError::Timeout) if self.state == HookState::Off || self.is_full_time() => {
+                    self.switch_on()
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    let _ = self.announce(Occasion::TurnEnds).recv_timeout(LAST_LOOK);
+                    self.switch_off();
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
             }
         }
+    }
+
+    fn is_full_time(&self) -> bool {
+        self.schedule.is_some_and(|schedule| schedule.duty >= 1.0)
+    }
+
+    fn next_change(&self) -> Option<u64> {
+        match (self.state, self.is_full_time()) {
+            (HookState::On, true) => None,
+            (HookState::Off | HookState::InTurn, true) | (HookState::On, false) => Some(0),
+            (HookState::InTurn, false) => Some(self.turn_end),
+            (HookState::Off, false) => {
+                let leader = self.plan.keeps_step_with.unwrap_or(self.hook.kind);
+                Some(next_turn(leader, self.schedule?.cycle_ns, self.rest_until.max(now())))
+            }
+        }
+    }
+
+    fn set_state(&mut self, state: HookState) {
+        self.state = state;
+        let _ = self.board.switches.send(Switch { kind: self.hook.kind, state, at: now() });
     }
 
     /// What it returns hangs up once the source has done its work.
     fn announce(&self, occasion: Occasion) -> mpsc::Receiver<()> {
         let (hold, released) = mpsc::channel();
-        if let Some(turns) = &self.turns {
-            let _ = turns.sender.send(Turn { target: turns.target, view: self.view, occasion, _hold: hold });
+        if self.plan.follows_turns {
+            self.board.news.send(News::Turn(Turn { view: self.view, occasion, _hold: hold }));
         }
         released
     }
 
-    /// Returns when the hook went off.
-    fn end_turn(&self, link: Link) -> Option<u64> {
-        let _ = self.announce(Occasion::TurnEnds).recv_timeout(LAST_LOOK);
-        self.hook.switch(false).ok()?;
+    fn switch_on(&mut self) {
+        let Some(Schedule { duty, cycle_ns }) = self.schedule else { return };
+        let state = if self.is_full_time() { HookState::On } else { HookState::InTurn };
+        if self.link.is_some() {
+            return self.set_state(state);
+        }
+        self.link =
+            self.hook.attach().inspect_err(|why| log::warn!("{:?} stays off: {why:#}", self.hook.kind)).ok();
+        if self.link.is_none() {
+            self.schedule = None;
+            return;
+        }
+        self.set_state(state);
+        lock(&self.on_time).on_since = Some(now());
+        let _ = self.hook.switch(true);
+        self.turn_end = now().saturating_add((cycle_ns as f64 * duty) as u64);
+        self.announce(Occasion::TurnBegins(duty));
+    }
+
+    fn switch_off(&mut self) {
+        let Some(link) = self.link.take() else { return };
+        let before = self.hook.hits();
+        let _ = self.hook.switch(false);
         let off_at = now();
+        self.set_state(HookState::Off);
         self.hook.report_open_waits(off_at);
         {
             let mut on_time = lock(&self.on_time);
@@ -157,6 +237,27 @@ impl Switcher {
         }
         drop(link);
         self.hook.forget_open_waits();
-        Some(off_at)
+        // Without multi links, a site goes on trapping until those before it are detached. A longer rest pays for that.
+        let wasted_ns = self.hook.hits().since(before).while_off * HookKind::TRAP_NS;
+        self.rest_until =
+            off_at.saturating_add((wasted_ns as f64 / (SWITCHING_SHARE * self.board.max_overhead)) as u64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn each_second_has_a_turn_that_does_not_depend_on_when_it_is_asked_for(cycle_ns in SHORTEST_CYCLE_NS..=LONGEST_CYCLE_NS, after in 0..1u64 << 50, later in 0.0..1.0) {
+            let turn = next_turn(HookKind::Classes, cycle_ns, after);
+            prop_assert!((after + 1..=after + LONGEST_CYCLE_NS).contains(&turn));
+            prop_assert_eq!(next_turn(HookKind::Classes, cycle_ns, after + ((turn - after - 1) as f64 * later) as u64), turn);
+        }
     }
 }

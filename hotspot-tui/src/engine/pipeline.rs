@@ -1,6 +1,11 @@
 //! Hands one JVM's events and stacks to its sources.
 
-use super::unwinder::{Unwinder, Unwound};
+use std::{collections::VecDeque, sync::mpsc};
+
+use super::{
+    news::Switch,
+    unwinder::{Unwinder, Unwound},
+};
 use crate::{
     bpf::{
         Slot,
@@ -47,6 +52,11 @@ impl Shared {
 pub struct Pipeline {
     pub sources: Vec<(View, Box<dyn Source>)>,
     pub shared: Shared,
+    switches: mpsc::Receiver<Switch>,
+    /// Those that come after the last event that was read.
+    later_switches: VecDeque<Switch>,
+    /// What comes after this time is from another program, which the JVM has become.
+    pub ends_at: u64,
     lost_records: u64,
     /// Since this was last cleared.
     pub has_lost_records: bool,
@@ -55,8 +65,21 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(sources: Vec<(View, Box<dyn Source>)>, shared: Shared) -> Self {
-        Self { sources, shared, lost_records: 0, has_lost_records: false, is_shutting_down: false }
+    pub fn new(
+        sources: Vec<(View, Box<dyn Source>)>,
+        shared: Shared,
+        switches: mpsc::Receiver<Switch>,
+    ) -> Self {
+        Self {
+            sources,
+            shared,
+            switches,
+            later_switches: VecDeque::new(),
+            ends_at: u64::MAX,
+            lost_records: 0,
+            has_lost_records: false,
+            is_shutting_down: false,
+        }
     }
 
     /// Calls every source in order, and then passes on their notices.
@@ -66,7 +89,10 @@ impl Pipeline {
         for notice in self.shared.notices.drain(..) {
             self.sources.iter_mut().for_each(|(_, source)| source.on_notice(notice));
             if notice == Notice::ClassesMayBeGone {
-                self.shared.unwinder.iter_mut().for_each(|unwinder| unwinder.cache().forget_names());
+                self.shared
+                    .unwinder
+                    .iter_mut()
+                    .for_each(|unwinder| unwinder.cache().class_changed(None, false, now()));
             }
         }
     }
@@ -91,8 +117,19 @@ impl Pipeline {
 
     fn drain_events(&mut self) {
         for _ in 0..MAX_EVENTS_PER_DRAIN {
-            let Some(event) = self.shared.slot.next_event() else { break };
+            let event = self.shared.slot.next_event().filter(|event| event.time <= self.ends_at);
+            self.dispatch_switches_until(event.as_ref().map_or(u64::MAX, |event| event.time));
+            let Some(event) = event else { break };
             self.dispatch(&event);
+        }
+    }
+
+    fn dispatch_switches_until(&mut self, time: u64) {
+        self.later_switches.extend(self.switches.try_iter());
+        while let Some(Switch { kind, state, at }) =
+            self.later_switches.pop_front_if(|switch| switch.at <= time)
+        {
+            self.dispatch(&Event::new(at, 0, EventKind::Switched(kind, state)));
         }
     }
 
@@ -104,12 +141,14 @@ impl Pipeline {
             self.has_lost_records = true;
             self.dispatch(&Event::new(now(), 0, EventKind::RecordsLost(newly_lost)));
         }
+        self.each(|source, context| source.before_stacks(context));
         let began = thread_cpu_ns();
         let mut bytes = Vec::new();
         let mut stacks = 0;
         let mut samples = 0;
         while stacks < MAX_STACKS_PER_DRAIN
-            && let Some(copy) = self.shared.slot.next_stack(&mut bytes)
+            && let Some(copy) =
+                self.shared.slot.next_stack(&mut bytes).filter(|copy| copy.time <= self.ends_at)
         {
             stacks += 1;
             samples += u64::from(matches!(copy.cause, StackCause::Cpu { .. }));

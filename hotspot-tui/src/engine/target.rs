@@ -1,66 +1,41 @@
 //! One JVM that is watched. Dropping it detaches its hooks and frees all that it held.
 
 use std::{
-    cell::OnceCell,
-    sync::Arc,
+    sync::{Arc, mpsc},
     time::{Duration, SystemTime},
 };
 
 use anyhow::Result;
-use hotspot_common::config::TargetConfig;
+use hotspot_common::config::{HookKind, TargetConfig};
 
 use super::{
-    cost_limit::{CostLimit, FULL_STACK_BUDGET},
+    cost_limit::FULL_STACK_BUDGET,
+    facilities::Facilities,
     hooks::{AttachedHooks, is_withheld},
-    meter::Meter,
-    part_time::TurnSender,
+    limiter::Limiter,
+    news::{News, NewsSender},
+    part_time::Switchboard,
     pipeline::{Pipeline, Shared},
+    storm_guard::alarm_cost_ns,
     unwinder::{Unwinder, freed_code_hook},
 };
 use crate::{
     bpf::{
-        Maps, Object, Slot,
+        Slot,
         event::{Event, EventKind},
     },
-    clock::now,
+    clock::{cpu_ns_of, now},
     jvm::{JvmProcess, perf::PerfCounters},
-    model::{Figures, JvmFacts, SECOND, Statuses, Tick, Update, View},
+    model::{Figures, JvmFacts, Statuses, Tick, Update, View},
+    priority,
     sources::{
-        self, Coverage, Health, Interval, Occasion, Plan, Present, Request, Setup,
+        self, Health, Interval, Occasion, Plan, Present, Request, Setup,
         thread_table::{ProcThreads, ThreadTable},
     },
 };
 
-#[derive(Clone)]
-pub struct Options {
-    pub exact: Vec<View>,
-    pub frequency: u32,
-    /// As a fraction.
-    pub max_overhead: f64,
-}
-
-/// What the host has for all of its JVMs.
-pub struct Facilities {
-    pub object: Arc<Object>,
-    pub options: Options,
-    pub sampling: OnceCell<Result<u32, String>>,
-    /// Where a `task_struct` has its CPU time, or 0.
-    pub task_runtime: u64,
-}
-
-impl Facilities {
-    /// The sampling clock's frequency, or why there is none. The first JVM whose stacks can be walked starts it.
-    fn sampling(&self) -> Result<u32, String> {
-        let frequency = self.options.frequency;
-        let start = || match self.object.programs.start_sampling(SECOND / u64::from(frequency)) {
-            Ok(()) => Ok(frequency),
-            Err(error) => {
-                Err(format!("the kernel refused the CPU clock ({error}): see `hotspot-top doctor`"))
-            }
-        };
-        self.sampling.get_or_init(start).clone()
-    }
-}
+/// While compilations or unloaded classes can go unheard, a stack that waits is soon too old to be named.
+const PROMPT_WALKS: Duration = Duration::from_millis(50);
 
 pub struct Target {
     /// Never given to another, as its slot may be.
@@ -68,11 +43,13 @@ pub struct Target {
     pub process: Arc<JvmProcess>,
     pipeline: Pipeline,
     hooks: AttachedHooks,
-    meter: Meter,
-    limit: CostLimit,
+    limiter: Limiter,
     wanted_exact: Vec<View>,
     last_tick: u64,
+    last_alive: u64,
     jvm_cpu_ns: u64,
+    /// For the next update.
+    gap_ns: u64,
 }
 
 /// What every program needs, whichever sources there are.
@@ -80,9 +57,14 @@ fn base_config(
     slot: &Slot,
     process: &JvmProcess,
     unwinder: Option<&Unwinder>,
-    task_runtime: u64,
+    host: &Facilities,
 ) -> TargetConfig {
-    let mut config = TargetConfig { layout: process.jvm.layout, task_runtime, ..slot.config() };
+    let mut config = TargetConfig {
+        layout: process.jvm.layout,
+        task_runtime: host.task_runtime.unwrap_or(0),
+        alarm_cost_ns: alarm_cost_ns(host.options.max_overhead, 1.0),
+        ..slot.config()
+    };
     if let Some(code) = unwinder.map(Unwinder::code_bounds) {
         config.code_low = code.start;
         config.code_high = code.end;
@@ -101,7 +83,7 @@ impl Target {
     pub fn attach(
         host: &Facilities,
         process: JvmProcess,
-        turns: &TurnSender,
+        news: &NewsSender,
         is_launched: bool,
     ) -> Result<Self> {
         let process = Arc::new(process);
@@ -114,7 +96,7 @@ impl Target {
         let mut threads = ThreadTable::new(ProcThreads::new(process.clone()));
         threads.look(&mut slot);
 
-        let mut config = base_config(&slot, &process, unwinder.as_ref(), host.task_runtime);
+        let mut config = base_config(&slot, &process, unwinder.as_ref(), host);
         let sampling = match unwinder {
             Some(_) => host.sampling(),
             None => Err("this JVM's VMStructs lack a field that stack walking needs".to_owned()),
@@ -133,17 +115,20 @@ impl Target {
         let groups = plans.iter().flat_map(|(_, plan)| &plan.hooks).flat_map(|hook| &hook.group);
         host.object.programs.load_together(groups.map(|group| group.program).collect());
 
-        let mut hooks = AttachedHooks::default();
+        priority::raise();
+        let max_overhead = host.options.max_overhead;
+        let (switches, switched) = mpsc::channel();
+        let mut hooks = AttachedHooks::new(Switchboard { news: news.clone(), switches, max_overhead });
         let mut health = Health::default();
         let mut sources = Vec::new();
         if let Some(unwinder) = &mut unwinder {
-            let attached = hooks.attach(&mut slot, library, View::Calls, freed_code_hook(library), turns);
-            unwinder.cache().blobs.hears_of_frees = attached.is_ok();
+            let attached = hooks.attach(&mut slot, library, View::Calls, freed_code_hook(library));
+            unwinder.cache().blobs.set_hears_of_frees(attached.is_ok());
         }
         for (view, Plan { source, hooks: wanted, mut status, fallback, exact }) in plans {
-            for hook @ sources::WantedHook { name, is_optional, .. } in wanted {
-                match hooks.attach(&mut slot, library, view, hook, turns) {
-                    Err(why) if is_optional => log::info!("no hook on {name}: {why:#}"),
+            for hook @ sources::WantedHook { kind, is_optional, .. } in wanted {
+                match hooks.attach(&mut slot, library, view, hook) {
+                    Err(why) if is_optional => log::info!("no hook on {kind:?}: {why:#}"),
                     attached => status = status.and_then(|status| attached.map(|()| status)),
                 }
             }
@@ -154,7 +139,8 @@ impl Target {
             sources.push((view, source));
         }
 
-        let meter = Meter::new(&slot);
+        let guarded = host.storm_guard.guard(slot.number(), process.process.pid, max_overhead, news.clone());
+        let limiter = Limiter::new(&slot, max_overhead, guarded);
         let shared = Shared {
             slot,
             threads,
@@ -166,23 +152,27 @@ impl Target {
             attached_at: now(),
         };
         let mut target = Self {
-            id: turns.target,
+            id: news.target,
             process,
-            pipeline: Pipeline::new(sources, shared),
+            pipeline: Pipeline::new(sources, shared, switched),
             hooks,
-            meter,
-            limit: CostLimit::new(host.options.max_overhead),
+            limiter,
             wanted_exact: host.options.exact.clone(),
             last_tick: now(),
+            last_alive: now(),
             jvm_cpu_ns: 0,
+            gap_ns: 0,
         };
-        target.begin(host, is_launched);
+        host.options.exact.iter().for_each(|&view| target.set_exact(view, true));
+        let warm_up = target.warm_up(host);
+        target.pipeline.shared.attached_at = warm_up.end;
+        target.pipeline.each(|source, context| source.begin(&warm_up, is_launched, context));
         Ok(target)
     }
 
     /// Throws away what came in while the probes went on one by one, so that all views start together.
-    fn begin(&mut self, host: &Facilities, is_launched: bool) {
-        host.options.exact.iter().for_each(|&view| self.set_exact(view, true));
+    fn warm_up(&mut self, host: &Facilities) -> Interval {
+        self.arm_guard();
         // Stacks were copied before the hooks could tell of unloaded classes. Their names must not be kept.
         self.pipeline
             .shared
@@ -194,8 +184,43 @@ impl Target {
         warm_up.is_whole = false;
         host.object.poll_totals();
         self.tick(&mut warm_up, 0);
-        self.pipeline.shared.attached_at = warm_up.end;
-        self.pipeline.each(|source, context| source.begin(&warm_up, is_launched, context));
+        warm_up
+    }
+
+    /// After all links were lost. The time since the last tick was not watched whole, and is left out as a gap.
+    pub fn reattach(&mut self, host: &Facilities) {
+        if self.notice_exec() {
+            return;
+        }
+        self.hooks.reattach();
+        for view in self.statuses().exact {
+            self.set_exact(view, false);
+            self.set_exact(view, true);
+        }
+        let gap_ns = self.gap_ns;
+        let gap = self.warm_up(host);
+        self.gap_ns = gap_ns + gap.duration_ns();
+        self.pipeline.each(|source, context| source.resume(&gap, context));
+    }
+
+    fn arm_guard(&self) {
+        self.limiter.arm(
+            &self.hooks,
+            &self.pipeline.shared.health,
+            cpu_ns_of(self.process.process.pid).unwrap_or(0),
+        );
+    }
+
+    /// The program that a JVM becomes may be a JVM too, and would hit the same probes.
+    fn notice_exec(&mut self) -> bool {
+        let time = now();
+        let has_called_exec = self.process.has_called_exec();
+        if has_called_exec {
+            self.pipeline.ends_at = self.last_alive;
+        } else {
+            self.last_alive = time;
+        }
+        has_called_exec
     }
 
     #[cfg(test)]
@@ -229,23 +254,38 @@ impl Target {
             self.request(&Request::PrepareExact(view));
         }
         self.hooks.set_exact(view, is_on, &mut self.pipeline.shared.health);
+        self.arm_guard();
     }
 
     pub fn patience(&self) -> Option<Duration> {
-        self.pipeline
+        let is_deaf =
+            [HookKind::Jit, HookKind::Classes].into_iter().any(|kind| self.limiter.is_part_time(kind));
+        let wishes = self
+            .pipeline
             .sources
             .iter()
-            .filter_map(|(_, source)| source.patience(&self.pipeline.shared.health))
-            .min()
+            .filter_map(|(_, source)| source.patience(&self.pipeline.shared.health));
+        wishes.chain(is_deaf.then_some(PROMPT_WALKS)).min()
     }
 
-    pub fn on_turn(&mut self, view: View, occasion: Occasion) {
-        self.pipeline.work(occasion, Some(view));
+    pub fn on_news(&mut self, news: News) {
+        match news {
+            News::Turn(_) if self.notice_exec() => {}
+            News::Turn(turn) => self.pipeline.work(turn.occasion, Some(turn.view)),
+            News::Storm(storms) => self.limiter.limit.on_storm(storms),
+        }
     }
 
     pub fn catch_up(&mut self) {
-        self.pipeline.work(Occasion::Routine, None);
-        self.meter.sampling_ns += self.pipeline.drain();
+        if !self.notice_exec() {
+            self.pipeline.work(Occasion::Routine, None);
+            self.limiter.meter.sampling_ns += self.pipeline.drain();
+        }
+    }
+
+    /// A hook that was cut stays off until the next tick, which also keeps the calm before a storm out of its estimates.
+    pub fn wants_tick(&self) -> bool {
+        self.limiter.limit.has_storm() || self.pipeline.ends_at != u64::MAX
     }
 
     /// True once, when the JVM has begun to exit.
@@ -257,21 +297,21 @@ impl Target {
         let end = now();
         let start = std::mem::replace(&mut self.last_tick, end);
         let coverages =
-            self.hooks.part_time.iter().map(|hook| (hook.program, hook.coverage(end, end - start)));
+            self.hooks.part_time.iter().map(|hook| (hook.kind(), hook.coverage(end, end - start))).collect();
         Interval {
             start,
             end,
-            coverages: coverages.collect(),
+            coverages,
             is_whole: true,
             is_thorough,
-            has_exited: self.process.process.has_exited(),
+            has_exited: self.notice_exec() || self.process.process.has_exited(),
         }
     }
 
     /// The host's totals must have been polled since the interval was closed.
     pub fn tick(&mut self, interval: &mut Interval, own_cpu_ns: u64) -> Update {
         let pipeline = &mut self.pipeline;
-        self.meter.sampling_ns += pipeline.drain();
+        self.limiter.meter.sampling_ns += pipeline.drain();
         pipeline
             .shared
             .unwinder
@@ -279,7 +319,14 @@ impl Target {
             .for_each(|unwinder| unwinder.cache().prepare_for(interval.end, now()));
         pipeline.work(Occasion::Tick, None);
         pipeline.shared.slot.take_totals(interval.end).iter().for_each(|event| pipeline.dispatch(event));
-        pipeline.shared.counters.refresh(&self.process.jvm);
+        let mut jvm_cpu_ns = self.jvm_cpu_ns;
+        if pipeline.ends_at == u64::MAX {
+            pipeline.shared.counters.refresh(&self.process.jvm);
+            jvm_cpu_ns = cpu_ns_of(self.process.process.pid).unwrap_or(jvm_cpu_ns);
+        }
+        pipeline.shared.figures.cpu_ns =
+            jvm_cpu_ns.saturating_sub(std::mem::replace(&mut self.jvm_cpu_ns, jvm_cpu_ns));
+        pipeline.shared.figures.gap_ns = Some(std::mem::take(&mut self.gap_ns));
         pipeline.shared.figures.duration_ns = interval.duration_ns();
         interval.is_whole &= !std::mem::take(&mut pipeline.has_lost_records);
         pipeline.each(|source, context| source.tick(interval, context));
@@ -291,41 +338,15 @@ impl Target {
         let dropped = pipeline.shared.slot.make_room();
         pipeline.dispatch(&Event::new(interval.end, 0, EventKind::Call(dropped)));
         pipeline.shared.slot.sweep_texts();
-        let failed = std::mem::take(&mut pipeline.shared.health.failed_programs);
-        self.limit_cost(interval, own_cpu_ns, &mut figures);
-        self.hooks.part_time.retain(|hook| !failed.contains(&hook.program));
+        let failed = std::mem::take(&mut pipeline.shared.health.failed_hooks);
+        self.limiter.tick(&self.hooks, pipeline, interval, own_cpu_ns, &mut figures);
+        self.hooks.part_time.retain(|hook| !failed.contains(&hook.kind()));
+        self.limiter.arm(&self.hooks, &pipeline.shared.health, jvm_cpu_ns);
         Update {
             tick: Tick { moment: present.moment, figures },
             statuses: self.statuses(),
             loaders: present.loaders,
             has_exited: interval.has_exited,
-        }
-    }
-
-    fn limit_cost(&mut self, interval: &Interval, own_cpu_ns: u64, figures: &mut Figures) {
-        let Pipeline { sources, shared, .. } = &mut self.pipeline;
-        let jvm_cpu_ns =
-            self.process.process.cpu_time().map_or(self.jvm_cpu_ns, |time| time.as_nanos() as u64);
-        figures.cpu_ns = jvm_cpu_ns.saturating_sub(std::mem::replace(&mut self.jvm_cpu_ns, jvm_cpu_ns));
-        let costs = self.meter.read(&shared.slot, &self.hooks.part_time, interval, own_cpu_ns, figures);
-        // A tick in which a part-time hook had no turn says nothing about its storm.
-        let is_blind = interval.coverages.values().any(|&coverage| coverage == Coverage::Part(0.0));
-        if figures.duration_ns < SECOND / 10 || is_blind {
-            return;
-        }
-        let allowance = self.limit.decide(figures.duration_ns, figures.cpu_ns, &costs);
-        for (&program, &duty) in &allowance.duties {
-            if let Some(hook) = self.hooks.part_time.iter().find(|hook| hook.program == program)
-                && let Some((_, source)) = sources.iter_mut().find(|(view, _)| *view == hook.view)
-            {
-                hook.set_schedule(source.schedule(program, duty, &shared.health));
-            }
-        }
-        if shared.unwinder.is_some() {
-            shared.slot.configure(&|config| {
-                config.stack_budget = allowance.stack_budget;
-                config.sample_stride = allowance.sample_stride;
-            });
         }
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::{runtime::Runtime, time::Instant};
 
 use super::{
+    facilities::Options,
     host::{Host, library_of},
-    target::Options,
     watch::runtime,
 };
 use crate::{

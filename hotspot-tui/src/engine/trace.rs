@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use hotspot_common::{
-    config::{Program, TargetConfig},
+    config::{HookKind, Program, TargetConfig},
     site::Role,
 };
 
 use super::{hooks::detach, host::library_of};
 use crate::{
     bpf::{
-        Capacity, Link, Object, Purpose, Slot,
+        Capacity, Link, Maps, Object, PreparedHook, Purpose, Slot,
         event::{Event, EventKind, LockClass, LockEvent},
         hooks::{Hook, HookGroup, of_probe},
     },
     clock::now,
     jvm::{JvmProcess, library::Library, process::Process},
-    model::SECOND,
+    model::{LockKind, SECOND},
     sources::{
         NO_PROBES, NO_SYMBOLS, calls, classes, locks, need_probes,
         thread_table::{ProcThreads, ThreadEntry, ThreadTable},
@@ -95,13 +95,20 @@ pub struct Tracer {
     pub process: Arc<JvmProcess>,
     slot: Slot,
     threads: ThreadTable,
+    hooks: Vec<PreparedHook>,
     links: Vec<Link>,
+    /// It is shown before the first event that follows it.
+    gap: Option<Event>,
     lost: u64,
     looked_at: u64,
 }
 
-fn attach_all(slot: &mut Slot, library: &Library, groups: Vec<HookGroup>) -> Result<Vec<Link>> {
-    groups.into_iter().map(|group| slot.prepare(library, group)?.attach()).collect()
+fn prepare_all(slot: &mut Slot, library: &Library, groups: Vec<HookGroup>) -> Result<Vec<PreparedHook>> {
+    groups.into_iter().map(|group| slot.prepare(library, HookKind::Exact, group)).collect()
+}
+
+fn attach_all(hooks: &[PreparedHook]) -> Result<Vec<Link>> {
+    hooks.iter().map(PreparedHook::attach).collect()
 }
 
 impl Tracer {
@@ -114,14 +121,29 @@ impl Tracer {
     ) -> Result<Self> {
         let library = library_of(&process)?;
         let mut slot = Slot::open(object, &process)?;
-        let mut links = attach_all(&mut slot, &library, kind.early_hooks(&library)?)?;
+        let mut hooks = prepare_all(&mut slot, &library, kind.early_hooks(&library)?)?;
+        let mut links = attach_all(&hooks)?;
         let_start()?;
         let process = Arc::new(JvmProcess::open(process, library)?);
         slot.set_config(TargetConfig { layout: process.jvm.layout, announce_waits: 1, ..slot.config() })?;
         let mut threads = ThreadTable::new(ProcThreads::new(process.clone()));
         threads.look(&mut slot);
-        links.extend(attach_all(&mut slot, &process.library, kind.hooks(&process)?)?);
-        Ok(Self { process, slot, threads, links, lost: 0, looked_at: 0 })
+        let later_hooks = prepare_all(&mut slot, &process.library, kind.hooks(&process)?)?;
+        links.extend(attach_all(&later_hooks)?);
+        hooks.extend(later_hooks);
+        Ok(Self { process, slot, threads, hooks, links, gap: None, lost: 0, looked_at: 0 })
+    }
+
+    /// After all links were lost at that time.
+    pub fn reattach(&mut self, lapsed_at: u64) -> Result<()> {
+        self.links.clear();
+        self.slot.remove_open_waits(LockKind::Monitor);
+        self.slot.configure(&|config| config.unheard_epochs = config.unheard_epochs.wrapping_add(1));
+        self.threads.look(&mut self.slot);
+        self.gap =
+            Some(Event::new(now(), 0, EventKind::Gap { nanoseconds: now().saturating_sub(lapsed_at) }));
+        self.links = attach_all(&self.hooks)?;
+        Ok(())
     }
 
     pub fn pid(&self) -> i32 {
@@ -148,6 +170,11 @@ impl Tracer {
                     pid,
                     thread: None,
                 })?;
+            }
+            if let Some(gap) =
+                self.gap.take_if(|gap| event.as_ref().is_none_or(|event| event.time > gap.time))
+            {
+                show(&Traced { event: &gap, pid, thread: None })?;
             }
             let Some(mut event) = event else {
                 self.look_at_threads(SECOND);

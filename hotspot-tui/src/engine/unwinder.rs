@@ -2,12 +2,17 @@
 
 use std::{num::NonZeroUsize, ops::Range, sync::Arc};
 
-use hotspot_common::{config::Program, layout::Peek, record::MAX_STACK_BYTES, site::Role};
+use hotspot_common::{
+    config::{HookKind, Program},
+    layout::Peek,
+    record::MAX_STACK_BYTES,
+    site::Role,
+};
 use lru::LruCache;
 
 use crate::{
     bpf::{
-        event::{Event, EventKind, JitEvent, StackCause, StackCopy},
+        event::{Event, EventKind, HookState, JitEvent, StackCause, StackCopy},
         hooks::{entry, group},
     },
     clock::now,
@@ -50,7 +55,7 @@ pub struct Unwinder {
 /// With it, what was read of a piece of code holds until that is freed.
 pub fn freed_code_hook(library: &Library) -> WantedHook {
     let frees = entry(library, "_ZN9CodeCache4freeEP8CodeBlob", Role::CodeFreed, &[argument(0)]);
-    WantedHook::new("freed-code", library, group(Program::Probe, [frees]), &[])
+    WantedHook::new(HookKind::FreedCode, library, group(Program::Probe, [frees]), &[])
 }
 
 impl Unwinder {
@@ -84,6 +89,14 @@ impl Unwinder {
             EventKind::Jit(JitEvent::CodeFreed { blob }) => cache.code_freed(*blob, event.time),
             EventKind::Class(change) => cache.class_changed(change.klass, change.is_load, event.time),
             EventKind::RecordsLost(_) => cache.records_were_lost(event.time),
+            EventKind::Switched(HookKind::FreedCode, state) => {
+                cache.blobs.set_hears_of_frees(*state == HookState::On)
+            }
+            EventKind::Switched(HookKind::Classes, _) => cache.forget_unloaded(),
+            EventKind::Switched(HookKind::Jit, HookState::On) => {
+                cache.unheard_compilations_until = event.time
+            }
+            EventKind::Switched(HookKind::Jit, _) => cache.unheard_compilations_until = u64::MAX,
             _ => {}
         }
     }

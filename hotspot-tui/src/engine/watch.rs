@@ -1,25 +1,26 @@
 //! Watching one JVM on a thread of its own, for the dashboard and the reports.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, panic::AssertUnwindSafe, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
+    facilities::Options,
     host::{Host, library_of},
-    target::Options,
+    outbox::{Message, Outbox},
 };
 use crate::{
-    bpf::{Capacity, Object, Purpose, readable},
+    bpf::{Capacity, Object, Purpose, keeper::Keeper, readable},
     jvm::{JvmProcess, process::Process},
-    model::{Snapshot, Update, View},
+    model::{Snapshot, View},
     sources::{Request, calls},
 };
 
 const FIRST_TICK: Duration = Duration::from_millis(40);
 const TICK: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Instruction {
     Exact(View, bool),
     WatchThread(Option<u32>),
@@ -29,17 +30,32 @@ pub enum Instruction {
         loaders: bool,
         ask_jvm: bool,
     },
+    /// The sender is dropped once the tick is over.
+    Tick(std::sync::mpsc::Sender<()>),
 }
 
-pub struct Message {
-    pub update: Update,
-    pub answers_survey: bool,
-}
-
-/// The handle of a thread that runs until the JVM or this process exits.
+/// The handle of a thread that runs until the JVM ends or this is dropped.
 pub struct Watch {
     pub instructions: mpsc::UnboundedSender<Instruction>,
     pub messages: mpsc::Receiver<Message>,
+    failure: std::sync::mpsc::Receiver<anyhow::Error>,
+    keeper: Keeper,
+}
+
+impl Watch {
+    /// Why the messages have ended, if that was not the JVM's end.
+    pub fn failure(&self) -> String {
+        self.failure.try_recv().map_or("the cause is unknown".to_owned(), |why| format!("{why:#}"))
+    }
+
+    /// Everything is attached again after `pause`, and its length is shown as a gap.
+    pub fn detached_during(&self, pause: impl FnOnce()) {
+        let (pending, finished) = std::sync::mpsc::channel();
+        let _ = self.instructions.send(Instruction::Tick(pending));
+        let _ = finished.recv_timeout(TICK);
+        self.keeper.lapse_during(pause);
+        let _ = self.instructions.send(Instruction::Tick(std::sync::mpsc::channel().0));
+    }
 }
 
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
@@ -58,33 +74,45 @@ fn attach(process: Process, options: Options, is_launched: bool) -> Result<Host>
     Ok(host)
 }
 
+fn describe_panic(panic: &(dyn std::any::Any + Send)) -> anyhow::Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    anyhow!("hotspot-top has a bug: {}", text.unwrap_or("it panicked"))
+}
+
 /// Returns once every probe is live, with a snapshot that has no figures yet.
 pub fn start(process: Process, options: Options, is_launched: bool) -> Result<(Watch, Snapshot)> {
     let (instructions, received) = mpsc::unbounded_channel();
-    let (sender, messages) = mpsc::channel(64);
+    let (mut outbox, messages) = Outbox::new();
     let (ready, attached) = std::sync::mpsc::channel();
+    let (failed, failure) = std::sync::mpsc::channel();
     let runtime = runtime()?;
-    let watch = async move || {
+    let watch = move || {
+        let _inside = runtime.enter();
         let mut host = match attach(process, options, is_launched) {
             Ok(host) => host,
             Err(error) => return drop(ready.send(Err(error))),
         };
         let target = &host.targets[0];
-        let _ = ready.send(Ok(Snapshot::new(target.facts(), target.statuses())));
-        if let Err(error) = run(&mut host, received, sender).await {
+        let _ = ready.send(Ok((Snapshot::new(target.facts(), target.statuses()), host.keeper().clone())));
+        let collect = AssertUnwindSafe(|| runtime.block_on(run(&mut host, received, &mut outbox)));
+        if let Err(error) =
+            std::panic::catch_unwind(collect).unwrap_or_else(|panic| Err(describe_panic(&*panic)))
+        {
             log::error!("collection stopped: {error:#}");
+            let _ = failed.send(error);
         }
-        // Detaching is slow, and is left to the process's exit.
-        std::mem::forget(host);
+        host.keeper().lapse_during(|| ());
+        runtime.block_on(outbox.close());
     };
-    std::thread::Builder::new().name("collector".into()).spawn(move || runtime.block_on(watch()))?;
-    Ok((Watch { instructions, messages }, attached.recv().context("the collector stopped")??))
+    std::thread::Builder::new().name("collector".into()).spawn(watch)?;
+    let (snapshot, keeper) = attached.recv().context("the collector stopped")??;
+    Ok((Watch { instructions, messages, failure, keeper }, snapshot))
 }
 
 async fn run(
     host: &mut Host,
     mut instructions: mpsc::UnboundedReceiver<Instruction>,
-    messages: mpsc::Sender<Message>,
+    outbox: &mut Outbox,
 ) -> Result<()> {
     let exit = readable(host.targets[0].process.process.handle())?;
     let mut next_tick = Instant::now() + FIRST_TICK;
@@ -92,32 +120,40 @@ async fn run(
     loop {
         let mut answers_survey = false;
         let mut ticks_now = false;
+        let mut instruction = None;
         tokio::select! {
             () = host.wait(next_tick) => {}
             _ = exit.readable() => ticks_now = true,
             _ = async { surveys.front_mut()?.recv().await }, if !surveys.is_empty() => answers_survey = surveys.pop_front().is_some(),
-            instruction = instructions.recv() => match instruction {
+            received = instructions.recv() => match received {
                 None => return Ok(()),
-                Some(Instruction::Exact(view, is_on)) => {
-                    // The tick under way belongs to the old mode.
-                    messages.send(Message { update: host.tick(false).remove(0), answers_survey }).await.ok();
-                    host.targets[0].set_exact(view, is_on);
-                    next_tick = Instant::now() + FIRST_TICK;
-                }
-                Some(Instruction::WatchThread(thread)) => {
-                    host.targets[0].request(&Request::WatchThread(thread));
-                    ticks_now = thread.is_some();
-                }
-                Some(Instruction::RefreshLoaders) => host.targets[0].request(&Request::RefreshLoaders),
-                Some(Instruction::Survey { loaders: false, .. }) => answers_survey = true,
-                Some(Instruction::Survey { ask_jvm, .. }) => {
-                    let (pending, finished) = mpsc::channel(1);
-                    host.targets[0].request(&Request::Survey { ask_jvm, pending });
-                    surveys.push_back(finished);
-                }
+                received => instruction = received,
             },
         }
-        let is_due = ticks_now || answers_survey || Instant::now() >= next_tick;
+        ticks_now |= host.recover()?;
+        match instruction {
+            None => {}
+            Some(Instruction::Exact(view, is_on)) => {
+                // The tick under way belongs to the old mode.
+                outbox.send(Message { update: host.tick(false).remove(0), answered_surveys: 0 });
+                host.targets[0].set_exact(view, is_on);
+                next_tick = Instant::now() + FIRST_TICK;
+            }
+            Some(Instruction::WatchThread(thread)) => {
+                host.targets[0].request(&Request::WatchThread(thread));
+                ticks_now |= thread.is_some();
+            }
+            Some(Instruction::RefreshLoaders) => host.targets[0].request(&Request::RefreshLoaders),
+            Some(Instruction::Survey { loaders: false, .. }) => answers_survey = true,
+            Some(Instruction::Survey { ask_jvm, .. }) => {
+                let (pending, finished) = mpsc::channel(1);
+                host.targets[0].request(&Request::Survey { ask_jvm, pending });
+                surveys.push_back(finished);
+            }
+            Some(Instruction::Tick(ref _pending)) => ticks_now = true,
+        }
+        let is_due =
+            ticks_now || answers_survey || host.targets[0].wants_tick() || Instant::now() >= next_tick;
         if !is_due {
             host.catch_up();
         }
@@ -128,7 +164,8 @@ async fn run(
         next_tick = Instant::now() + TICK;
         let update = host.tick(answers_survey || is_last_look).remove(0);
         let has_exited = update.has_exited;
-        if messages.send(Message { update, answers_survey }).await.is_err() || has_exited {
+        outbox.send(Message { update, answered_surveys: answers_survey.into() });
+        if has_exited {
             return Ok(());
         }
     }

@@ -22,6 +22,7 @@ stored! {
     #[serde(default)]
     StoredFigures for Figures {
         duration_ns => duration_ns: u64,
+        gap_ns => gap_ns: Option<u64>,
         cpu_ns => cpu_ns: u64,
         cost_ns => cost_ns: u64,
         probe_hits => probe_hits: u64,
@@ -56,6 +57,10 @@ stored! {
     StoredEstimated for Estimated {
         allocations => allocations: bool,
         locks => locks: bool,
+        gc => gc: bool,
+        threads => threads: bool,
+        jit => jit: bool,
+        classes => classes: bool,
     }
 
     #[derive(Default)]

@@ -1,17 +1,18 @@
 //! The snapshot file: three lines of JSON in gzip. `docs/formats.md` describes it.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    frugal::Frugal,
     snapshot::StoredSnapshot,
     stack_table::{StackNumbering, StackTable},
     stored::Stored,
 };
-use crate::model::Snapshot;
+use crate::model::{MAX_TICKS, Snapshot};
 
 const FORMAT: &str = "hotspot-top snapshot";
 const VERSION: u32 = 1;
@@ -48,7 +49,7 @@ pub fn encode(snapshot: &Snapshot) -> Result<Vec<u8>> {
 fn header(unpacked: &mut impl BufRead) -> Result<FileHeader> {
     let mut line = Vec::new();
     let outcome = unpacked.take(MAX_HEADER_BYTES).read_until(b'\n', &mut line);
-    if outcome.is_err_and(|error| error.kind() == std::io::ErrorKind::UnexpectedEof) {
+    if outcome.is_err_and(|error| error.kind() == ErrorKind::UnexpectedEof) {
         bail!("it is truncated or empty: copy it again");
     }
     let header = serde_json::from_slice::<FileHeader>(&line).ok().filter(|header| header.format == FORMAT);
@@ -71,20 +72,29 @@ pub fn decode(packed: impl Read) -> Result<Snapshot> {
         "it is too large: {} unpacked, and the limit is 512 MiB",
         crate::units::bytes(bytes)
     );
-    let mut rest = Vec::new();
     // One byte more, to reach the checksum at the end.
-    match unpacked.take(bytes + 1).read_to_end(&mut rest) {
-        Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
-            bail!("it is truncated: copy it again")
-        }
-        Err(error) => bail!("it is damaged or truncated ({error}): copy it again"),
-        Ok(read) => ensure!(read as u64 == bytes, "it is damaged: its header gives another length"),
-    }
-    let damaged = |error: serde_json::Error| anyhow!("it is damaged ({error})");
-    let mut lines = serde_json::Deserializer::from_slice(&rest);
-    let table = StackTable::deserialize(&mut lines).map_err(damaged)?;
-    let stacks = table.into_stacks().context("it is damaged (a stack refers to nothing)")?;
+    let mut rest = Frugal::new(unpacked.take(bytes + 1));
+    let mut lines = serde_json::Deserializer::from_reader(BufReader::new(&mut rest));
+    let table = StackTable::deserialize(&mut lines).map_err(explain)?;
     // A later version gets a type of its own here, and each earlier one keeps its way to the model.
-    let stored = StoredSnapshot::deserialize(&mut lines).map_err(damaged)?;
-    stored.restore(&stacks).context("it is damaged (a stack is not in the table)")
+    let stored = StoredSnapshot::deserialize(&mut lines).map_err(explain)?;
+    lines.end().map_err(explain)?;
+    ensure!(rest.bytes_read == bytes, "it is damaged: its header gives another length");
+    let stacks = table.into_stacks(MAX_BYTES + bytes)?;
+    let snapshot = stored.restore(&stacks).context("it is damaged (a stack is not in the table)")?;
+    ensure!(
+        snapshot.history.len() <= MAX_TICKS,
+        "it is too large: its history has more than {MAX_TICKS} entries"
+    );
+    Ok(snapshot)
+}
+
+fn explain(error: serde_json::Error) -> anyhow::Error {
+    let Some(kind) = error.io_error_kind() else { return anyhow!("it is damaged ({error})") };
+    let error = std::io::Error::from(error);
+    match kind {
+        ErrorKind::OutOfMemory => anyhow!("it is too large: {error}"),
+        ErrorKind::UnexpectedEof => anyhow!("it is truncated: copy it again"),
+        _ => anyhow!("it is damaged or truncated ({error}): copy it again"),
+    }
 }

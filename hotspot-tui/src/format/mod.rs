@@ -9,6 +9,7 @@ mod classes;
 pub mod diff;
 mod figures;
 pub mod file;
+mod frugal;
 mod gc;
 mod jit;
 mod loaders;

@@ -1,5 +1,7 @@
 //! `report --format json`.
 
+use std::io::Write;
+
 use serde::{Serialize, Serializer};
 
 use super::{
@@ -26,7 +28,9 @@ impl<T: Serialize> Serialize for Fields<T> {
 struct JsonReport {
     format_version: u32,
     duration_ns: u64,
+    gap_ns: Option<u64>,
     lost_events: u64,
+    failure: Option<String>,
     jvm: JvmReport,
     findings: Vec<FindingReport>,
     sources: Fields<SourceReport>,
@@ -115,8 +119,8 @@ fn views(reporter: &Reporter) -> Fields<Option<ViewReport>> {
     Fields(fields)
 }
 
-/// One line, without its end.
-pub fn json(scene: &Scene, selection: &Selection) -> serde_json::Result<String> {
+/// One line.
+pub fn write_json(scene: &Scene, selection: &Selection, into: &mut impl Write) -> std::io::Result<()> {
     let figures = &scene.figures;
     let jvm = &scene.snapshot.jvm;
     let lost = &figures.lost;
@@ -135,34 +139,40 @@ pub fn json(scene: &Scene, selection: &Selection) -> serde_json::Result<String> 
         view: finding.page.view().map(view_name),
         subject: finding.subject,
     };
-    serde_json::to_string(&JsonReport {
-        format_version: JSON_VERSION,
-        duration_ns: figures.duration_ns,
-        lost_events: lost.events(),
-        jvm: JvmReport {
-            pid: jvm.pid,
-            version: jvm.version.clone(),
-            main_class: jvm.main_class.clone(),
-            collector: jvm.collector.clone(),
-            cpu_ns: figures.cpu_ns,
-            heap_used: scene.moment.heap_used,
-            heap_max: jvm.max_heap,
-            exited: scene.snapshot.has_exited,
+    serde_json::to_writer(
+        &mut *into,
+        &JsonReport {
+            format_version: JSON_VERSION,
+            duration_ns: figures.duration_ns,
+            gap_ns: figures.gap_ns,
+            lost_events: lost.events(),
+            failure: scene.snapshot.failure.clone(),
+            jvm: JvmReport {
+                pid: jvm.pid,
+                version: jvm.version.clone(),
+                main_class: jvm.main_class.clone(),
+                collector: jvm.collector.clone(),
+                cpu_ns: figures.cpu_ns,
+                heap_used: scene.moment.heap_used,
+                heap_max: jvm.max_heap,
+                exited: scene.snapshot.has_exited,
+            },
+            findings: view::findings(scene).into_iter().map(finding).collect(),
+            sources: Fields(View::ALL.iter().map(source).collect()),
+            losses: LossesReport {
+                records: lost.records,
+                stacks: lost.stacks,
+                failed_reads: lost.failed_reads,
+                overflows: lost.overflows,
+            },
+            overhead: OverheadReport {
+                share: figures.overhead(),
+                cost_ns: figures.cost_ns,
+                probe_hits: figures.probe_hits,
+                probe_run_ns: figures.probe_run_ns,
+            },
+            views: views(&Reporter { scene, selection }),
         },
-        findings: view::findings(scene).into_iter().map(finding).collect(),
-        sources: Fields(View::ALL.iter().map(source).collect()),
-        losses: LossesReport {
-            records: lost.records,
-            stacks: lost.stacks,
-            failed_reads: lost.failed_reads,
-            overflows: lost.overflows,
-        },
-        overhead: OverheadReport {
-            share: figures.overhead(),
-            cost_ns: figures.cost_ns,
-            probe_hits: figures.probe_hits,
-            probe_run_ns: figures.probe_run_ns,
-        },
-        views: views(&Reporter { scene, selection }),
-    })
+    )?;
+    into.write_all(b"\n")
 }

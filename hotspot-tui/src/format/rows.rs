@@ -1,10 +1,12 @@
 //! What the parts of a report share: which rows it holds, and the shapes that several have.
 
-use serde::Serialize;
+use std::num::NonZeroU32;
+
+use serde::{Serialize, Serializer};
 
 use crate::{
     filter::Filter,
-    model::{Cost, Distribution, Name, Scene, StackKey, StackView, View},
+    model::{Cost, Distribution, Name, Scene, Stack, StackKey, StackView, View},
     view::stacks,
 };
 
@@ -45,7 +47,7 @@ impl Reporter<'_> {
         self.top(stacks, |(key, cost)| StackRow {
             figures: figures(key, cost),
             thread: key.thread.clone(),
-            frames: stacks::names(key).into_iter().map(str::to_owned).collect(),
+            frames: EachFrame::Name(key.stack.clone()),
         })
     }
 }
@@ -55,7 +57,26 @@ pub struct StackRow<T> {
     #[serde(flatten)]
     figures: T,
     thread: Name,
-    frames: Vec<String>,
+    frames: EachFrame,
+}
+
+/// A list, root first. It is made only as it is written, since many rows can share one deep stack.
+pub enum EachFrame {
+    Name(Stack),
+    Line(Stack),
+}
+
+impl Serialize for EachFrame {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Name(stack) => {
+                serializer.collect_seq(stack.root_first().iter().map(|frame| &frame.method.name))
+            }
+            Self::Line(stack) => {
+                serializer.collect_seq(stack.root_first().iter().map(|frame| NonZeroU32::new(frame.line)))
+            }
+        }
+    }
 }
 
 #[derive(Serialize)]

@@ -18,6 +18,7 @@ pub struct StoredSnapshot {
     jvm: StoredJvmFacts,
     sources: StoredStatuses,
     has_exited: bool,
+    failure: Option<String>,
     total: StoredFigures,
     now: StoredMoment,
     #[expect(clippy::vec_box, reason = "a box is how a shared value is stored")]
@@ -31,6 +32,7 @@ impl Stored<Snapshot> for StoredSnapshot {
             jvm: Stored::store(&snapshot.jvm, stacks),
             sources: Stored::store(&snapshot.statuses, stacks),
             has_exited: snapshot.has_exited,
+            failure: snapshot.failure.clone(),
             total: Stored::store(&snapshot.total, stacks),
             now: Stored::store(&snapshot.now, stacks),
             history: Stored::store(&snapshot.history, stacks),
@@ -43,6 +45,7 @@ impl Stored<Snapshot> for StoredSnapshot {
             jvm: self.jvm.restore(stacks)?,
             statuses: self.sources.restore(stacks)?,
             has_exited: self.has_exited,
+            failure: self.failure,
             total: self.total.restore(stacks)?,
             now: self.now.restore(stacks)?,
             history: self.history.restore(stacks)?,

@@ -1,9 +1,16 @@
 //! Stacks share their callers, so a snapshot has each once, in a table, and refers to it by number.
 
+use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Frame, FrameKind, Method, Stack};
+use crate::{
+    model::{Frame, FrameKind, Method, Stack},
+    units,
+};
+
+/// Well above what the walker keeps.
+const MAX_DEPTH: u16 = 16_384;
 
 /// Name and signature.
 #[derive(Serialize, Deserialize)]
@@ -67,13 +74,28 @@ impl StackNumbering {
 }
 
 impl StackTable {
-    /// By number. `None` if one refers to nothing.
-    pub fn into_stacks(self) -> Option<Vec<Stack>> {
+    /// By number. `max_text` bounds the names of all frames together, since a frame takes a few bytes here
+    /// however long its name is.
+    pub fn into_stacks(self, max_text: u64) -> Result<Vec<Stack>> {
         let methods: Vec<Method> = self.methods.into_iter().map(Method::from).collect();
         let mut stacks = vec![Stack::default()];
+        let mut depths = vec![0];
+        let mut text = 0;
         for StoredFrame(caller, method, line, kind) in self.stacks {
-            stacks.push(stacks.get(caller)?.with(Frame { method: methods.get(method)?.clone(), line, kind }));
+            let (below, method) = stacks
+                .get(caller)
+                .zip(methods.get(method))
+                .context("it is damaged (a stack refers to nothing)")?;
+            text += method.name.len() as u64;
+            ensure!(
+                text <= max_text,
+                "it is too large: its frames' names come to more than {}",
+                units::bytes(max_text)
+            );
+            ensure!(depths[caller] < MAX_DEPTH, "it is too large: a stack has more than {MAX_DEPTH} frames");
+            depths.push(depths[caller] + 1);
+            stacks.push(below.with(Frame { method: method.clone(), line, kind }));
         }
-        Some(stacks)
+        Ok(stacks)
     }
 }

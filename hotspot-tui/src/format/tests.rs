@@ -60,8 +60,9 @@ fn a_fixture_gives_the_report_that_its_live_run_printed() {
     for path in fixtures() {
         let live = serde_json::from_slice(&std::fs::read(path.with_extension("json")).unwrap()).unwrap();
         let selection = Selection { views: View::ALL.to_vec(), top: 3, filter: Default::default() };
-        let report = report::json(&open(&path).scene(Window::All, None), &selection).unwrap();
-        let report = serde_json::from_str(&report).unwrap();
+        let mut report = Vec::new();
+        report::write_json(&open(&path).scene(Window::All, None), &selection, &mut report).unwrap();
+        let report = serde_json::from_slice(&report).unwrap();
         assert_contains(&report, &live, &path.display().to_string());
         assert_nothing_is_made_up(&report, &live);
     }

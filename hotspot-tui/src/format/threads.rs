@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{
-    rows::Reporter,
+    rows::{EachFrame, Reporter},
     stored::{StackNumber, stored, stored_words},
 };
 use crate::{
@@ -52,29 +52,22 @@ pub struct ThreadReport {
     state: StoredThreadState,
     cpu_ns: Option<u64>,
     allocated_bytes: Option<u64>,
-    frames: Option<Vec<String>>,
-    lines: Option<Vec<Option<u32>>>,
+    frames: Option<EachFrame>,
+    lines: Option<EachFrame>,
 }
 
 pub fn report(reporter: &Reporter) -> Vec<ThreadReport> {
     let mut threads = view::threads::with_usage(reporter.scene);
     threads.sort_by(|(a, a_usage), (b, b_usage)| (b_usage.cpu_ns, &a.key).cmp(&(a_usage.cpu_ns, &b.key)));
-    reporter.top(threads, |(thread, usage)| {
-        let frames = thread.stack.as_ref().map(|stack| stack.root_first());
-        ThreadReport {
-            name: thread.key.name.clone(),
-            java_id: thread.java_id,
-            os_id: thread.key.os_id,
-            daemon: thread.daemon,
-            state: thread.state.into(),
-            cpu_ns: thread.cpu_ns(&usage),
-            allocated_bytes: (thread.java_id.is_some() || usage.allocated != 0).then_some(usage.allocated),
-            frames: frames
-                .as_ref()
-                .map(|frames| frames.iter().map(|frame| frame.method.name.clone()).collect()),
-            lines: frames.map(|frames| {
-                frames.iter().map(|frame| Some(frame.line).filter(|&line| line != 0)).collect()
-            }),
-        }
+    reporter.top(threads, |(thread, usage)| ThreadReport {
+        name: thread.key.name.clone(),
+        java_id: thread.java_id,
+        os_id: thread.key.os_id,
+        daemon: thread.daemon,
+        state: thread.state.into(),
+        cpu_ns: thread.cpu_ns(&usage),
+        allocated_bytes: (thread.java_id.is_some() || usage.allocated != 0).then_some(usage.allocated),
+        frames: thread.stack.clone().map(EachFrame::Name),
+        lines: thread.stack.map(EachFrame::Line),
     })
 }

@@ -39,6 +39,7 @@ const READ_SYMBOLS: &[&str] = &[
     "_ZN13MemoryService11_pools_list",
     "_ZN13MemoryService14_managers_list",
     "_ZN13NonJavaThread9_the_list",
+    "_ZN13ThreadService23_exited_allocated_bytes",
     "_ZN14MetaspaceUtils11_used_words",
     "_ZN20SafepointSynchronize",
     "_ZN9Metaspace11_space_list",

@@ -19,6 +19,7 @@ mod metadata_size;
 mod methods;
 mod open;
 pub mod perf;
+pub mod permission;
 pub mod process;
 pub mod strings;
 mod structs;

@@ -1,6 +1,7 @@
 //! Reading a JVM's tables, once it has come far enough.
 
 use std::{
+    fs::File,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -13,6 +14,7 @@ use super::{
     layout,
     library::Library,
     memory::{Memory, Remote},
+    permission,
     process::Process,
     structs::Structs,
     unsigned5,
@@ -53,11 +55,14 @@ impl JvmProcess {
     pub fn open(process: Process, library: Library) -> Result<Self> {
         let pid = process.pid;
         let began = Instant::now();
+        let address_space =
+            File::open(process.path("maps")).with_context(|| format!("the JVM {pid} has exited"))?;
+        permission::check_reading(pid)?;
         loop {
             if let Some(jvm) =
                 Jvm::read(&process, &library).with_context(|| format!("cannot read the JVM {pid}"))?
             {
-                return Ok(Self { process, library, jvm: Arc::new(jvm) });
+                return Ok(Self { process, library, jvm: Arc::new(jvm), address_space });
             }
             if process.has_exited() {
                 bail!("the JVM {pid} exited while it was starting");

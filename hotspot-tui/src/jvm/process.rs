@@ -117,10 +117,4 @@ impl Process {
         let started = self.proc.stat().ok()?.starttime as f64 / procfs::ticks_per_second() as f64;
         Duration::try_from_secs_f64((procfs::Uptime::current().ok()?.uptime - started).max(0.0)).ok()
     }
-
-    /// CPU time of all threads, past and present.
-    pub fn cpu_time(&self) -> Option<Duration> {
-        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.pid)).ok()?;
-        Some(clock.now().ok()?.into())
-    }
 }

@@ -150,6 +150,11 @@ impl Jvm {
 }
 
 impl JvmProcess {
+    /// What all ended threads have allocated. JDK 21 brought the count, and the updates of 8, 11 and 17 have it too.
+    pub fn bytes_of_ended_threads(&self) -> Option<u64> {
+        self.jvm.memory.peek(self.library.address("_ZN13ThreadService23_exited_allocated_bytesE")?)
+    }
+
     /// The whole name of one of the VM's own threads, of which the kernel keeps only `comm`.
     pub fn vm_thread_name(&self, tid: u32, comm: &str) -> Option<String> {
         // The one such thread that does not store its name.

@@ -1,6 +1,6 @@
 //! A JVM, and reading its fields by name. The other files each add what they know of it.
 
-use std::sync::Arc;
+use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
 
 use hotspot_common::layout::Layout;
 
@@ -27,6 +27,20 @@ pub struct JvmProcess {
     pub process: Process,
     pub library: Library,
     pub jvm: Arc<Jvm>,
+    /// Its `maps` file, which stays with the address space that it was opened on.
+    pub(super) address_space: File,
+}
+
+impl JvmProcess {
+    /// The process goes on, with another program.
+    pub fn has_called_exec(&self) -> bool {
+        self.address_space.read_at(&mut [0], 0).is_ok_and(|bytes| bytes == 0)
+            && self.process.proc.stat().is_ok_and(|stat| stat.vsize != 0)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.process.has_exited() || self.has_called_exec()
+    }
 }
 
 impl<M: Memory> Jvm<M> {

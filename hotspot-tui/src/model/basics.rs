@@ -6,6 +6,8 @@ pub type Name = std::sync::Arc<str>;
 /// The row that holds whatever is past a limit.
 pub const OTHER: &str = "[other]";
 pub const UNKNOWN: &str = "[unknown]";
+/// The row for what the JVM counted while a hook was off.
+pub const NOT_SEEN: &str = "[not seen]";
 pub const SECOND: u64 = 1_000_000_000;
 
 /// `part` as a fraction of `whole`, and 0 of nothing.

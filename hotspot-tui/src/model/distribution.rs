@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
 
-use super::{Merge, Weighed, sum};
+use super::{Cost, Merge, Weighed, sum};
 
 const SIGNIFICANT_BITS: u32 = 6;
 
@@ -46,6 +46,10 @@ impl Distribution {
 
     pub fn count(&self) -> u64 {
         sum(self.counts.values().copied())
+    }
+
+    pub fn cost(&self) -> Cost {
+        Cost { count: self.count(), amount: self.total }
     }
 
     pub fn percentiles(&self) -> Option<Percentiles> {

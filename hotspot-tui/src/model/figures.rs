@@ -17,10 +17,16 @@ additive! {
     pub struct Estimated {
         pub allocations: bool,
         pub locks: bool,
+        pub gc: bool,
+        pub threads: bool,
+        pub jit: bool,
+        pub classes: bool,
     }
 
     pub struct Figures {
         pub duration_ns: u64,
+        /// Time in which nothing was attached, because we were stopped. It is in no other figure.
+        pub gap_ns: Option<u64>,
         pub cpu_ns: u64,
         /// Our CPU time, our eBPF run time and our traps.
         pub cost_ns: u64,

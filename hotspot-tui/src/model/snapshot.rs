@@ -6,7 +6,7 @@ use super::{Figures, Loaders, Merge, Moment, SECOND, Statuses, ThreadState, lead
 
 /// Five minutes, and some to spare for the short ticks at the start and for reports.
 const HISTORY_NS: u64 = 310 * SECOND;
-const MAX_TICKS: usize = 2000;
+pub const MAX_TICKS: usize = 2000;
 /// Past this many, a moment in the history keeps only the threads that were busy or blocked.
 const THREADS_PER_TICK: usize = 300;
 
@@ -41,6 +41,8 @@ pub struct Snapshot {
     pub jvm: JvmFacts,
     pub statuses: Statuses,
     pub has_exited: bool,
+    /// Why collection stopped before it was meant to.
+    pub failure: Option<String>,
     /// Since the attach, or the last reset.
     pub total: Figures,
     pub now: Moment,

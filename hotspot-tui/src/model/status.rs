@@ -84,4 +84,14 @@ impl Status {
         let reason = "estimates: to stay under --max-overhead, the hook ran part of the time and its figures are scaled";
         Self { mode: Mode::Sampled, reason: reason.into(), ..self }
     }
+
+    /// The same for a view whose totals the JVM counts, `if_so`.
+    pub fn completed_from_counters(self, if_so: bool) -> Self {
+        let reason = "estimates: to stay under --max-overhead, the hook ran part of the time; totals are the JVM's own where it counts them";
+        if if_so && self.has_details() {
+            Self { mode: Mode::Sampled, reason: reason.into(), ..self }
+        } else {
+            self
+        }
+    }
 }

@@ -2,7 +2,12 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Cost, Frame, FrameKind, Merge, Method, Name, StackKey, stack::mix};
+use super::{Cost, Frame, FrameKind, Merge, Method, Name, RowKey, StackKey, stack::mix};
+
+/// Stacks that share their callers do not share them upside down, or under different threads.
+const MAX_BYTES: usize = 512 << 20;
+const NODE_BYTES: usize = 200;
+const KNOWN_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Grouping {
@@ -27,6 +32,8 @@ pub struct Node {
 pub struct Tree {
     pub nodes: Vec<Node>,
     index: FxHashMap<u64, usize>,
+    /// About what it takes, with the rows that could be made of it.
+    bytes: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -57,12 +64,13 @@ impl Tree {
             own: Cost::default(),
             total: 0,
         };
-        Self { nodes: vec![root], index: FxHashMap::default() }
+        Self { nodes: vec![root], index: FxHashMap::default(), bytes: 0 }
     }
 
     fn child(&mut self, parent: usize, method: &Method) -> usize {
         let id = mix(self.nodes[parent].id, method.hash);
         *self.index.entry(id).or_insert_with(|| {
+            self.bytes += NODE_BYTES + method.name.len();
             self.nodes.push(Node {
                 method: method.clone(),
                 id,
@@ -73,6 +81,16 @@ impl Tree {
             });
             self.nodes.len() - 1
         })
+    }
+
+    /// False once the tree is full, and the stack goes under "other" instead.
+    fn has_room_for(&mut self, cost: &Cost) -> bool {
+        if self.bytes >= MAX_BYTES {
+            let other = self.child(0, &Method::other());
+            self.nodes[other].own.merge(cost);
+            return false;
+        }
+        true
     }
 
     fn finish(mut self) -> Self {
@@ -99,6 +117,9 @@ impl Tree {
         let mut roots = FxHashMap::<&Name, usize>::default();
         let mut known = FxHashMap::<usize, FxHashMap<u64, usize>>::default();
         for (site, cost) in sites {
+            if !tree.has_room_for(cost) {
+                continue;
+            }
             let root = match grouping {
                 Grouping::Merged => 0,
                 Grouping::Threads => {
@@ -109,6 +130,7 @@ impl Tree {
                     .or_insert_with(|| tree.child(0, &Method::label(&pool_of(&site.thread)))),
             };
             let leaf = site.stack.fold(known.entry(root).or_default(), root, |parent, frame| {
+                tree.bytes += KNOWN_BYTES;
                 tree.child(parent, &frame.method)
             });
             tree.nodes[leaf].own.merge(cost);
@@ -123,12 +145,10 @@ impl Tree {
     ) -> Self {
         let mut tree = Self::new();
         for (site, cost) in sites {
-            let from_method = site
-                .stack
-                .frames()
-                .skip_while(|frame| method.is_some_and(|method| frame.method.hash != method.hash));
-            let end = from_method.fold(0, |callee, frame| tree.child(callee, &frame.method));
-            if end != 0 {
+            let is_inside = |frame: &&Frame| method.is_some_and(|method| frame.method.hash != method.hash);
+            let mut from_method = site.stack.frames().skip_while(is_inside).peekable();
+            if from_method.peek().is_some() && tree.has_room_for(cost) {
+                let end = from_method.fold(0, |callee, frame| tree.child(callee, &frame.method));
                 tree.nodes[end].own.merge(cost);
             }
         }

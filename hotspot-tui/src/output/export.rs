@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 
 use super::pprof;
 use crate::{
-    format::view_name,
-    model::{Merge, Scene, StackView},
-    units::printable,
+    format::{file::MAX_BYTES, view_name},
+    model::{Frame, Merge, Scene, StackView, sum},
+    units::{self, printable},
     view::{self, stacks},
 };
 
@@ -39,12 +39,29 @@ fn folded(scene: &Scene, view: StackView) -> Vec<String> {
         .collect()
 }
 
+/// An export spells out each stack, where the snapshot shares their callers.
+fn size_of_stacks(scene: &Scene, view: StackView, format: ExportFormat) -> u64 {
+    let frame_bytes = |frame: &Frame| match format {
+        ExportFormat::Folded | ExportFormat::Svg => printable(&frame.method.name).len() as u64 + 1,
+        ExportFormat::Pprof => size_of::<u64>() as u64,
+    };
+    let mut known = Default::default();
+    let stacks = scene.profile(view).iter();
+    sum(stacks.map(|(site, _)| site.stack.fold(&mut known, 0, |bytes, frame| bytes + frame_bytes(frame))))
+}
+
 pub fn export(scene: &Scene, view: StackView, format: ExportFormat) -> Result<Vec<u8>> {
     let name = view_name(view.into());
     ensure!(
         scene.has_details(view.into()),
         "this snapshot has no {name} stacks: {}",
         printable(&view::status(scene, view.into()).reason)
+    );
+    let size = size_of_stacks(scene, view, format);
+    ensure!(
+        size <= MAX_BYTES,
+        "its {name} stacks come to {}, and an export is limited to 512 MiB: try --format pprof, or `report --from` with --filter",
+        units::bytes(size)
     );
     match format {
         ExportFormat::Folded => Ok(folded(scene, view).concat().into_bytes()),

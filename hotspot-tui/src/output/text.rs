@@ -17,6 +17,7 @@ use crate::{
 /// A stack in a text report shows this many of its innermost frames.
 const FRAMES_SHOWN: usize = 8;
 const STACKS_SHOWN: usize = 5;
+const MAX_INDENT: usize = 40;
 
 pub fn describe_jvm(jvm: &JvmFacts) -> String {
     let version =
@@ -39,7 +40,7 @@ pub fn table(into: &mut String, table: &Table, top: usize) {
         for ((cell, width), column) in cells.iter().zip(&widths).zip(&table.columns) {
             let padding = " ".repeat(width.saturating_sub(cell.width()));
             let _ = match column.alignment {
-                Alignment::Name => writeln!(into, "  {}{cell}", "  ".repeat(*indent)),
+                Alignment::Name => writeln!(into, "  {}{cell}", "  ".repeat(MAX_INDENT.min(*indent))),
                 Alignment::Right => write!(into, "  {padding}{cell}"),
                 Alignment::Left => write!(into, "  {cell}{padding}"),
             };
@@ -162,6 +163,10 @@ pub fn report(scene: &Scene, selection: &Selection) -> String {
         units::percent(figures.overhead()),
         figures.lost.events()
     ));
+    if let Some(gap_ns @ 1..) = figures.gap_ns {
+        writer.line(format!("A gap of {} is left out: hotspot-top was stopped.", units::duration(gap_ns)));
+    }
+    scene.snapshot.failure.iter().for_each(|why| writer.line(format!("Collection stopped early: {why}")));
     let found = view::findings(scene);
     found.iter().for_each(|finding| writer.line(format!("! {}", finding.text)));
     if found.is_empty() {

@@ -13,7 +13,7 @@ use crate::{
     filter::Filter,
     jvm::text::class_name,
     model::UNKNOWN,
-    units::printable,
+    units::{duration, printable},
 };
 
 pub const HEADING: &str = "CPU         PID/TID       TIME(us)  DELTA(us) EVENT\n";
@@ -164,6 +164,13 @@ impl<W: Write> TraceWriter<W> {
         let &Traced { event, pid, .. } = traced;
         if let EventKind::RecordsLost(lost) = event.kind {
             return writeln!(self.batch, "*** {lost} events lost here: the reader fell behind");
+        }
+        if let EventKind::Gap { nanoseconds } = event.kind {
+            return writeln!(
+                self.batch,
+                "*** a gap of {} here: hotspot-top was stopped",
+                duration(nanoseconds)
+            );
         }
         self.text.clear();
         let Some(span) = describe(traced, &mut self.text) else { return Ok(()) };

@@ -49,6 +49,11 @@ impl<T: Merge + Default> Check<T> {
         Self { least, expected: 0, seen: 0, seen_in_last_tick: 0, counted: T::default() }
     }
 
+    /// For a tick that says nothing about the hook.
+    pub fn reset(&mut self) {
+        *self = Self::new(self.least);
+    }
+
     /// Takes one tick's counts. The hook has until the next tick to see half of what the JVM counted.
     pub fn compare(
         &mut self,
@@ -58,7 +63,7 @@ impl<T: Merge + Default> Check<T> {
         counted: &T,
     ) -> Option<Shortfall<T>> {
         if !interval.is_whole {
-            *self = Self::new(self.least);
+            self.reset();
             return None;
         }
         self.seen.merge(&seen);

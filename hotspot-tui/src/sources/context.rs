@@ -1,6 +1,6 @@
 //! What a source is given to work with.
 
-use hotspot_common::config::Program;
+use hotspot_common::config::HookKind;
 use rustc_hash::FxHashMap;
 
 use super::{health::Health, thread_table::ThreadTable};
@@ -46,8 +46,8 @@ pub enum Notice {
 pub struct Interval {
     pub start: u64,
     pub end: u64,
-    /// For each part-time hook that is in use.
-    pub coverages: FxHashMap<Program, Coverage>,
+    /// For each hook that is in use.
+    pub coverages: FxHashMap<HookKind, Coverage>,
     /// False if records were lost, or the hooks came on meanwhile. That says nothing about a hook.
     pub is_whole: bool,
     /// For a report or a file, which want every thread's stack and the freshest figures.
@@ -60,8 +60,8 @@ impl Interval {
         self.end - self.start
     }
 
-    pub fn coverage(&self, program: Program) -> Coverage {
-        self.coverages.get(&program).copied().unwrap_or(Coverage::None)
+    pub fn coverage(&self, kind: HookKind) -> Coverage {
+        self.coverages.get(&kind).copied().unwrap_or(Coverage::None)
     }
 }
 

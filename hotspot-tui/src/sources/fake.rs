@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
-use hotspot_common::config::{Program, TargetConfig};
+use hotspot_common::config::{HookKind, TargetConfig};
 
 use super::{
     context::{Context, Coverage, Interval, Notice, StillStacks},
@@ -22,15 +22,20 @@ use crate::{
 
 /// The interval that ends after so many seconds, with every hook on.
 pub fn second(end: u64) -> Interval {
-    let coverages =
-        [Program::Allocation, Program::Monitor, Program::Park].map(|program| (program, Coverage::Full));
     Interval {
         start: (end - 1) * SECOND,
         end: end * SECOND,
-        coverages: coverages.into_iter().collect(),
+        coverages: HookKind::ALL.iter().map(|&kind| (kind, Coverage::Full)).collect(),
         is_whole: true,
         ..Interval::default()
     }
+}
+
+/// The same with one hook on for only a share of it.
+pub fn stormy_second(end: u64, kind: HookKind, share: f64) -> Interval {
+    let mut interval = second(end);
+    interval.coverages.insert(kind, Coverage::Part(share));
+    interval
 }
 
 #[derive(Default)]
@@ -145,7 +150,7 @@ impl ThreadReader for FakeThreads {
         self.0.borrow().keys().map(|&tid| Task { os_id: tid, tid }).collect()
     }
 
-    fn cpu_ns(&mut self, os_id: u32) -> Option<u64> {
+    fn cpu_ns(&self, os_id: u32) -> Option<u64> {
         Some(self.0.borrow().get(&os_id)?.cpu_ns)
     }
 
@@ -176,12 +181,16 @@ pub struct Fake {
     pub table: ThreadTable,
     view: View,
     sources: Vec<Box<dyn Source>>,
-    figures: Figures,
+    pub figures: Figures,
 }
 
 impl Fake {
     /// The threads' source, which every other relies on.
     pub fn of_threads() -> Self {
+        Self::of_thread_source(ThreadSource::new(|| None))
+    }
+
+    pub fn of_thread_source(source: ThreadSource) -> Self {
         let threads = FakeThreads::default();
         Self {
             maps: FakeMaps::default(),
@@ -191,7 +200,7 @@ impl Fake {
             health: Health::default(),
             notices: Vec::new(),
             view: View::Threads,
-            sources: vec![Box::new(ThreadSource::default())],
+            sources: vec![Box::new(source)],
             figures: Figures::default(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hotspot_common::config::Program;
+use hotspot_common::config::HookKind;
 
 use crate::model::{Mode, Status, Statuses, View};
 
@@ -18,7 +18,7 @@ struct ViewHealth {
 pub struct Health {
     views: BTreeMap<View, ViewHealth>,
     /// Those that have failed their check, for the engine to detach.
-    pub failed_programs: Vec<Program>,
+    pub failed_hooks: Vec<HookKind>,
 }
 
 fn fallen_back(fallback: Option<&Status>, why: &str) -> Status {
@@ -37,10 +37,10 @@ impl Health {
         );
     }
 
-    /// For a view whose hook has failed its check. A `costly` program is detached.
-    pub fn fall_back(&mut self, view: View, costly: Option<Program>, why: &str) {
+    /// For a view whose hook has failed its check. A `costly` hook is detached.
+    pub fn fall_back(&mut self, view: View, costly: Option<HookKind>, why: &str) {
         log::warn!("{view:?} falls back: {why}");
-        self.failed_programs.extend(costly);
+        self.failed_hooks.extend(costly);
         if let Some(health) = self.views.get_mut(&view) {
             let why = format!("{why}, so it does not fit this JDK");
             health.status = Status { has_failed_check: true, ..fallen_back(health.fallback.as_ref(), &why) };

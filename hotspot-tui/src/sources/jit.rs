@@ -1,11 +1,15 @@
 //! Compilations, and how full the code cache is.
 
-use hotspot_common::{config::Program, site::Role};
+use hotspot_common::{
+    config::{HookKind, Program},
+    site::Role,
+};
 use rustc_hash::FxHashMap;
 
 use super::{
     check::{Check, LEAST_EVENTS, RunningCount},
-    context::{Context, Interval},
+    context::{Context, Coverage, Interval},
+    missed::{missed, missed_cost, record_missed, spread},
     plan::{Family, Plan, Setup, WantedHook, counted_totals},
     source::{Present, Source},
 };
@@ -15,7 +19,7 @@ use crate::{
         hooks::{HookGroup, entry, exits, group, usdt, with},
     },
     jvm::{JvmProcess, arch::argument, code_use::CodeUse, perf::PerfCounters},
-    model::{Compilation, CompiledMethod, Cost, Jit, Merge, Mode, SECOND, View},
+    model::{Compilation, CompiledMethod, Cost, Jit, Merge, Method, Mode, NOT_SEEN, SECOND, View},
 };
 
 const CODE_USE_REFRESH_NS: u64 = 3 * SECOND;
@@ -44,7 +48,7 @@ fn plan(setup: &mut Setup) -> Plan {
     let process = setup.process;
     let metadata = &process.jvm.layout.metadata;
     let hook = WantedHook::new(
-        "jit",
+        HookKind::Jit,
         &process.library,
         hooks(process),
         &[metadata.klass_name, metadata.symbol_body],
@@ -86,6 +90,16 @@ impl JitCounters {
     }
 }
 
+fn add_missed(jit: &mut Jit, counted: Option<&Jit>, coverage: Coverage) {
+    let cost = missed_cost(counted.map(|counted| counted.times.cost()), jit.times.cost(), coverage);
+    record_missed(&mut jit.times, cost);
+    jit.failures += missed(counted.map(|counted| counted.failures), jit.failures, coverage);
+    spread(&mut jit.compilers, cost, |_| true, NOT_SEEN.into());
+    // A method is compiled once or twice, so those that were seen stand for no others.
+    let unseen = CompiledMethod { method: Method::label(NOT_SEEN), compiler: NOT_SEEN.into() };
+    spread(&mut jit.methods, cost, |_| false, unseen);
+}
+
 struct JitSource {
     /// By compiler thread.
     starts: FxHashMap<u32, u64>,
@@ -109,6 +123,9 @@ impl JitSource {
 
 impl Source for JitSource {
     fn on_event(&mut self, event: &Event, context: &mut Context) {
+        if let EventKind::Switched(HookKind::Jit, _) = event.kind {
+            self.starts.clear();
+        }
         let EventKind::Jit(kind) = &event.kind else { return };
         match kind {
             JitEvent::Began { .. } => _ = self.starts.insert(event.tid, event.time),
@@ -138,9 +155,14 @@ impl Source for JitSource {
 
     fn tick(&mut self, interval: &Interval, context: &mut Context) {
         let counted = self.counters.growth(context.counters);
+        let coverage = interval.coverage(HookKind::Jit);
         let jit = &mut context.figures.jit;
         if !context.health.has_hook(View::Jit) {
             *jit = counted;
+        } else if coverage.is_part() {
+            self.check.reset();
+            context.figures.estimated.jit = true;
+            add_missed(jit, context.counters.address(COMPILED).map(|_| &counted), coverage);
         } else if let Some(shortfall) =
             self.check.compare(interval, counted.times.count(), jit.times.count(), &counted)
         {
@@ -177,10 +199,10 @@ impl Source for JitSource {
 #[cfg(test)]
 mod tests {
     use super::{
-        super::fake::{Fake, second},
+        super::fake::{Fake, second, stormy_second},
         *,
     };
-    use crate::model::Method;
+    use crate::bpf::event::HookState;
 
     fn ended(failed: bool) -> EventKind {
         EventKind::Jit(JitEvent::Ended {
@@ -201,6 +223,22 @@ mod tests {
         fake.send(110, 1, ended(false));
         let jit = fake.tick(&second(1)).figures.jit;
         assert_eq!((jit.times.count(), jit.times.total, jit.failures), (2, 130, 1));
+    }
+
+    #[test]
+    fn in_a_storm_the_total_is_the_jvms_and_no_start_is_paired_across_a_rest() {
+        let mut fake = Fake::new(View::Jit, JitSource::new(|| None));
+        fake.counters = PerfCounters::made_up(&[(COMPILED, 0)]);
+        fake.tick(&second(1));
+        fake.send(10, 1, EventKind::Jit(JitEvent::Began { id: None }));
+        fake.send(20, 1, ended(false));
+        fake.send(30, 1, EventKind::Jit(JitEvent::Began { id: None }));
+        fake.send(9000, 0, EventKind::Switched(HookKind::Jit, HookState::InTurn));
+        fake.send(9010, 1, ended(false));
+        fake.counters = PerfCounters::made_up(&[(COMPILED, 400)]);
+        let jit = fake.tick(&stormy_second(2, HookKind::Jit, 0.01)).figures.jit;
+        assert_eq!([jit.times.count(), jit.compilers.total().count, jit.methods.total().count], [400; 3]);
+        assert_eq!(jit.times.max, 10);
     }
 
     #[test]

@@ -14,6 +14,7 @@ mod health;
 mod jit;
 mod loaders;
 pub mod locks;
+mod missed;
 mod plan;
 mod source;
 pub mod thread_table;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
-use hotspot_common::config::TargetConfig;
+use hotspot_common::config::{HookKind, TargetConfig};
 
 use super::source::Source;
 use crate::{
     bpf::hooks::HookGroup,
     jvm::{JvmProcess, library::Library, perf::PerfCounters},
-    model::{Mode, Status},
+    model::{Mode, Status, View},
 };
 
 pub const NO_SYMBOLS: &str = "libjvm.so is stripped: install this JDK's debug symbols (openjdk-N-dbg on Debian and Ubuntu, java-N-openjdk-headless-debuginfo on Red Hat)";
@@ -70,26 +70,43 @@ impl Plan {
 }
 
 pub struct WantedHook {
-    /// For `HOTSPOT_TOP_WITHHOLD` and the log.
-    pub name: &'static str,
+    pub kind: HookKind,
     pub group: Result<HookGroup>,
-    /// Set if the cost limit may run it for only a part of the time.
-    pub part_time: Option<PartTime>,
+    pub part_time: PartTime,
     /// The view works without it.
     pub is_optional: bool,
 }
 
+/// How the cost limit treats a hook.
 #[derive(Clone, Copy)]
 pub struct PartTime {
     /// How many equal shares of the hooks' budget it gets.
     pub portions: f64,
     /// Whether the source works at the start and the end of each turn.
     pub follows_turns: bool,
+    /// Up to this share of the limit it stays on, whatever other hooks cost.
+    pub mild_share: f64,
+    /// Its turns begin with that hook's.
+    pub keeps_step_with: Option<HookKind>,
+    /// It is exempt while the exact mode of one of these views is on.
+    pub needed_by_exact: &'static [View],
+}
+
+impl PartTime {
+    pub const DEFAULT: Self = Self {
+        portions: 1.0,
+        follows_turns: false,
+        mild_share: 0.3,
+        keeps_step_with: None,
+        needed_by_exact: &[],
+    };
+    /// For a hook that busy programs hit all the time, and that loses little by being sampled.
+    pub const READILY: Self = Self { mild_share: 0.12, ..Self::DEFAULT };
 }
 
 impl WantedHook {
     /// `offsets` are those of the fields that its program reads.
-    pub fn new(name: &'static str, library: &Library, group: Option<HookGroup>, offsets: &[u32]) -> Self {
+    pub fn new(kind: HookKind, library: &Library, group: Option<HookGroup>, offsets: &[u32]) -> Self {
         let group = match group {
             None if library.has_symbols => {
                 Err(anyhow!("this libjvm.so has none of the functions that are hooked"))
@@ -100,7 +117,7 @@ impl WantedHook {
             }
             Some(group) => Ok(group),
         };
-        Self { name, group, part_time: None, is_optional: false }
+        Self { kind, group, part_time: PartTime::DEFAULT, is_optional: false }
     }
 }
 

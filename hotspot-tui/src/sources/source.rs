@@ -2,8 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hotspot_common::config::Program;
-
 use super::{
     context::{Context, Interval, Notice},
     health::Health,
@@ -24,6 +22,9 @@ pub trait Source {
     /// Says how things stand, once all sources have ticked.
     fn describe(&mut self, _: &Interval, _: &mut Context, _: &mut Present) {}
 
+    /// The last word before the stacks that have come are walked.
+    fn before_stacks(&mut self, _: &mut Context) {}
+
     fn on_stack(&mut self, _: &WalkedStack, _: &mut Context) {}
 
     fn on_notice(&mut self, _: Notice) {}
@@ -32,6 +33,9 @@ pub trait Source {
 
     /// All views start together here. The figures of `warm_up`, while the hooks came on, are thrown away.
     fn begin(&mut self, _warm_up: &Interval, _is_launched: bool, _: &mut Context) {}
+
+    /// Nothing was attached during the `gap`, whose figures are thrown away too.
+    fn resume(&mut self, _gap: &Interval, _: &mut Context) {}
 
     /// Work that no event asks for, such as reading the heap. It is called again for as long as it asks.
     fn work(&mut self, _: Occasion, _: &mut Context) -> Progress {
@@ -43,9 +47,9 @@ pub trait Source {
         None
     }
 
-    /// The cost limit allows a program of this source's the given share of the time.
-    fn schedule(&mut self, _: Program, duty: f64, _: &Health) -> Schedule {
-        Schedule { duty, cycle_ns: u64::MAX }
+    /// The cost limit allows a hook of this source's the given share of the time.
+    fn schedule(&mut self, duty: f64) -> Schedule {
+        Schedule { duty, ..Schedule::ALWAYS }
     }
 }
 
@@ -101,8 +105,13 @@ pub enum Progress {
     NeedsEvents,
 }
 
+#[derive(Clone, Copy)]
 pub struct Schedule {
     pub duty: f64,
     /// A wish for the time from one turn to the next.
     pub cycle_ns: u64,
+}
+
+impl Schedule {
+    pub const ALWAYS: Self = Self { duty: 1.0, cycle_ns: u64::MAX };
 }

@@ -51,6 +51,8 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
         let cost_ns = sum(recent().map(|figures| figures.cost_ns));
         let base_ns = sum(recent().map(|figures| figures.cpu_ns.max(figures.duration_ns)));
         right.push(Span::raw(format!("cost {}", percent(share(cost_ns, base_ns)))));
+        let gap = snapshot.total.gap_ns.filter(|&gap_ns| gap_ns != 0);
+        right.extend(gap.map(|gap_ns| Span::styled(format!("  gap {}", duration(gap_ns)), theme::alert())));
         right.extend(
             Some(snapshot.total.lost.events())
                 .filter(|&lost| lost != 0)
@@ -62,6 +64,7 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
         Origin::File => "FILE",
         Origin::Live if state.frozen.is_some() => "PAUSED",
         Origin::Live if snapshot.has_exited => "EXITED",
+        Origin::Live if snapshot.failure.is_some() => "FAILED",
         Origin::Live => "",
     };
     right.extend(

@@ -85,6 +85,8 @@ impl State {
         match action {
             Action::Quit => return Some(Effect::Quit),
             Action::Save => return Some(Effect::Save),
+            // The terminal sees to it, whatever the state.
+            Action::Suspend => {}
             Action::Exact => return self.toggle_exact(),
             Action::Up
             | Action::Down

@@ -32,6 +32,7 @@ pub enum Action {
     Exact,
     Ask,
     Help,
+    Suspend,
     Quit,
 }
 
@@ -49,14 +50,15 @@ pub struct Binding {
     pub actions: &'static [(KeyCode, Action)],
 }
 
-// Ctrl-R and Ctrl-C, as a terminal sends them.
+// As a terminal sends them.
 const CTRL_R: KeyCode = Char('\x12');
 const CTRL_C: KeyCode = Char('\x03');
+const CTRL_Z: KeyCode = Char('\x1a');
 
 #[rustfmt::skip]
 pub const BINDINGS: &[Binding] = &[
     Binding { keys: "?", help: "This help", hint: Some(Hint { key: "?", word: "help" }), actions: &[(Char('?'), Action::Help)] },
-    Binding { keys: "q, Ctrl-C", help: "Quit", hint: Some(Hint { key: "q", word: "quit" }), actions: &[(Char('q'), Action::Quit), (CTRL_C, Action::Quit)] },
+    Binding { keys: "q, Ctrl-C; Ctrl-Z", help: "Quit; detach and suspend", hint: Some(Hint { key: "q", word: "quit" }), actions: &[(Char('q'), Action::Quit), (CTRL_C, Action::Quit), (CTRL_Z, Action::Suspend)] },
     Binding { keys: "1-8, Tab, Shift-Tab", help: "Choose a tab", hint: None, actions: &[
         (Tab, Action::NextTab), (BackTab, Action::PreviousTab),
         (Char('1'), Action::Tab(0)), (Char('2'), Action::Tab(1)), (Char('3'), Action::Tab(2)), (Char('4'), Action::Tab(3)),

@@ -32,6 +32,7 @@ pub async fn pick(screen: &mut Screen, jvms: &Table) -> Result<Option<usize>> {
         match screen.input().await {
             Input::Stop => return Ok(None),
             Input::Resize => {}
+            Input::Suspend(pause) => screen.suspend(pause, None)?,
             Input::Key(key) => match keys::action(key) {
                 Some(Action::Quit | Action::Back) => return Ok(None),
                 Some(Action::Drill) => return Ok(Some(selected)),

@@ -8,6 +8,7 @@ use crate::{
     clock::thread_cpu_ns,
     filter::Filter,
     model::{Scene, Snapshot, Update, Window},
+    units::duration,
     view::{self, Lens, PageKind, Panel, Row, Shape, changes, overview},
 };
 
@@ -100,7 +101,7 @@ impl State {
     }
 
     pub fn is_live(&self) -> bool {
-        matches!(self.origin, Origin::Live) && !self.live.has_exited
+        matches!(self.origin, Origin::Live) && !self.live.has_exited && self.live.failure.is_none()
     }
 
     pub fn is_diff(&self) -> bool {
@@ -129,6 +130,9 @@ impl State {
     /// True if the screen has changed.
     pub fn apply(&mut self, update: Update, was_asked_for: bool) -> bool {
         let has_exited = update.has_exited;
+        if let Some(gap_ns @ 1..) = update.tick.figures.gap_ns {
+            self.notice = Some(format!("Attached again. A gap of {} is in no figure.", duration(gap_ns)));
+        }
         let is_due = self.pace.is_due_after(&update.tick.figures)
             || was_asked_for
             || has_exited
@@ -142,6 +146,12 @@ impl State {
             self.notice = Some("The JVM has exited. This is its last state: w saves it, q quits.".to_owned());
         }
         self.frozen.is_none() || has_exited || was_asked_for
+    }
+
+    pub fn fail(&mut self, why: String) {
+        self.notice = Some(format!("Collection stopped early: {why}. w saves what was gathered, q quits."));
+        self.frozen.iter_mut().for_each(|frozen| frozen.failure = Some(why.clone()));
+        self.live.failure = Some(why);
     }
 
     fn body(&self, scene: &Scene) -> Body {

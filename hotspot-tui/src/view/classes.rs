@@ -17,7 +17,7 @@ pub static DESCRIPTION: Description = Description {
         top_row,
     }),
     summary,
-    qualify: |_, status| status,
+    qualify: |scene, status| status.completed_from_counters(scene.figures.estimated.classes),
     findings: &[],
     checked: |_| None,
     diff_total: |scene| Some(load_rate(scene, "Classes loaded", scene.figures.classes.all.loaded)),

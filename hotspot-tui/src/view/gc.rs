@@ -22,7 +22,7 @@ pub static DESCRIPTION: Description = Description {
         top_row,
     }),
     summary,
-    qualify: |_, status| status,
+    qualify: |scene, status| status.completed_from_counters(scene.figures.estimated.gc),
     findings: &[gc_share, growing_heap, slow_safepoint],
     checked: |_| Some("GC, heap growth"),
     diff_total: |scene| Some(Measure::time(scene, "GC pauses", scene.figures.gc.pauses.total)),

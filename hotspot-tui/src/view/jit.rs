@@ -17,7 +17,7 @@ pub static DESCRIPTION: Description = Description {
         top_row,
     }),
     summary,
-    qualify: |_, status| status,
+    qualify: |scene, status| status.completed_from_counters(scene.figures.estimated.jit),
     findings: &[full_code_cache],
     checked: |_| Some("the code cache"),
     diff_total: |scene| Some(Measure::time(scene, "Compilation", scene.figures.jit.times.total)),

@@ -13,7 +13,7 @@ use crate::{
 pub static DESCRIPTION: Description = Description {
     tab: Some(TabDescription { title: "Threads", short_title: "Thr", pages: &[&THREADS], top_row }),
     summary,
-    qualify: |_, status| status,
+    qualify: |scene, status| status.completed_from_counters(scene.figures.estimated.threads),
     findings: &[],
     checked: |_| None,
     diff_total: |scene| Some(Measure::time(scene, "CPU", scene.figures.cpu_ns)),

@@ -72,11 +72,13 @@ fn pauses_agree_with_the_gc_log() {
             "{}",
             gc["pools"]
         );
-        let mut pools = rows(&gc["managers"]).flat_map(|manager| rows(&manager["pools"]));
+        // Which of ZGC's two managers frees the young pool's garbage is a matter of timing.
+        let pools = rows(&gc["managers"]).flat_map(|manager| rows(&manager["pools"]));
+        let freed_from = |name| total(pools.clone().filter(|pool| &pool["name"] == name), "freed");
         // JDK 11's ZGC measures "after" before it has moved anything, and so sees less of the garbage go.
         let freed = if (version, collector) == (11, "Z") { 0.0 } else { 1e8 };
         assert!(
-            pools.any(|pool| number(&pool["freed"]) >= freed
+            pools.clone().any(|pool| freed_from(&pool["name"]) >= freed
                 && number(&pool["used_before"]) > 0.0
                 && number(&pool["total_ns"]) > 0.0),
             "{}",

@@ -14,7 +14,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::jvm::{Jvm, discover::has_libjvm, library::Library, process::Process};
+use crate::jvm::{Jvm, discover::has_libjvm, library::Library, permission::yama_obstacle, process::Process};
 
 /// Runs on a thread of its own, because the kernel lets go of all that a thread traces when it ends.
 ///
@@ -30,7 +30,9 @@ pub fn trace(
     child.read_exact(&mut pid)?;
     let program = Pid::from_raw(i32::from_ne_bytes(pid));
     let options = Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK;
-    ptrace::seize(program, options).context("cannot hold the program until the probes are live")?;
+    ptrace::seize(program, options)
+        .map_err(|error| yama_obstacle().map_or_else(|| error.into(), anyhow::Error::msg))
+        .context("cannot hold the program until the probes are live")?;
     go.write_all(&[1])?;
 
     // The launcher starts a thread once it has loaded the library, and the JVM starts more as it comes up.

@@ -13,6 +13,9 @@ use crate::{
     model::Frame,
 };
 
+/// HotSpot's compilers give up on a method long before this.
+const LARGEST_BLOB: u64 = 1 << 20;
+
 /// A place where compiled code calls Java code, with all that a walk needs to step over it.
 pub struct Call {
     pub frames: Rc<[Frame]>,
@@ -26,20 +29,36 @@ struct KnownBlob {
     /// `None` once a record is sure to tell of its end.
     checked_in_round: Option<u64>,
     calls: Vec<u64>,
+    found_in_round: u64,
 }
 
 #[derive(Default)]
 pub struct Blobs {
     /// Whether a hook reports each blob that is freed. If not, they are checked once in each round.
-    pub hears_of_frees: bool,
+    hears_of_frees: bool,
     by_start: BTreeMap<u64, KnownBlob>,
     /// By return address.
     calls: FxHashMap<u64, Call>,
     /// The hook runs just before the work is done, so what is read there soon after may yet go.
-    lately_freed: FxHashMap<u64, u64>,
+    lately_freed: BTreeMap<u64, u64>,
 }
 
 impl Blobs {
+    pub fn set_hears_of_frees(&mut self, hears: bool) {
+        if std::mem::replace(&mut self.hears_of_frees, hears) && !hears {
+            self.forget_calls();
+            self.by_start.values_mut().for_each(|known| known.checked_in_round = Some(0));
+        }
+    }
+
+    /// Whether other code may have been at `pc` at that time, going only by what was found and freed.
+    pub fn may_be_newer(&self, blob: &Blob, pc: u64, time: u64) -> bool {
+        let was_known =
+            self.by_start.get(&blob.extent.start).is_some_and(|known| known.found_in_round < time);
+        let mut freed_nearby = self.lately_freed.range(pc.saturating_sub(LARGEST_BLOB)..=pc);
+        !was_known && (!self.hears_of_frees || freed_nearby.any(|(_, &freed)| freed > time))
+    }
+
     /// False if it was not known.
     fn remove(&mut self, start: u64) -> bool {
         let known = self.by_start.remove(&start);
@@ -86,8 +105,12 @@ impl Blobs {
         }
         let blob = Rc::new(code.blob(jvm, pc)?);
         let extent = &blob.extent;
-        let known =
-            KnownBlob { blob: blob.clone(), checked_in_round: check(extent.start), calls: Vec::new() };
+        let known = KnownBlob {
+            blob: blob.clone(),
+            checked_in_round: check(extent.start),
+            calls: Vec::new(),
+            found_in_round: round,
+        };
         while let Some((&start, before)) = self.by_start.range(..extent.end).next_back()
             && before.blob.extent.end > extent.start
         {

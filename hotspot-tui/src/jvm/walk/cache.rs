@@ -78,6 +78,8 @@ pub struct WalkCache {
     /// How many loads, unloads, compilations and frees of known code it has heard of.
     pub changes: u64,
     compilations: FxHashMap<u32, u64>,
+    /// Until this time, `compilations` may lack some.
+    pub unheard_compilations_until: u64,
 }
 
 impl WalkCache {
@@ -135,6 +137,11 @@ impl WalkCache {
         self.last_class_change = self.last_class_change.max(time);
     }
 
+    /// For when loads may go unheard, so that a new class could take an unloaded one's place unnoticed.
+    pub fn forget_unloaded(&mut self) {
+        self.unloaded.clear();
+    }
+
     /// For a walk that ran while the JVM changed: what it read may have been half reused.
     pub fn distrust_since(&mut self, time: u64) {
         if self.last_unload > time {
@@ -184,8 +191,13 @@ impl WalkCache {
         time: u64,
     ) -> Option<Rc<Blob>> {
         let blob = self.blobs.at(jvm, code, pc, self.round)?;
-        let compiled = blob.nmethod.as_ref().and_then(|nmethod| self.compilations.get(&nmethod.id));
-        compiled.is_none_or(|&compiled| compiled <= time.saturating_add(INSTALL_SLACK_NS)).then_some(blob)
+        let is_newer = |nmethod: &Nmethod| {
+            self.compilations
+                .get(&nmethod.id)
+                .is_some_and(|&compiled| compiled > time.saturating_add(INSTALL_SLACK_NS))
+                || time < self.unheard_compilations_until && self.blobs.may_be_newer(&blob, pc, time)
+        };
+        (!blob.nmethod.as_ref().is_some_and(is_newer)).then_some(blob)
     }
 
     pub fn frames_at<M: Memory>(

@@ -138,6 +138,12 @@ impl Evidence {
         self.samples.extend(samples);
     }
 
+    pub fn retain(&mut self, is_kept: impl Fn(u32) -> bool) {
+        self.inside.retain(|&tid, _| is_kept(tid));
+        self.outside.retain(|key, _| is_kept(key.tid));
+        self.samples.retain(|sample| is_kept(sample.owner));
+    }
+
     pub fn covers_half_of(&self, total: u64) -> bool {
         let sampled: f64 = self.samples.iter().map(|sample| sample.weight).sum();
         2.0 * (sampled + self.outside_bytes() as f64) >= total as f64

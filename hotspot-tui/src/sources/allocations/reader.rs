@@ -175,6 +175,12 @@ impl AllocationReader {
         self.tlabs.forget(tid);
     }
 
+    /// Of a thread whose start and end went unseen we know only the first objects, which would mislead.
+    pub fn keep_only_threads(&mut self, is_known: impl Fn(u32) -> bool) {
+        self.tlabs.retain(&is_known);
+        self.evidence.retain(|tid| tid == ALL_THREADS || is_known(tid));
+    }
+
     pub fn forget_classes(&mut self) {
         self.sampler.objects.forget_classes();
     }

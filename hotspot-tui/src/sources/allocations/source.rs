@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hotspot_common::config::Program;
+use hotspot_common::config::HookKind;
 
 use super::{
     estimate::Allocator,
@@ -26,7 +26,7 @@ use crate::{
 /// How much the threads must have counted before the hook is judged.
 const LEAST_BYTES: u64 = 16 << 20;
 /// It gets more than other hooks, since its turns are the only time in which new objects can be found.
-const PART_TIME: PartTime = PartTime { portions: 2.0, follows_turns: true };
+const PART_TIME: PartTime = PartTime { portions: 2.0, follows_turns: true, ..PartTime::READILY };
 
 pub static FAMILY: Family = Family { symbols: hooks::SYMBOLS, exact_flag: Some("DTraceAllocProbes"), plan };
 
@@ -52,8 +52,8 @@ fn plan(setup: &mut Setup) -> Plan {
             check: Check::new(LEAST_BYTES),
         }),
         hooks: vec![WantedHook {
-            part_time: Some(PART_TIME),
-            ..WantedHook::new("alloc", library, hooks::allocations(library), &offsets)
+            part_time: PART_TIME,
+            ..WantedHook::new(HookKind::Alloc, library, hooks::allocations(library), &offsets)
         }],
         status: Ok(Status::new(
             Mode::Sampled,
@@ -90,8 +90,7 @@ impl AllocationSource {
     /// `seen` is what the hook and our looks at the TLABs account for.
     fn check(&mut self, seen: Option<u64>, interval: &Interval, context: &mut Context) {
         let Some(seen) = seen.filter(|_| context.health.has_hook(View::Alloc)) else {
-            self.check = Check::new(LEAST_BYTES);
-            return;
+            return self.check.reset();
         };
         if let Some(shortfall) = self.check.compare(interval, context.figures.allocated, seen, &0) {
             let why = format!(
@@ -99,7 +98,7 @@ impl AllocationSource {
                 units::bytes(shortfall.seen),
                 units::bytes(shortfall.expected)
             );
-            context.health.fall_back(View::Alloc, Some(Program::Allocation), &why);
+            context.health.fall_back(View::Alloc, Some(HookKind::Alloc), &why);
         }
     }
 }
@@ -142,7 +141,11 @@ impl Source for AllocationSource {
             })
             .collect();
         changes.gone.iter().for_each(|&tid| self.reader.forget_thread(tid));
-        let is_part = interval.coverage(Program::Allocation).is_part();
+        let misses_threads = interval.coverage(HookKind::Threads).is_part();
+        if misses_threads {
+            self.reader.keep_only_threads(|tid| context.threads.entries.contains_key(&tid));
+        }
+        let is_part = interval.coverage(HookKind::Alloc).is_part() || misses_threads;
         let skipped = context.maps.skipped_allocations();
         let saw_all = std::mem::replace(&mut self.skipped_records, skipped) == skipped && !is_part;
         let seen = self.reader.seen_bytes();
@@ -154,6 +157,10 @@ impl Source for AllocationSource {
         }
         self.reader.record(&allocators, saw_all, figures);
         self.check(seen.filter(|_| saw_all), interval, context);
+    }
+
+    fn resume(&mut self, _: &Interval, _: &mut Context) {
+        self.reader.forget_classes();
     }
 
     fn on_stack(&mut self, walked: &WalkedStack, _: &mut Context) {
@@ -195,7 +202,7 @@ impl Source for AllocationSource {
         self.reader.patience_ns().filter(|_| health.has_hook(View::Alloc)).map(Duration::from_nanos)
     }
 
-    fn schedule(&mut self, _: Program, duty: f64, _: &Health) -> Schedule {
+    fn schedule(&mut self, duty: f64) -> Schedule {
         self.reader.on_duty(duty);
         Schedule { duty, cycle_ns: self.reader.cycle_ns() }
     }

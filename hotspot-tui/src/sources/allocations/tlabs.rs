@@ -62,6 +62,10 @@ impl Tlabs {
         self.latest.remove(&tid);
     }
 
+    pub fn retain(&mut self, is_kept: impl Fn(u32) -> bool) {
+        self.latest.retain(|&tid, _| is_kept(tid));
+    }
+
     /// The threads that can allocate without the hook's knowing.
     pub fn holders(&self) -> impl Iterator<Item = u32> {
         self.latest.iter().filter(|(_, tlab)| tlab.start != 0).map(|(&tid, _)| tid)

@@ -1,5 +1,6 @@
 //! Pauses, collections and memory pools.
 
+mod counters;
 mod hooks;
 mod pauses;
 mod source;

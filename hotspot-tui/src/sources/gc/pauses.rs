@@ -93,6 +93,12 @@ impl PauseTracker {
         self.operation = None;
     }
 
+    /// For when the hook was off, and may have missed their ends.
+    pub fn drop_all_open(&mut self) {
+        self.operation = None;
+        self.open.clear();
+    }
+
     /// Returns the kinds of the pauses that it held.
     pub fn end_operation(&mut self, time: u64, attached_at: u64, gc: &mut Gc) -> Vec<Name> {
         let Some(Operation { name, start, mut pauses }) = self.operation.take() else { return Vec::new() };

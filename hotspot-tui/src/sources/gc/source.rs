@@ -2,9 +2,11 @@
 
 use std::{num::NonZeroUsize, sync::Arc};
 
+use hotspot_common::config::HookKind;
 use lru::LruCache;
 
 use super::{
+    counters::GcCounters,
     hooks,
     pauses::{PauseTracker, is_for_gc},
 };
@@ -15,7 +17,7 @@ use crate::{
         heap::{Collector, LivePool},
         perf::PerfCounters,
     },
-    model::{Cost, Gc, Merge, Mode, Name, OTHER, Pause, PauseKind, Pool, UNKNOWN, View, sum},
+    model::{Gc, Merge, Mode, Name, OTHER, Pool, UNKNOWN, View, sum},
     sources::{
         check::{Check, RunningCount},
         context::{Context, Interval, Notice},
@@ -36,7 +38,7 @@ fn plan(setup: &mut Setup) -> Plan {
     setup.config.gc_cause = setup.counters.address("sun.gc.cause").unwrap_or(0);
     setup.config.last_gc_stat = process.last_gc_stat_offset().unwrap_or(0);
     setup.config.pool_count = pool_names.len() as u32;
-    let hook = WantedHook::new("gc", &process.library, hooks::gc(&process.library), &[]);
+    let hook = WantedHook::new(HookKind::Gc, &process.library, hooks::gc(&process.library), &[]);
     // Shenandoah's counters add its concurrent phases to its pauses.
     let fallback = from_counters(setup.counters, "sun.gc.collector.0.invocations", Mode::Sampled)
         .filter(|_| collector != Collector::Shenandoah);
@@ -75,13 +77,6 @@ impl GcReader for JvmProcess {
     }
 }
 
-/// The perf counters of one of a JVM's collectors.
-#[derive(Default)]
-struct CollectorCounters {
-    invocations: RunningCount,
-    time_ns: RunningCount,
-}
-
 pub struct GcSource {
     jvm: Arc<dyn GcReader>,
     collector: Collector,
@@ -90,7 +85,7 @@ pub struct GcSource {
     tracker: PauseTracker,
     safepoint_start: Option<u64>,
     operation_names: LruCache<u64, Name>,
-    counters: [CollectorCounters; 4],
+    counters: GcCounters,
     collections: RunningCount,
     check: Check<Gc>,
 }
@@ -104,7 +99,7 @@ impl GcSource {
             tracker: PauseTracker::default(),
             safepoint_start: None,
             operation_names: LruCache::sparse(MAX_OPERATIONS),
-            counters: Default::default(),
+            counters: GcCounters::default(),
             collections: RunningCount::default(),
             check: Check::new(LEAST_COLLECTIONS),
         }
@@ -118,32 +113,14 @@ impl GcSource {
     fn leaves_no_trace(&self, pause_kind: &str) -> bool {
         self.collector.is_concurrent() || pause_kind != "Young" && !pause_kind.starts_with("G1")
     }
-
-    /// All pauses of one collector in a tick get their mean length.
-    fn counted(&mut self, counters: &PerfCounters, at_ns: u64) -> Gc {
-        let mut gc = Gc::default();
-        for (index, collector) in self.counters.iter_mut().enumerate() {
-            let counter = |figure: &str| format!("sun.gc.collector.{index}.{figure}");
-            let cost = Cost {
-                count: collector.invocations.growth(counters.number(&counter("invocations"))),
-                amount: collector.time_ns.growth(counters.nanoseconds(&counter("time"))),
-            };
-            if cost == Cost::default() {
-                continue;
-            }
-            let kind: Name = counters.text(&counter("name")).unwrap_or_default().into();
-            let duration_ns = cost.amount / cost.count.max(1);
-            gc.pauses.record_many(duration_ns, cost.count, cost.amount);
-            gc.kinds.add(PauseKind { kind: kind.clone(), cause: None }, cost);
-            gc.managers.add(kind.clone(), cost);
-            gc.latest.push(Pause { at_ns, duration_ns, kind, cause: None });
-        }
-        gc
-    }
 }
 
 impl Source for GcSource {
     fn on_event(&mut self, event: &Event, context: &mut Context) {
+        if let EventKind::Switched(HookKind::Gc, _) = event.kind {
+            self.safepoint_start = None;
+            self.tracker.drop_all_open();
+        }
         let EventKind::Gc(kind) = &event.kind else { return };
         let time = event.time;
         let gc = &mut context.figures.gc;
@@ -197,16 +174,26 @@ impl Source for GcSource {
     }
 
     fn tick(&mut self, interval: &Interval, context: &mut Context) {
-        let counted = self.counted(context.counters, interval.end.saturating_sub(context.attached_at));
+        let counted = self.counters.growth(context.counters);
+        let at_ns = interval.end.saturating_sub(context.attached_at);
         let collections = self.collections.growth(self.jvm.collections());
         let gc = &mut context.figures.gc;
         if !context.health.has_hook(View::Gc) {
-            *gc = counted;
+            *gc = counted.alone(at_ns);
             return;
+        }
+        let coverage = interval.coverage(HookKind::Gc);
+        if coverage.is_part() {
+            self.check.reset();
+            context.figures.estimated.gc = true;
+            if collections > gc.pauses.count() {
+                context.notices.push(Notice::UntracedMove { at: interval.end });
+            }
+            return counted.complete(gc, self.collector, coverage, at_ns);
         }
         // A long pause is counted when it begins, and seen when it ends.
         let seen = if self.tracker.is_in_pause() { u64::MAX } else { gc.pauses.count() };
-        if let Some(shortfall) = self.check.compare(interval, collections, seen, &counted) {
+        if let Some(shortfall) = self.check.compare(interval, collections, seen, &counted.alone(at_ns)) {
             context.health.fall_back(View::Gc, None, &shortfall.of("collections"));
             gc.merge(&shortfall.missed);
         }

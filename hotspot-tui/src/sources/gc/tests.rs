@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use hotspot_common::config::HookKind;
+
 use super::source::{GcReader, GcSource};
 use crate::{
     bpf::event::{EventKind, GcEvent, PoolFigures},
@@ -12,7 +14,7 @@ use crate::{
     model::{Cost, Gc, Name, Pool, View},
     sources::{
         context::Notice,
-        fake::{Fake, second},
+        fake::{Fake, second, stormy_second},
     },
 };
 
@@ -163,4 +165,33 @@ fn the_probes_of_each_pool_make_one_collection_and_a_lost_end_spoils_no_later_on
         (gc.pools.iter().map(|(_, work)| work.freed).sum::<u64>(), tick.moment.heap_after_gc),
         (800, Some(90))
     );
+}
+
+#[test]
+fn in_a_storm_the_counters_complete_the_figures_and_a_missed_full_collection_stays_one() {
+    let counters = |young: u64, full: u64, safepoints: u64| {
+        PerfCounters::made_up(&[
+            ("sun.os.hrt.frequency", 1_000_000_000),
+            ("sun.gc.collector.0.invocations", young),
+            ("sun.gc.collector.0.time", 10 * young),
+            ("sun.gc.collector.1.invocations", full),
+            ("sun.gc.collector.1.time", 9000 * full),
+            ("sun.rt.safepoints", safepoints),
+        ])
+    };
+    let mut fake = after(Vec::new());
+    fake.counters = counters(0, 0, 0);
+    fake.tick(&second(1));
+    let seen = [
+        (0, operation("ParallelGCFailedAllocation")),
+        (1, began(YOUNG)),
+        ended(YOUNG, 9, 0),
+        (10, GcEvent::OperationEnded),
+    ];
+    seen.into_iter().for_each(|(time, event)| fake.send(time, 1, EventKind::Gc(event)));
+    fake.counters = counters(50, 1, 1051);
+    let gc = fake.tick(&stormy_second(2, HookKind::Gc, 0.01)).figures.gc;
+    let kinds = gc.kinds.ranked().into_iter().map(|(key, cost)| (&*key.kind, cost.count, cost.amount));
+    assert_eq!(kinds.collect::<Vec<_>>(), [("Full", 1, 9000), ("Young", 50, 500)]);
+    assert_eq!((gc.pauses.count(), gc.pauses.max, gc.operations.total().count), (51, 9000, 1000));
 }

@@ -1,6 +1,6 @@
 //! Waits that go on: found by a look at the threads, and counted for as long as they last.
 
-use hotspot_common::{config::Program, totals::LONG_WAIT_NS};
+use hotspot_common::{config::HookKind, totals::LONG_WAIT_NS};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{deadlocks::keep_cycles, names::LockNames};
@@ -16,10 +16,10 @@ use crate::{
 const STILL_CPU_NS: u64 = 1_000_000;
 const STACK_WALKS_PER_TICK: usize = 200;
 
-pub fn program_of(kind: LockKind) -> Program {
+pub fn hook_of(kind: LockKind) -> HookKind {
     match kind {
-        LockKind::Monitor => Program::Monitor,
-        LockKind::Park => Program::Park,
+        LockKind::Monitor => HookKind::Monitors,
+        LockKind::Park => HookKind::Parks,
     }
 }
 
@@ -87,7 +87,7 @@ impl OngoingWaits {
             let Some(wait) = names.wait_at(context.maps, obstacle, entry.address, time) else { continue };
             let is_timed = names
                 .learn(context.maps, &wait, tid, time)
-                .is_some_and(|lock| warm_up.coverage(program_of(lock.kind)) != Coverage::None);
+                .is_some_and(|lock| warm_up.coverage(hook_of(lock.kind)) != Coverage::None);
             if is_timed
                 && context.maps.add_open_wait(tid, &wait)
                 && names.jvm.obstacle(entry.address) != Some(obstacle)
@@ -145,7 +145,7 @@ impl OngoingWaits {
                 None => counts.missed += 1,
             }
             let is_confirmed = earlier.as_ref().is_some_and(|earlier| earlier.owner == owner);
-            let count_from = match (start, interval.coverage(program_of(lock.kind))) {
+            let count_from = match (start, interval.coverage(hook_of(lock.kind))) {
                 (Some(start), _) => (time.saturating_sub(start) >= LONG_WAIT_NS).then_some(start),
                 // With no hook, each look is a sample that stands for the whole tick.
                 (None, Coverage::None) => Some(interval.start),

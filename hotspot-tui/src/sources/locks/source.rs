@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use hotspot_common::config::Program;
+use hotspot_common::config::HookKind;
 
 use super::{
     hooks,
     names::LockNames,
-    ongoing::{WaitId, program_of},
+    ongoing::{OngoingWaits, WaitId, hook_of},
     reader::LockReader,
     waits::EndedWaits,
 };
@@ -17,9 +17,8 @@ use crate::{
     sources::{
         check::{Check, LEAST_EVENTS, RunningCount},
         context::{Context, Coverage, Interval, Notice, scaled},
-        health::Health,
         plan::{ExactPlan, Family, PartTime, Plan, Setup, WantedHook},
-        source::{Present, Schedule, Source, WalkedStack},
+        source::{Present, Source, WalkedStack},
     },
 };
 
@@ -30,19 +29,26 @@ pub static FAMILY: Family = Family { symbols: hooks::SYMBOLS, exact_flag: Some(h
 fn plan(setup: &mut Setup) -> Plan {
     let process = setup.process;
     let layout = &process.jvm.layout;
-    let part_time = |name, group, offsets: &[u32]| WantedHook {
-        part_time: Some(PartTime { portions: 1.0, follows_turns: false }),
-        ..WantedHook::new(name, &process.library, group, offsets)
+    let part_time = |kind, group, offsets: &[u32]| WantedHook {
+        part_time: PartTime {
+            needed_by_exact: if kind == HookKind::Monitors { &[View::Locks] } else { &[] },
+            ..PartTime::READILY
+        },
+        ..WantedHook::new(kind, &process.library, group, offsets)
     };
     Plan {
         source: Box::new(LockSource::new(process.jvm.clone())),
         hooks: vec![
             part_time(
-                "monitors",
+                HookKind::Monitors,
                 hooks::monitors(process),
                 &[layout.locks.monitor_object, layout.locks.monitor_owner],
             ),
-            part_time("parks", hooks::parks(process), &[layout.threads.object, layout.threads.park_blocker]),
+            part_time(
+                HookKind::Parks,
+                hooks::parks(process),
+                &[layout.threads.object, layout.threads.park_blocker],
+            ),
         ],
         status: Ok(Status::new(Mode::Exact, "every contended wait is timed")),
         fallback: process
@@ -92,8 +98,7 @@ impl LockSource {
     fn check(&mut self, kind: LockKind, interval: &Interval, context: &Context) -> Option<String> {
         let counts = self.waits.ongoing.counts.remove(&kind).unwrap_or_default();
         // Nothing can be held against a hook that was off.
-        let timed =
-            if interval.coverage(program_of(kind)) == Coverage::Full { counts.timed } else { u64::MAX };
+        let timed = if interval.coverage(hook_of(kind)) == Coverage::Full { counts.timed } else { u64::MAX };
         let by_sight = |sightings: &mut Check, locks: &str| {
             let missed = sightings.compare(interval, counts.missed, timed, &0)?.expected;
             Some(format!("the hook missed {missed} waits for {locks} that the JVM's threads showed"))
@@ -126,7 +131,7 @@ impl Source for LockSource {
 
     fn tick(&mut self, interval: &Interval, context: &mut Context) {
         for WaitStack { kind, key, nanoseconds } in self.stacks.drain(..) {
-            let scale = interval.coverage(program_of(kind)).scale();
+            let scale = interval.coverage(hook_of(kind)).scale();
             context.figures.lock_stacks.add(key, Cost::once(scaled(nanoseconds, scale)));
         }
         let stormy = self.waits.record_short_waits(interval, context);
@@ -134,9 +139,9 @@ impl Source for LockSource {
             self.blocked = self.waits.ongoing.look(&mut self.waits.names, &stormy, interval, context);
         }
         for kind in [LockKind::Monitor, LockKind::Park] {
-            context.figures.estimated.locks |= interval.coverage(program_of(kind)).is_part();
+            context.figures.estimated.locks |= interval.coverage(hook_of(kind)).is_part();
             if let Some(why) = self.check(kind, interval, context) {
-                context.health.fall_back(View::Locks, Some(program_of(kind)), &why);
+                context.health.fall_back(View::Locks, Some(hook_of(kind)), &why);
                 context.maps.remove_open_waits(kind);
             }
         }
@@ -166,8 +171,9 @@ impl Source for LockSource {
         self.waits.ongoing.adopt(&mut self.waits.names, warm_up, context);
     }
 
-    fn schedule(&mut self, program: Program, duty: f64, health: &Health) -> Schedule {
-        let is_exempt = program == Program::Monitor && health.is_exact(View::Locks);
-        Schedule { duty: if is_exempt { 1.0 } else { duty }, cycle_ns: u64::MAX }
+    fn resume(&mut self, gap: &Interval, context: &mut Context) {
+        self.waits.names.places.untraced_move_at = gap.end;
+        self.waits.ongoing = OngoingWaits::default();
+        self.waits.ongoing.adopt(&mut self.waits.names, gap, context);
     }
 }

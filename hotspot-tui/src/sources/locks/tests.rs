@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hotspot_common::config::Program;
+use hotspot_common::config::HookKind;
 use proptest::prelude::*;
 
 use super::{
@@ -142,7 +142,7 @@ fn what_a_part_time_hook_saw_is_scaled_and_called_an_estimate() {
     let mut fake = attached();
     (0..10).for_each(|turn| end(&mut fake, 2, wait_for(1, (1010 + 5 * turn) * MS), (1012 + 5 * turn) * MS));
     let mut interval = second(2);
-    interval.coverages.insert(Program::Monitor, Coverage::Part(0.1));
+    interval.coverages.insert(HookKind::Monitors, Coverage::Part(0.1));
     let figures = fake.tick(&interval).figures;
     assert_eq!(only_lock(&figures).waited, Cost { count: 100, amount: 200 * MS });
     assert!(figures.estimated.locks);
@@ -180,7 +180,7 @@ fn a_hook_that_misses_what_the_threads_show_is_given_up() {
         fake.tick(&second(end));
     }
     assert!(fake.status().has_failed_check && fake.status().reason.contains("waits for monitors"));
-    assert_eq!(fake.health.failed_programs, [Program::Monitor]);
+    assert_eq!(fake.health.failed_hooks, [HookKind::Monitors]);
 }
 
 proptest! {

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     names::LockNames,
-    ongoing::{OngoingWaits, WaitId, program_of},
+    ongoing::{OngoingWaits, WaitId, hook_of},
 };
 use crate::{
     bpf::event::{Event, LockCount, LockKey, Wait, WaitPhase},
@@ -181,7 +181,7 @@ impl EndedWaits {
         }
         let mut stormy = FxHashSet::default();
         for (lock, row) in short.iter() {
-            let coverage = interval.coverage(program_of(lock.kind));
+            let coverage = interval.coverage(hook_of(lock.kind));
             if coverage.is_part() {
                 // A short window says little about waits that are few or long, so looks estimate those.
                 if row.waited.count < STORMY_WAITS {

@@ -7,5 +7,5 @@ mod table;
 pub use self::reader::{JavaThreadState, Task, ThreadReader};
 pub use self::{
     reader::ProcThreads,
-    table::{ThreadEntry, ThreadTable},
+    table::{ThreadChanges, ThreadEntry, ThreadTable, Used},
 };

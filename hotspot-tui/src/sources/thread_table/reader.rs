@@ -3,22 +3,17 @@
 use std::{
     fs::{self, File},
     ops::Range,
-    os::unix::fs::FileExt,
-    sync::{Arc, LazyLock},
+    sync::Arc,
 };
 
 use procfs::{FromRead, process::Schedstat};
 use rustc_hash::FxHashMap;
+use rustix::fs::{Mode, OFlags, openat};
 
 use crate::{
     jvm::{JvmProcess, process, threads::Obstacle},
     model::ThreadState,
 };
-
-/// Each open file saves a look-up in /proc, but there can be far more threads than descriptors.
-const MAX_OPEN_FILES: usize = 600;
-/// Each open file holds a copy, which counts them over all JVMs.
-static OPEN_FILES: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 #[derive(Clone, Copy)]
 pub struct Task {
@@ -46,38 +41,33 @@ pub trait ThreadReader {
     fn java_thread(&self, address: u64, with_identity: bool) -> Option<JavaThreadState>;
     /// All threads, the VM's own too.
     fn tasks(&mut self) -> Vec<Task>;
-    fn cpu_ns(&mut self, os_id: u32) -> Option<u64>;
+    fn cpu_ns(&self, os_id: u32) -> Option<u64>;
     fn native_name(&self, task: Task) -> Option<String>;
     /// Whether the JVM numbers its threads otherwise than we do.
     fn is_contained(&self) -> bool;
 }
 
-struct KnownTask {
-    tid: u32,
-    schedstat: Option<(File, Arc<()>)>,
-}
-
 pub struct ProcThreads {
     watched: Arc<JvmProcess>,
-    /// By OS id.
-    tasks: FxHashMap<u32, KnownTask>,
+    /// Opening files from here saves most of the look-up. None is kept open, as there can be more threads than descriptors.
+    task_folder: Option<File>,
+    /// The JVM's own ids, by ours.
+    tids: FxHashMap<u32, u32>,
 }
 
 impl ProcThreads {
     pub fn new(watched: Arc<JvmProcess>) -> Self {
-        Self { watched, tasks: FxHashMap::default() }
+        Self {
+            task_folder: File::open(watched.process.path("task")).ok(),
+            watched,
+            tids: FxHashMap::default(),
+        }
     }
-}
-
-fn runtime_ns(file: &File) -> Option<u64> {
-    let mut line = [0; 64];
-    let length = file.read_at(&mut line, 0).ok()?;
-    Some(Schedstat::from_read(&line[..length]).ok()?.sum_exec_runtime)
 }
 
 impl ThreadReader for ProcThreads {
     fn java_threads(&self) -> Option<Vec<u64>> {
-        self.watched.jvm.thread_addresses().filter(|_| !self.watched.process.has_exited())
+        self.watched.jvm.thread_addresses().filter(|_| !self.watched.has_ended())
     }
 
     fn java_thread(&self, address: u64, with_identity: bool) -> Option<JavaThreadState> {
@@ -105,34 +95,26 @@ impl ThreadReader for ProcThreads {
     fn tasks(&mut self) -> Vec<Task> {
         let process = &self.watched.process;
         let listed = fs::read_dir(process.path("task")).into_iter().flatten().flatten();
-        let mut before = std::mem::take(&mut self.tasks);
-        let mut tasks = Vec::new();
-        for os_id in listed.filter_map(|task| task.file_name().to_str()?.parse::<u32>().ok()) {
-            let new = || {
-                let tid = match self.is_contained() {
-                    true => process::inner_id(&process.path(&format!("task/{os_id}/status")))? as u32,
-                    false => os_id,
-                };
-                Some(KnownTask { tid, schedstat: None })
-            };
-            if let Some(known) = before.remove(&os_id).or_else(new) {
-                tasks.push(Task { os_id, tid: known.tid });
-                self.tasks.insert(os_id, known);
-            }
+        let os_ids = listed.filter_map(|task| task.file_name().to_str()?.parse::<u32>().ok());
+        if !self.is_contained() {
+            return os_ids.map(|os_id| Task { os_id, tid: os_id }).collect();
         }
+        let read_tid =
+            |os_id| Some(process::inner_id(&process.path(&format!("task/{os_id}/status")))? as u32);
+        let task =
+            |os_id| Some(Task { os_id, tid: self.tids.get(&os_id).copied().or_else(|| read_tid(os_id))? });
+        let tasks: Vec<Task> = os_ids.filter_map(task).collect();
+        self.tids = tasks.iter().map(|task| (task.os_id, task.tid)).collect();
         tasks
     }
 
-    fn cpu_ns(&mut self, os_id: u32) -> Option<u64> {
-        let kept = &mut self.tasks.get_mut(&os_id)?.schedstat;
-        // A file stays with its thread, so it fails if the id has gone to another.
-        kept.as_ref().and_then(|(file, _)| runtime_ns(file)).or_else(|| {
-            *kept = None;
-            let file = File::open(self.watched.process.path(&format!("task/{os_id}/schedstat"))).ok()?;
-            let cpu_ns = runtime_ns(&file);
-            *kept = (Arc::strong_count(&OPEN_FILES) <= MAX_OPEN_FILES).then(|| (file, OPEN_FILES.clone()));
-            cpu_ns
-        })
+    fn cpu_ns(&self, os_id: u32) -> Option<u64> {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let file =
+            openat(self.task_folder.as_ref()?, format!("{os_id}/schedstat"), flags, Mode::empty()).ok()?;
+        let mut line = [0; 64];
+        let length = rustix::io::read(file, &mut line).ok()?;
+        Some(Schedstat::from_read(&line[..length]).ok()?.sum_exec_runtime)
     }
 
     fn native_name(&self, Task { os_id, tid }: Task) -> Option<String> {

@@ -9,7 +9,7 @@ use crate::{
         event::{Event, EventKind, LockEvent, ThreadEvent, ThreadFacts, WaitPhase},
     },
     jvm::threads::{Obstacle, Owner},
-    model::{self, Merge, Name, Stack, ThreadKey, ThreadState, UNKNOWN, Usage},
+    model::{self, Merge, Name, Stack, ThreadKey, ThreadState, UNKNOWN, Usage, sum},
 };
 
 /// A thread that has not run for some time is read only at every few looks, in a large JVM.
@@ -67,6 +67,8 @@ pub struct Used {
     pub tid: u32,
     pub thread: ThreadKey,
     pub usage: Usage,
+    /// Both its start and its end were seen.
+    pub is_whole_life: bool,
 }
 
 /// From one look to the next.
@@ -74,6 +76,8 @@ pub struct Used {
 pub struct ThreadChanges {
     pub used: Vec<Used>,
     pub gone: Vec<u32>,
+    /// All that the Java threads which are still listed have ever allocated. `None` if the JVM is gone.
+    pub allocated_by_listed: Option<u64>,
 }
 
 impl ThreadEntry {
@@ -124,7 +128,14 @@ impl ThreadEntry {
 
     fn take_usage(&mut self, tid: u32) -> Option<Used> {
         let usage = std::mem::take(&mut self.unreported);
-        (usage.cpu_ns != 0 || usage.allocated != 0).then(|| Used { tid, thread: self.key.clone(), usage })
+        let is_whole_life =
+            self.started_at.is_some() && self.ended_in_look != 0 && usage.allocated == self.allocated;
+        (usage.cpu_ns != 0 || usage.allocated != 0).then(|| Used {
+            tid,
+            thread: self.key.clone(),
+            usage,
+            is_whole_life,
+        })
     }
 
     pub fn row(&self) -> model::Thread {
@@ -285,8 +296,16 @@ impl ThreadTable {
         used.extend(
             self.entries.iter_mut().filter_map(|(&tid, entry)| entry.take_usage(tid)).filter(|_| !is_first),
         );
-        self.changes =
-            ThreadChanges { used, gone: if addresses.is_some() { self.retire(maps) } else { Vec::new() } };
+        let is_listed = |entry: &&ThreadEntry| entry.seen_in_look == self.look;
+        let allocated =
+            |address| Some(self.entries.get(self.by_address.get(address)?).filter(is_listed)?.allocated);
+        let allocated_by_listed =
+            addresses.as_ref().map(|addresses| sum(addresses.iter().filter_map(allocated)));
+        self.changes = ThreadChanges {
+            used,
+            allocated_by_listed,
+            gone: if addresses.is_some() { self.retire(maps) } else { Vec::new() },
+        };
     }
 
     fn look_at_tasks(&mut self, is_first: bool) {
@@ -365,7 +384,9 @@ impl ThreadTable {
             }
             entry.state = ThreadState::Runnable;
             entry.is_described = false;
-            entry.allocated = 0;
+            if !is_same_thread {
+                entry.allocated = 0;
+            }
         }
         // The kernel's list can skip a thread while others end.
         entry.seen_in_look = self.look;

@@ -3,6 +3,7 @@
 mod source;
 #[cfg(test)]
 mod tests;
+mod unseen;
 
 #[cfg(test)]
 pub use self::source::ThreadSource;

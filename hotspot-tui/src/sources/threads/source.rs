@@ -1,25 +1,36 @@
 //! The source: its hooks keep the thread table current, and each tick has a look at it.
 
-use hotspot_common::{config::Program, site::Role};
+use hotspot_common::{
+    config::{HookKind, Program},
+    site::Role,
+};
 
+use super::unseen::{Totals, UnseenThreads};
 use crate::sources::{
     context::{Context, Interval},
-    plan::{Family, Plan, Setup, WantedHook},
+    plan::{Family, PartTime, Plan, Setup, WantedHook},
     source::{Present, Request, Source, WalkedStack},
 };
 use crate::{
     bpf::{
-        event::{Event, StackCause},
+        event::{Event, EventKind, StackCause, ThreadEvent},
         hooks::{HookGroup, entry, group, hook, usdt},
     },
     jvm::{
         arch::{self, argument},
         library::Library,
     },
-    model::{Merge, ThreadState},
+    model::{Merge, ThreadKey, ThreadState, View, tree::pool_of},
 };
 
 const IDLE_STACKS_PER_TICK: usize = 16;
+/// A short-lived thread's objects are found only if both hooks see it.
+const PART_TIME: PartTime = PartTime {
+    portions: 2.0,
+    keeps_step_with: Some(HookKind::Alloc),
+    needed_by_exact: &[View::Alloc, View::Calls, View::Locks],
+    ..PartTime::DEFAULT
+};
 
 pub static FAMILY: Family = Family {
     symbols: &["_Z11before_exit", "_ZN10JavaThread3run", "_ZN10JavaThread4exit"],
@@ -39,45 +50,79 @@ pub fn hooks(library: &Library) -> Option<HookGroup> {
             Some(hook(arch::entry_site(&library.image, copy.address)?, Role::ThreadStop, &[argument(0)]))
         })
         .collect();
-    group(Program::Thread, [start, stop, entry(library, "_Z11before_exit", Role::Shutdown, &[])]).or_else(
-        || {
-            group(
-                Program::Probe,
-                [
-                    usdt(library, "thread__start", Role::ThreadStart),
-                    usdt(library, "thread__stop", Role::ThreadStop),
-                ],
-            )
-        },
-    )
+    group(Program::Thread, [start, stop]).or_else(|| {
+        group(
+            Program::Probe,
+            [
+                usdt(library, "thread__start", Role::ThreadStart),
+                usdt(library, "thread__stop", Role::ThreadStop),
+            ],
+        )
+    })
 }
 
 fn plan(setup: &mut Setup) -> Plan {
     let library = &setup.process.library;
-    // Without it, short-lived threads are missed.
-    let hook = WantedHook { is_optional: true, ..WantedHook::new("threads", library, hooks(library), &[]) };
+    let shutdown = group(Program::Thread, [entry(library, "_Z11before_exit", Role::Shutdown, &[])]);
+    // Without them, short-lived threads are missed, and what is allocated just before the exit.
+    let optional =
+        |kind, group| WantedHook { is_optional: true, ..WantedHook::new(kind, library, group, &[]) };
+    let process = setup.process.clone();
     Plan {
-        hooks: vec![hook],
-        ..Plan::from_tables(ThreadSource::default(), setup.process.jvm.thread_addresses().is_some())
+        hooks: vec![
+            WantedHook { part_time: PART_TIME, ..optional(HookKind::Threads, hooks(library)) },
+            optional(HookKind::Shutdown, shutdown),
+        ],
+        ..Plan::from_tables(
+            ThreadSource::new(move || process.bytes_of_ended_threads()),
+            setup.process.jvm.thread_addresses().is_some(),
+        )
     }
 }
 
-#[derive(Default)]
 pub struct ThreadSource {
     watched_os_id: Option<u32>,
+    read_bytes_of_ended: Box<dyn Fn() -> Option<u64>>,
+    unseen: UnseenThreads,
+}
+
+impl ThreadSource {
+    pub fn new(read_bytes_of_ended: impl Fn() -> Option<u64> + 'static) -> Self {
+        Self {
+            watched_os_id: None,
+            read_bytes_of_ended: Box::new(read_bytes_of_ended),
+            unseen: UnseenThreads::default(),
+        }
+    }
 }
 
 impl Source for ThreadSource {
     fn on_event(&mut self, event: &Event, context: &mut Context) {
+        self.unseen.seen_starts +=
+            u64::from(matches!(event.kind, EventKind::Thread(ThreadEvent::Started(_))));
         context.threads.on_event(event);
     }
 
-    fn tick(&mut self, _: &Interval, context: &mut Context) {
+    fn tick(&mut self, interval: &Interval, context: &mut Context) {
+        let figures = &mut *context.figures;
+        let totals = Totals {
+            cpu_ns: figures.cpu_ns,
+            allocated_by_ended: (self.read_bytes_of_ended)(),
+            started: context.counters.number("java.threads.started"),
+        };
         context.threads.look(context.maps);
-        for used in &context.threads.changes.used {
-            context.figures.allocated.merge(&used.usage.allocated);
-            context.figures.threads.add(used.thread.clone(), used.usage.clone());
+        let changes = &mut context.threads.changes;
+        let coverage = interval.coverage(HookKind::Threads);
+        let unseen = self.unseen.tick(changes, &totals, coverage);
+        figures.estimated.threads = coverage.is_part();
+        changes.used.iter().for_each(|used| figures.threads.add(used.thread.clone(), used.usage.clone()));
+        for used in &unseen {
+            figures
+                .threads
+                .add(ThreadKey { name: pool_of(&used.thread.name).into(), os_id: 0 }, used.usage.clone());
         }
+        changes.used.extend(unseen);
+        changes.used.iter().for_each(|used| figures.allocated.merge(&used.usage.allocated));
     }
 
     fn describe(&mut self, interval: &Interval, context: &mut Context, Present { moment, .. }: &mut Present) {

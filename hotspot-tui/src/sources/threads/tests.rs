@@ -1,12 +1,19 @@
 //! Threads that come and go.
 
-use hotspot_common::record::{LastCount, Tlab};
+use std::{cell::Cell, rc::Rc};
+
+use hotspot_common::{
+    config::HookKind,
+    record::{LastCount, Tlab},
+};
 use proptest::prelude::*;
 
+use super::ThreadSource;
 use crate::{
     bpf::event::{EventKind, ThreadEvent, ThreadFacts, VmThread},
+    jvm::perf::PerfCounters,
     model::{Figures, Merge, SECOND},
-    sources::fake::{FREED_MEMORY, Fake, address_of, second},
+    sources::fake::{FREED_MEMORY, Fake, address_of, second, stormy_second},
 };
 
 fn facts(tid: u32, name: &str, allocated: u64) -> ThreadFacts {
@@ -78,6 +85,35 @@ fn a_stopped_thread_that_is_still_listed_is_not_counted_again() {
     fake.send(0, 2, EventKind::Thread(ThreadEvent::Stopped(facts(2, "worker", 700))));
     let allocated: u64 = (2..=4).map(|tick| fake.tick(&second(tick)).figures.allocated).sum();
     assert_eq!(allocated, 700);
+}
+
+#[test]
+fn a_thread_that_one_look_has_skipped_is_not_counted_again() {
+    let mut fake = attached();
+    fake.threads.remove(1);
+    fake.tick(&second(2));
+    fake.threads.add(1, "main");
+    fake.threads.run(1, SECOND + 1, |main| main.allocated = Some(5100));
+    assert_eq!(fake.tick(&second(3)).figures.allocated, 100);
+}
+
+#[test]
+fn threads_that_a_part_time_hook_has_missed_are_counted_for_their_pool() {
+    for counts_ended in [true, false] {
+        let ended = Rc::new(Cell::new(9000));
+        let counter = ended.clone();
+        let mut fake = Fake::of_thread_source(ThreadSource::new(move || counts_ended.then(|| counter.get())));
+        fake.counters = PerfCounters::made_up(&[("java.threads.started", 7)]);
+        fake.tick(&second(1));
+        start(&mut fake, 2, "request-2");
+        stop(&mut fake, 2, "request-2", 70, 700);
+        ended.set(9000 + 100 * 700);
+        fake.counters = PerfCounters::made_up(&[("java.threads.started", 107)]);
+        fake.figures.cpu_ns = 100 * 70;
+        let figures = fake.tick(&stormy_second(2, HookKind::Threads, 0.02)).figures;
+        assert_eq!(usage(&figures), [("request-*", 99 * 70, 99 * 700), ("request-2", 70, 700)]);
+        assert_eq!(figures.allocated, 100 * 700);
+    }
 }
 
 #[test]

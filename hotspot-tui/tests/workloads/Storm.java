@@ -1,0 +1,97 @@
+import java.io.ByteArrayOutputStream;
+import java.io.InputStream;
+import java.lang.management.GarbageCollectorMXBean;
+import java.lang.management.ManagementFactory;
+import java.util.concurrent.atomic.AtomicLong;
+
+/** Does one thing as fast as it can for some seconds, each time that it is asked, and states the JVM's own counts. */
+public final class Storm {
+    public static final class Plugin implements Runnable {
+        static int state;
+
+        static void a() { state += 1; }
+        static void b() { state += 2; }
+        static void c() { state += 3; }
+        static void d() { state += 4; }
+        static void e() { state += 5; }
+        static void f() { state += 6; }
+        static void g() { state += 7; }
+        static void h() { state += 8; }
+
+        @Override
+        public void run() {
+            a(); b(); c(); d(); e(); f(); g(); h();
+        }
+    }
+
+    static final class Loader extends ClassLoader {
+        Class<?> define(byte[] code) {
+            return defineClass("Storm$Plugin", code, 0, code.length);
+        }
+    }
+
+    static final AtomicLong allocated = new AtomicLong();
+
+    static byte[] plugin() throws Exception {
+        ByteArrayOutputStream code = new ByteArrayOutputStream();
+        try (InputStream file = Storm.class.getResourceAsStream("Storm$Plugin.class")) {
+            for (int next; (next = file.read()) >= 0; ) {
+                code.write(next);
+            }
+        }
+        return code.toByteArray();
+    }
+
+    static Workload.Body round(String storm) throws Exception {
+        byte[] code = plugin();
+        switch (storm) {
+            case "classes":
+                return () -> new Loader().define(code);
+            case "compilations":
+                return () -> ((Runnable) new Loader().define(code).getConstructor().newInstance()).run();
+            case "safepoints":
+                return Thread::getAllStackTraces;
+            case "collections":
+                return () -> Workload.sink = new byte[100_000];
+            case "threads":
+                return () -> Workload.start("request", () -> {
+                    Workload.sink = new byte[2000];
+                    allocated.addAndGet(Workload.allocatedBytes());
+                }).join();
+            default:
+                throw new IllegalArgumentException(storm);
+        }
+    }
+
+    static long collections() {
+        return ManagementFactory.getGarbageCollectorMXBeans().stream().mapToLong(GarbageCollectorMXBean::getCollectionCount).sum();
+    }
+
+    static long classes() {
+        return ManagementFactory.getClassLoadingMXBean().getTotalLoadedClassCount();
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        Workload.Body round = round(arguments[0]);
+        double seconds = Double.parseDouble(arguments[1]);
+        round.run();
+        collections();
+        classes();
+        Workload.allocatedBytes();
+        Workload.ready();
+        while (true) {
+            long collections = collections();
+            long classes = classes();
+            allocated.set(-Workload.allocatedBytes());
+            long rounds = 0;
+            for (long end = Workload.after(seconds); System.nanoTime() < end; rounds++) {
+                round.run();
+            }
+            Workload.fact("rounds", rounds);
+            Workload.fact("collections", collections() - collections);
+            Workload.fact("classes", classes() - classes);
+            Workload.fact("allocated", allocated.get() + Workload.allocatedBytes());
+            Workload.done();
+        }
+    }
+}
