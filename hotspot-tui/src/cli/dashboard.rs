@@ -35,7 +35,7 @@ async fn show(
     let (watch, snapshot, launched) = found.watch(target, collecting)?;
     launched.iter().for_each(Launched::release);
     if collecting.ask_jvm {
-        watch.instructions.send(Instruction::Survey { loaders: true, ask_jvm: true })?;
+        watch.instructions.send(Instruction::Survey { loaders: true, ask_jvm: true, is_routine: false })?;
     }
     let mut state = State::new(snapshot, Origin::Live, &target.filter());
     state.notice = notice;

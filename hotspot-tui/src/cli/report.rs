@@ -134,7 +134,7 @@ async fn follow(
             }
         };
         if wants_report {
-            let _ = watch.instructions.send(Instruction::Survey { loaders, ask_jvm });
+            let _ = watch.instructions.send(Instruction::Survey { loaders, ask_jvm, is_routine: !is_ending });
             surveys += 1;
         }
     }

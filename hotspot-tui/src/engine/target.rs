@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// While compilations or unloaded classes can go unheard, a stack that waits is soon too old to be named.
-const PROMPT_WALKS: Duration = Duration::from_millis(50);
+const PROMPT_WALKS: Duration = Duration::from_millis(100);
 
 pub struct Target {
     /// Never given to another, as its slot may be.

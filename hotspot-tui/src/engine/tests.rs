@@ -13,7 +13,7 @@ use crate::{
     bpf::{Capacity, Object, Purpose},
     jvm::{JvmProcess, discover, process::Process},
     model::{Figures, Merge},
-    workload::{Workload, assert_near, command, eventually, java_line, jdk},
+    workload::{Workload, assert_near, command, eventually, has_breakpoints, java_line, jdk},
 };
 
 /// Each is process 1 of a PID namespace of its own, so the two have the same thread ids.
@@ -102,26 +102,17 @@ fn one_object_watches_two_jvms_and_a_dropped_target_leaves_nothing() {
     let object = Object::load(Object::loader(), capacity).unwrap();
     let mut host =
         Host::new(object.clone(), Options { exact: Vec::new(), frequency: 99, max_overhead: 1.0 }).unwrap();
-    let probed = shapes_process.path("smaps");
-    // A breakpoint makes a private copy of a page of libjvm.so's code.
-    let has_breakpoints = || {
-        let maps: procfs::process::MemoryMaps = procfs::FromRead::from_file(&probed).unwrap();
-        maps.iter().any(|map| {
-            crate::jvm::process::is_named(map, "libjvm.so")
-                && map.perms.contains(procfs::process::MMPermissions::EXECUTE)
-                && map.extension.map["Anonymous"] != 0
-        })
-    };
+    let probed = shapes_process.pid as u32;
     assert_eq!([attach(&mut host, shapes_process), attach(&mut host, contend_process)], [0, 1]);
 
     let figures = measure(&runtime, &mut host, vec![&mut shapes, &mut contend]);
     assert_allocations(&figures[0], &shapes);
     assert_waits(&figures[1], &contend);
-    assert!(has_breakpoints());
+    assert!(has_breakpoints(probed));
 
     drop(host.targets.remove(0));
     eventually("the slot to be cleared", || object.occupied_slots().into_iter().eq([1]));
-    assert!(!has_breakpoints());
+    assert!(!has_breakpoints(probed));
     assert_eq!(host.tick(false).remove(0).tick.figures.lost.events(), 0);
 
     // The other goes on, and the free slot serves a new JVM from nothing.

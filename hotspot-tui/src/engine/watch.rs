@@ -29,6 +29,8 @@ pub enum Instruction {
     Survey {
         loaders: bool,
         ask_jvm: bool,
+        /// Another will follow.
+        is_routine: bool,
     },
     /// The sender is dropped once the tick is over.
     Tick(std::sync::mpsc::Sender<()>),
@@ -145,9 +147,9 @@ async fn run(
             }
             Some(Instruction::RefreshLoaders) => host.targets[0].request(&Request::RefreshLoaders),
             Some(Instruction::Survey { loaders: false, .. }) => answers_survey = true,
-            Some(Instruction::Survey { ask_jvm, .. }) => {
+            Some(Instruction::Survey { ask_jvm, is_routine, .. }) => {
                 let (pending, finished) = mpsc::channel(1);
-                host.targets[0].request(&Request::Survey { ask_jvm, pending });
+                host.targets[0].request(&Request::Survey { ask_jvm, is_routine, pending });
                 surveys.push_back(finished);
             }
             Some(Instruction::Tick(ref _pending)) => ticks_now = true,

@@ -200,7 +200,7 @@ impl Source for ClassSource {
             context.notices.push(Notice::ClassesMayBeGone);
         }
         if is_blind || classes.all.loaded != 0 || classes.all.unloaded != 0 {
-            context.notices.push(Notice::ClassesChanged);
+            context.notices.push(Notice::ClassesChanged { loaded: classes.all.loaded });
         }
     }
 

@@ -36,7 +36,9 @@ pub enum Notice {
     UntracedMove {
         at: u64,
     },
-    ClassesChanged,
+    ClassesChanged {
+        loaded: u64,
+    },
     /// With no hook to tell of single classes, whatever was read of classes may be out of date.
     ClassesMayBeGone,
 }

@@ -84,6 +84,8 @@ pub enum Request {
     /// Measures everything again. The survey is over when the last copy of `pending` is dropped.
     Survey {
         ask_jvm: bool,
+        /// One of a series, so what is costly to measure may be left as it was.
+        is_routine: bool,
         pending: tokio::sync::mpsc::Sender<()>,
     },
 }

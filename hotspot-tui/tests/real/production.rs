@@ -265,3 +265,24 @@ fn a_link_in_the_jvms_tmp_is_not_followed() {
     std::fs::remove_file(link).unwrap();
     assert!(report["loaders"]["reason"].as_str().unwrap().contains("cannot create") && !elsewhere.exists());
 }
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_kernel_that_can_deadlock_gets_no_cpu_samples() {
+    let workload = Workload::start(17, "Trouble allocation");
+    let folder = tempfile::tempdir().unwrap();
+    for (debian, is_safe) in [("6.1.27-1", false), ("6.1.37-1", true)] {
+        let script = format!(
+            "echo 6.1.0-9-amd64 > osrelease; echo '#1 SMP Debian {debian}' > version
+            for file in osrelease version; do mount --bind $file /proc/sys/kernel/$file; done
+            {BINARY} doctor; {BINARY} report --format json --duration 1 -p {}",
+            workload.pid
+        );
+        let output = stdout(command("unshare --mount sh -ec").arg(script).current_dir(&folder));
+        let report = last_json(&output);
+        assert_eq!(output.contains("limited  CPU samples: on Linux 6.1.27, "), !is_safe, "{output}");
+        assert_eq!(report["calls"].is_null(), !is_safe);
+        assert_eq!(report["sources"]["calls"]["reason"].as_str().unwrap().contains("deadlock"), !is_safe);
+        assert_eq!(report["alloc"]["classes"][0]["name"], "byte[]");
+    }
+}

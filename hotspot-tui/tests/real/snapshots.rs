@@ -126,3 +126,61 @@ fn a_full_disk_or_a_wrong_name_loses_no_file() {
     fails(&mut command(&format!("{save} {path}/notes")), 1, "is not a snapshot");
     assert_eq!(std::fs::read_to_string(folder.path().join("notes")).unwrap(), "mine");
 }
+
+fn snapshot_of(table: &str, body: &str) -> Vec<u8> {
+    let bytes = table.len() + body.len() + 2;
+    pack(&format!(
+        "{{\"format\":\"hotspot-top snapshot\",\"format_version\":1,\"bytes\":{bytes}}}\n{table}\n{body}\n"
+    ))
+}
+
+fn list(count: usize, item: impl Fn(usize) -> String) -> String {
+    (0..count).map(item).collect::<Vec<_>>().join(",")
+}
+
+/// One method that calls itself.
+fn deep_stack(name: &str, frames: usize) -> String {
+    format!(
+        r#"{{"methods":[["{name}","()V"]],"stacks":[{}]}}"#,
+        list(frames, |caller| format!(r#"[{caller},0,1,"c2"]"#))
+    )
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_small_file_that_stands_for_a_huge_structure_is_refused_or_opened_within_a_cap() {
+    let folder = tempfile::tempdir().unwrap();
+    let capped = |arguments: &str, bytes: &[u8]| {
+        std::fs::write(folder.path().join("file"), bytes).unwrap();
+        let mut capped = command(&format!("prlimit --as={} {BINARY} {arguments}", 1 << 30));
+        capped.current_dir(&folder);
+        capped
+    };
+    let no_stacks = &deep_stack("A.b", 0);
+    let ticks =
+        |count| format!(r#"{{"history":[{}]}}"#, vec![r#"{"moment":{},"figures":{}}"#; count].join(","));
+    let pools =
+        format!(r#"{{"total":{{"gc":{{"pools":[{}]}}}}}}"#, vec![r#"[["",""],{}]"#; 9_000_000].join(","));
+    for (table, body) in [
+        (no_stacks, &ticks(2_000_000)),
+        (no_stacks, &ticks(2001)),
+        (no_stacks, &pools),
+        (&deep_stack("A.b", 20_000), &ticks(0)),
+        (&deep_stack(&"A".repeat(1 << 20), 4000), &ticks(0)),
+    ] {
+        fails(&mut capped("report --from file", &snapshot_of(table, body)), 1, "it is too large: ");
+    }
+
+    // Each of many threads has the same deep stack.
+    let row =
+        |thread| format!(r#"[{{"thread":"t{thread}","subject":"","stack":4000}},{{"count":1,"amount":1}}]"#);
+    let status = r#"{"views":{"calls":{"mode":"sampled","reason":"","totals_only":false}},"exact":[],"exact_obstacles":{}}"#;
+    let body =
+        format!(r#"{{"sources":{status},"total":{{"sampled_calls":{{"stacks":[{}]}}}}}}"#, list(3000, row));
+    let shared = snapshot_of(&deep_stack(&"A".repeat(100), 4000), &body);
+    for format in ["text", "json"] {
+        let mut report = capped(&format!("report --top 0 --format {format} --from file"), &shared);
+        stdout(report.stdout(std::process::Stdio::null()));
+    }
+    fails(&mut capped("export file", &shared), 1, "an export is limited to 512 MiB");
+}

@@ -89,6 +89,12 @@ pub fn signal(pid: u32, signal: Signal) {
     kill(Pid::from_raw(pid as i32), signal).unwrap();
 }
 
+/// The process that holds a hotspot-top's links.
+pub fn keeper_of(pid: u32) -> Option<u32> {
+    let mut all = procfs::process::all_processes().unwrap().flatten().flat_map(|process| process.stat());
+    all.find(|stat| stat.ppid as u32 == pid && stat.comm == "hotspot-keeper").map(|stat| stat.pid as u32)
+}
+
 impl Workload {
     pub fn watch(&self, arguments: &str) -> Watcher {
         Watcher::start(&mut tool(&format!("{arguments} -p {}", self.pid)))
@@ -114,7 +120,7 @@ impl Workload {
 pub struct Watcher {
     pub child: Owned,
     output: std::fs::File,
-    _messages: BufReader<std::process::ChildStderr>,
+    messages: BufReader<std::process::ChildStderr>,
 }
 
 impl Watcher {
@@ -126,7 +132,7 @@ impl Watcher {
         while !said.contains("attached to") {
             assert!(messages.read_line(&mut said).unwrap() > 0, "it did not attach: {said}");
         }
-        Self { child: Owned(child), output, _messages: messages }
+        Self { child: Owned(child), output, messages }
     }
 
     pub fn stop(self) -> String {
@@ -136,6 +142,16 @@ impl Watcher {
 
     pub fn finish(mut self) -> String {
         assert!(self.child.0.wait().unwrap().success());
+        self.output()
+    }
+
+    /// For one that ends with status 1: its output, and its messages.
+    pub fn fail(mut self) -> (String, String) {
+        assert_eq!(self.child.0.wait().unwrap().code(), Some(1));
+        (self.output(), std::io::read_to_string(self.messages).unwrap())
+    }
+
+    fn output(&mut self) -> String {
         let mut output = String::new();
         self.output.rewind().unwrap();
         self.output.read_to_string(&mut output).unwrap();

@@ -11,6 +11,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use procfs::process::{MMPermissions, MMapPath};
+
 thread_local! {
     /// The latest JVM that this test has put on a command line: its JDK, flags and program.
     static CASE: RefCell<String> = const { RefCell::new(String::new()) };
@@ -133,4 +135,14 @@ pub fn assert_near(what: &str, measured: f64, truth: f64, tolerance: f64) {
         (measured - truth).abs() <= tolerance,
         "{what}: {measured} should be within {tolerance} of {truth}"
     );
+}
+
+/// A breakpoint makes a private copy of a page of libjvm.so's code.
+pub fn has_breakpoints(pid: u32) -> bool {
+    let maps = procfs::process::Process::new(pid as i32).unwrap().smaps().unwrap();
+    maps.iter().any(|map| {
+        matches!(&map.pathname, MMapPath::Path(path) if path.ends_with("libjvm.so"))
+            && map.perms.contains(MMPermissions::EXECUTE)
+            && map.extension.map["Anonymous"] != 0
+    })
 }

@@ -13,7 +13,7 @@ use crate::{
         memory::{Memory, Overlay},
         methods::JavaMethod,
     },
-    model::{Frame, FrameKind},
+    model::{Frame, FrameKind, SECOND},
 };
 
 const MAX_METHODS: usize = 50_000;
@@ -69,6 +69,7 @@ pub struct WalkCache {
     methods: FxHashMap<u64, Arc<JavaMethod>>,
     /// When the round began.
     round: u64,
+    pruned_until: u64,
     class_changes: FxHashMap<u64, u64>,
     /// Their memory still reads as a class, and stale words on a stack can lead there.
     unloaded: FxHashSet<u64>,
@@ -90,9 +91,12 @@ impl WalkCache {
         }
         self.round = now;
         let horizon = self.horizon();
-        self.class_changes.retain(|_, &mut time| time >= horizon);
-        self.compilations.retain(|_, &mut time| time >= horizon);
-        self.blobs.forget_frees_before(horizon);
+        if horizon > self.pruned_until + SECOND {
+            self.pruned_until = horizon;
+            self.class_changes.retain(|_, &mut time| time >= horizon);
+            self.compilations.retain(|_, &mut time| time >= horizon);
+            self.blobs.forget_frees_before(horizon);
+        }
         if self.methods.len() > MAX_METHODS
             || self.blobs.size() + self.scopes.len() + self.rules.len() + self.lookaheads.len() > MAX_PLACES
         {

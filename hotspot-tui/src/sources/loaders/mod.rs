@@ -1,5 +1,7 @@
 //! Keeps the list of class loaders current, on a thread of its own since a large JVM takes a while.
 
+mod pace;
+
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex, mpsc},
@@ -9,7 +11,8 @@ use std::{
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{
+use self::pace::ReadingPace;
+use crate::sources::{
     context::{Context, Interval, Notice},
     plan::{Family, Plan, Setup},
     source::{Occasion, Present, Progress, Request, Source},
@@ -19,13 +22,9 @@ use crate::{
     clock::thread_cpu_ns,
     jvm::{JvmProcess, attach, loaders::LoaderReader, strings::StringCounter},
     model::{Loader, Loaders, Name},
+    sync::lock,
 };
 
-/// After a read, the thread rests for this many times as long as the read took.
-const REST_FACTOR: u32 = 600;
-const MAX_REST: Duration = Duration::from_secs(120);
-/// A loader that defines no class fires no event, so the list is read now and then regardless.
-const QUIET_REFRESH: Duration = Duration::from_secs(10);
 const ASK: &str = "whether a loader is alive, and on JDK 11 and later the interned strings' bytes, need --ask-jvm, which pauses the JVM";
 
 pub static FAMILY: Family = Family { symbols: &[], exact_flag: None, plan };
@@ -38,11 +37,14 @@ fn plan(setup: &mut Setup) -> Plan {
 }
 
 enum Errand {
-    ClassesChanged,
+    ClassesChanged {
+        loaded: u64,
+    },
     Now,
     /// Measures everything again. `pending` is dropped when that is done.
     Thorough {
         ask_jvm: bool,
+        is_routine: bool,
         pending: tokio::sync::mpsc::Sender<()>,
     },
 }
@@ -84,35 +86,32 @@ impl LoaderSource {
                 answered: None,
                 first_listing: Some(listing),
             };
-            let mut is_stale = true;
-            let mut rested_at = Instant::now();
+            let mut pace = ReadingPace::new(Instant::now());
             loop {
-                let due = if is_stale { rested_at } else { rested_at + QUIET_REFRESH };
-                let patience = due.saturating_duration_since(Instant::now());
-                let (ask_jvm, pending) = match received.recv_timeout(patience) {
-                    Ok(Errand::ClassesChanged) => {
-                        is_stale = true;
-                        continue;
-                    }
-                    Ok(Errand::Thorough { ask_jvm, pending }) => {
-                        worker.reader.forget_sizes();
-                        (ask_jvm, Some(pending))
-                    }
-                    Ok(Errand::Now) | Err(mpsc::RecvTimeoutError::Timeout) => (false, None),
-                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
-                };
+                let (ask_jvm, pending) =
+                    match received.recv_timeout(pace.due().saturating_duration_since(Instant::now())) {
+                        Ok(Errand::ClassesChanged { loaded }) => {
+                            pace.on_change(loaded);
+                            continue;
+                        }
+                        Ok(Errand::Thorough { ask_jvm: false, is_routine: true, .. })
+                            if !pace.allows_survey(Instant::now()) =>
+                        {
+                            continue;
+                        }
+                        Ok(Errand::Thorough { ask_jvm, pending, .. }) => {
+                            worker.reader.forget_sizes();
+                            (ask_jvm, Some(pending))
+                        }
+                        Ok(Errand::Now) | Err(mpsc::RecvTimeoutError::Timeout) => (false, None),
+                        Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                    };
                 let began = thread_cpu_ns();
                 let is_first = worker.first.is_none();
-                if let (Some(loaders), Ok(mut latest)) =
-                    (if ask_jvm { worker.ask() } else { worker.read() }, shared.lock())
-                {
-                    *latest = Some(Arc::new(loaders));
+                if let Some(loaders) = if ask_jvm { worker.ask() } else { worker.read() } {
+                    *lock(&shared) = Some(Arc::new(loaders));
                 }
-                // The first read measures every class, and says little about the cost of the next.
-                let rest = Duration::from_nanos(thread_cpu_ns() - began)
-                    * if is_first { REST_FACTOR / 20 } else { REST_FACTOR };
-                is_stale = false;
-                rested_at = Instant::now() + rest.min(MAX_REST);
+                pace.on_read(Instant::now(), Duration::from_nanos(thread_cpu_ns() - began), is_first);
                 drop(pending);
             }
         });
@@ -134,21 +133,23 @@ impl Source for LoaderSource {
     fn tick(&mut self, _: &Interval, _: &mut Context) {}
 
     fn describe(&mut self, _: &Interval, _: &mut Context, present: &mut Present) {
-        present.loaders = self.latest.lock().ok().and_then(|latest| latest.clone());
+        present.loaders = lock(&self.latest).clone();
     }
 
     fn on_notice(&mut self, notice: Notice) {
-        if notice == Notice::ClassesChanged {
-            self.send(Errand::ClassesChanged);
+        if let Notice::ClassesChanged { loaded } = notice {
+            self.send(Errand::ClassesChanged { loaded });
         }
     }
 
     fn on_request(&mut self, request: &Request, _: &mut Context) {
         match request {
             Request::RefreshLoaders => self.send(Errand::Now),
-            Request::Survey { ask_jvm, pending } => {
-                self.send(Errand::Thorough { ask_jvm: *ask_jvm, pending: pending.clone() })
-            }
+            Request::Survey { ask_jvm, is_routine, pending } => self.send(Errand::Thorough {
+                ask_jvm: *ask_jvm,
+                is_routine: *is_routine,
+                pending: pending.clone(),
+            }),
             _ => {}
         }
     }
