@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::tools;
@@ -41,50 +41,20 @@ fn from_unstable(shell: &Shell, version: u32) -> Result<PathBuf> {
     let finished = root.join("finished");
     if !finished.exists() {
         eprintln!("Unpacking JDK {version} from Debian unstable into {}", root.display());
-        tools::apt(shell, &["patchelf", "debian-archive-keyring"])?;
+        tools::apt(shell, &["patchelf"])?;
         shell.remove_path(&root)?;
         shell.create_dir(&root)?;
         let jdk = ["jre", "jdk"].map(|part| format!("openjdk-{version}-{part}-headless"));
-        unpack_from_unstable(shell, jdk.iter().map(String::as_str).chain(UNSTABLE_PACKAGES), &root)?;
+        tools::unpack_from_suite(
+            shell,
+            "sid",
+            jdk.iter().map(String::as_str).chain(UNSTABLE_PACKAGES),
+            &root,
+        )?;
         relocate(shell, &root, &home)?;
         shell.write_file(finished, "")?;
     }
     Ok(home)
-}
-
-fn unpack_from_unstable<'a>(
-    shell: &Shell,
-    packages: impl Iterator<Item = &'a str>,
-    root: &Path,
-) -> Result<()> {
-    let format = "$(REPO_URI)";
-    let mirrors = cmd!(shell, "apt-get indextargets --no-release-info --format {format}").quiet().read()?;
-    let mirror = mirrors
-        .lines()
-        .find(|mirror| mirror.trim_end_matches('/').ends_with("/debian"))
-        .context("JDK 26 and 27 come from Debian's mirror, and apt's sources name none")?;
-    let folder = tempfile::tempdir()?;
-    let _inside = shell.push_dir(folder.path());
-    let state = folder.path().display();
-    shell.create_dir("lists/partial")?;
-    let debs = shell.create_dir("debs")?;
-    let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";
-    shell
-        .write_file("sources.list", format!("deb [signed-by={keys} target=Packages] {mirror} sid main\n"))?;
-    let options = &[
-        format!("-oDir::Etc::sourcelist={state}/sources.list"),
-        format!("-oDir::State::lists={state}/lists"),
-        format!("-oDir::Cache={state}"),
-        "-oDir::Etc::sourceparts=/dev/null".to_owned(),
-        "-oDir::State::status=/dev/null".to_owned(),
-    ];
-    cmd!(shell, "apt-get {options...} -qq update").quiet().run()?;
-    let _in_debs = shell.push_dir(debs);
-    cmd!(shell, "apt-get {options...} -qq download {packages...}").quiet().run()?;
-    for package in shell.read_dir(".")? {
-        cmd!(shell, "dpkg-deb -x {package} {root}").quiet().run()?;
-    }
-    Ok(())
 }
 
 /// Makes the launchers use the C library beside them, and links into `/etc` lead to the unpacked one.

@@ -1,130 +1,127 @@
-//! Tries the eBPF programs on Debian's kernels, in QEMU under software emulation.
+//! Tries the programs, and each thing that a kernel can refuse, on Debian's kernels with their own defaults.
 
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::{
+    guest::{Guest, TOO_OLD},
     jdks,
     programs::{self, Workloads},
     tools,
 };
 
 const SERIES: [&str; 2] = ["6.1", "6.12"];
+const LOADS: &str = "ok       every eBPF program loads";
+const AS_USER: &str = "/usr/local/bin/setpriv --reuid 1000 --regid 1000 --clear-groups";
+const TOO_FEW_CAPABILITIES: &str = "setcap cap_bpf,cap_perfmon+ep /usr/local/bin/hotspot-top";
+const YAMA: &str = "/proc/sys/kernel/yama/ptrace_scope";
 
-fn kernel(shell: &Shell, series: &str) -> Result<PathBuf> {
-    let image = tools::cache()?.join(format!("vmlinuz-{series}"));
-    if !image.exists() {
-        tools::apt_update(shell)?;
-        let pattern = format!("^linux-image-{}\\..*-cloud-amd64$", series.replace('.', "\\."));
-        let listed = cmd!(shell, "apt-cache search --names-only {pattern}").read()?;
-        let names = listed.lines().filter_map(|line| line.split(' ').next());
-        let package = names
-            .max_by_key(|name| (name.len(), *name))
-            .with_context(|| format!("apt offers no Linux {series}; Debian 12 has it"))?;
-        eprintln!("Unpacking {package} into {}", image.display());
-        let folder = tempfile::tempdir()?;
-        let _inside = shell.push_dir(folder.path());
-        cmd!(shell, "apt-get download -qq {package}").run()?;
-        let archive = shell.read_dir(".")?;
-        cmd!(shell, "dpkg-deb -x {archive...} .").run()?;
-        let boot = shell.read_dir("boot")?;
-        shell.copy_file(
-            boot.iter()
-                .find(|file| file.to_string_lossy().contains("vmlinuz"))
-                .context("the package has no kernel")?,
-            &image,
-        )?;
-    }
-    Ok(image)
+/// A command, and what it must print.
+struct Step {
+    command: String,
+    expected: Vec<&'static str>,
 }
 
-fn copy_libraries(shell: &Shell, program: &Path, root: &Path) -> Result<()> {
-    for library in
-        cmd!(shell, "ldd {program}").read()?.split_whitespace().filter(|word| word.starts_with('/'))
-    {
-        cmd!(shell, "install -D {library} {root}{library}").quiet().run()?;
-    }
-    Ok(())
+fn step(command: impl Into<String>, expected: &[&'static str]) -> Step {
+    Step { command: command.into(), expected: expected.to_vec() }
 }
 
-/// Boots `series` with `root` as its file system, runs `script`, and returns what that printed.
-fn boot(shell: &Shell, series: &str, root: &Path, binary: &Path, script: &str) -> Result<String> {
-    tools::apt(shell, &["qemu-system-x86", "busybox-static", "cpio"])?;
-    cmd!(shell, "install -D -s -t {root}/bin /bin/busybox {binary}").run()?;
-    copy_libraries(shell, binary, root)?;
-    let mounts = "mkdir -p /proc /sys /tmp /dev; mount -t proc - /proc; mount -t sysfs - /sys; mount -t devtmpfs - /dev";
-    shell.write_file(
-        root.join("init"),
-        format!("#!/bin/busybox sh\n/bin/busybox --install -s /bin\n{mounts}\n{script}\npoweroff -f\n"),
-    )?;
-    let image = kernel(shell, series)?;
-    let archive = tempfile::NamedTempFile::new()?;
-    let archive = archive.path();
-    let pack = "cd \"$0\" && chmod +x init && find . | cpio --quiet -o -H newc > \"$1\"";
-    cmd!(shell, "sh -c {pack} {root} {archive}").run()?;
-    // Two CPUs run, but per-CPU maps are sized for all that are possible.
-    let machine = [
-        "-accel",
-        "tcg",
-        "-cpu",
-        "Nehalem",
-        "-m",
-        "2048",
-        "-smp",
-        "2",
-        "-nic",
-        "none",
-        "-nographic",
-        "-no-reboot",
-        "-append",
-        "console=ttyS0 quiet panic=-1 possible_cpus=256",
+/// Returns what each printed.
+fn run_steps(guest: &Guest, series: &str, steps: &[Step]) -> Result<Vec<String>> {
+    const BETWEEN: &str = "next-step";
+    let script: String = steps.iter().map(|step| format!("echo {BETWEEN}; {}\n", step.command)).collect();
+    let printed = guest.run(series, &script)?;
+    let outputs: Vec<String> = printed.split(BETWEEN).skip(1).map(str::to_owned).collect();
+    for (Step { command, expected }, output) in steps.iter().zip(&outputs) {
+        let lacking = expected.iter().find(|&text| !output.contains(text));
+        ensure!(lacking.is_none(), "on Linux {series}, `{command}` did not print {lacking:?}:\n{output}");
+    }
+    println!("Linux {series}: {} steps went as they should, and it is not tainted", steps.len());
+    Ok(outputs)
+}
+
+fn documented_setcap(shell: &Shell) -> Result<String> {
+    let manual = shell.read_file("docs/troubleshooting.md")?;
+    let line = manual.lines().find_map(|line| line.strip_prefix("sudo setcap "));
+    Ok(format!("setcap {}", line.context("the manual has no setcap line")?))
+}
+
+/// Needs no JVM, and so is quick.
+pub fn run_doctor(shell: &Shell) -> Result<()> {
+    let guest = Guest::new(shell, &tools::target_dir().join("debug/hotspot-top"))?;
+    let too_old = ["is too old for the eBPF program", "the verifier refused", "unknown func"];
+    run_steps(&guest, TOO_OLD, &[step("hotspot-top --log /tmp/log doctor; cat /tmp/log", &too_old)])?;
+    let steps = [
+        step(
+            format!("echo 1 > {YAMA}; {TOO_FEW_CAPABILITIES}; {AS_USER} hotspot-top doctor"),
+            &["ptrace_scope is 1, so reading even your own", "perf_event_paranoid is 3, at which"],
+        ),
+        step(
+            format!("{}; {AS_USER} hotspot-top doctor", documented_setcap(shell)?),
+            &[LOADS, "ok       CPU samples", "ok       permission to read", "Add -p PID"],
+        ),
+        step(
+            format!(
+                "echo 3 > {YAMA}; echo confidentiality > /sys/kernel/security/lockdown; hotspot-top doctor"
+            ),
+            &["ptrace_scope is 3", "lockdown is set to confidentiality"],
+        ),
     ];
-    let printed =
-        cmd!(shell, "timeout 600 qemu-system-x86_64 {machine...} -kernel {image} -initrd {archive}")
-            .read()?;
-    ensure!(
-        printed.contains("ok       every eBPF program loads"),
-        "the programs do not load on Linux {series}:\n{printed}"
-    );
-    println!("Linux {series}: every eBPF program loads");
-    Ok(printed)
+    run_steps(&guest, SERIES[0], &steps).map(drop)
 }
 
-pub fn load_on_oldest(shell: &Shell) -> Result<()> {
-    boot(
-        shell,
-        SERIES[0],
-        tempfile::tempdir()?.path(),
-        &tools::target_dir().join("debug/hotspot-top"),
-        "hotspot-top doctor",
-    )
-    .map(drop)
+fn report_in(output: &str) -> Result<Value> {
+    match output.lines().find_map(|line| serde_json::from_str::<Value>(line).ok().filter(Value::is_object)) {
+        Some(report) => Ok(report),
+        None => bail!("a report was expected:\n{output}"),
+    }
 }
 
 pub fn trace_on_all(shell: &Shell) -> Result<()> {
-    let binary = programs::build(shell)?;
+    let guest = Guest::new(shell, &programs::build(shell)?)?;
     let workloads = Workloads::compile(shell)?;
-    let folder = tempfile::tempdir()?;
-    let root = folder.path();
+    let root = guest.root();
     let classes = workloads.path();
     let jlink = jdks::home(shell, 17)?.join("bin/jlink");
     cmd!(shell, "{jlink} --add-modules java.base --output {root}/jdk").run()?;
     cmd!(shell, "cp -r {classes} {root}/classes").run()?;
     for program in ["bin/java", "lib/server/libjvm.so"] {
-        copy_libraries(shell, &jdks::home(shell, 17)?.join(program), root)?;
+        guest.add_libraries_of(&jdks::home(shell, 17)?.join(program))?;
     }
-    let script = "hotspot-top doctor
-        hotspot-top report --format json --top 5 --max-overhead 100 --duration 45 -c '/jdk/bin/java -Xmx32m -cp /classes Demo'
-        hotspot-top report --format json --view calls --filter Calls.fib --exact calls -c '/jdk/bin/java -Xshare:off -cp /classes Calls now'";
+    let start_demo = format!("{AS_USER} /jdk/bin/java -Xmx32m -cp /classes Demo & sleep 15");
+    let report = |seconds: u32| {
+        format!("hotspot-top report --format json --top 5 --max-overhead 100 --duration {seconds} -p $!")
+    };
+
+    let too_old = step(format!("{start_demo}; {}", report(3)), &["is too old for the eBPF program"]);
+    let old = report_in(&run_steps(&guest, TOO_OLD, &[too_old])?[0])?;
+    let mut reasons =
+        old["sources"].as_object().into_iter().flatten().map(|(_, source)| source["reason"].to_string());
+    ensure!(reasons.all(|reason| reason.len() < 200), "a reason is more than a sentence: {}", old["sources"]);
+
     for series in SERIES {
-        let printed = boot(shell, series, root, &binary, script)?;
-        let reports: Vec<serde_json::Value> =
-            printed.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
-        let [demo, calls] = &reports[..] else {
-            anyhow::bail!("two reports were expected on Linux {series}:\n{printed}")
-        };
+        let exact = "hotspot-top report --format json --view calls --filter Calls.fib --exact calls -c '/jdk/bin/java -Xshare:off -cp /classes Calls now'";
+        let steps = [
+            step(exact, &[]),
+            step(
+                format!(
+                    "echo 1 > {YAMA}; {start_demo}; {}; {AS_USER} {}",
+                    documented_setcap(shell)?,
+                    report(45)
+                ),
+                &[],
+            ),
+            step(format!("{TOO_FEW_CAPABILITIES}; {AS_USER} {}", report(1)), &["ptrace_scope is 1"]),
+            step(format!("echo 0 > {YAMA}; {AS_USER} {}", report(1)), &["perf_event_paranoid is 3"]),
+            step(
+                format!("echo confidentiality > /sys/kernel/security/lockdown; {}", report(1)),
+                &["lockdown is set to"],
+            ),
+        ];
+        let outputs = run_steps(&guest, series, &steps)?;
+        let calls = report_in(&outputs[0])?;
+        let demo = report_in(&outputs[1])?;
         let found = [
             demo["alloc"]["classes"].to_string().contains("byte[]"),
             demo["calls"]["stacks"].to_string().contains("\"java.lang.Thread.run\""),
@@ -133,7 +130,11 @@ pub fn trace_on_all(shell: &Shell) -> Result<()> {
             demo["jit"]["compilations"].as_u64() > Some(0),
             calls["calls"]["methods"][0]["calls"] == 21_891,
         ];
-        ensure!(found.iter().all(|&found| found), "wrong figures on Linux {series}: {found:?}\n{printed}");
+        ensure!(
+            found.iter().all(|&found| found),
+            "wrong figures on Linux {series}: {found:?}\n{}",
+            outputs.concat()
+        );
         println!("Linux {series}: allocations, stacks, locks, GC, JIT and exact calls were recorded");
     }
     Ok(())

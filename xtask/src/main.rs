@@ -4,6 +4,7 @@ mod bench;
 mod checks;
 mod dist;
 mod ebpf;
+mod guest;
 mod jdks;
 mod kernels;
 mod programs;
@@ -32,7 +33,7 @@ enum Task {
     },
     /// Rebuild the eBPF object that hotspot-top embeds
     Ebpf,
-    /// Boot Debian's 6.1 and 6.12 kernels in QEMU, load every program and trace a JVM there
+    /// Boot Debian's 5.10, 6.1 and 6.12 kernels in QEMU, and trace a JVM there as an ordinary user
     TestKernels,
     /// Attach and leave hundreds of times, then measure scale and long-run memory (as root)
     Soak(soak::Options),
@@ -76,7 +77,7 @@ fn run(task: Task) -> Result<()> {
             cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
             ebpf::check(&shell)?;
             checks::tests(&shell, None, &jdks::USUAL)?;
-            kernels::load_on_oldest(&shell)
+            kernels::run_doctor(&shell)
         }
         Task::TestJdks { filter, jdks } => checks::tests(&shell, filter.as_deref(), &jdks),
         Task::Ebpf => ebpf::update(&shell),

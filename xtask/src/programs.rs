@@ -4,13 +4,14 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{FileExt, PermissionsExt},
     path::{Path, PathBuf},
     process::{Child, ChildStdout, Command, Stdio},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use procfs::process::{MMPermissions, MMapPath, Process};
 use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
@@ -70,6 +71,23 @@ pub fn cpu_seconds(pid: u32) -> Result<f64> {
         .as_secs_f64())
 }
 
+/// A breakpoint makes the code in memory differ from the file's.
+pub fn has_breakpoints(pid: u32) -> Result<bool> {
+    let process = Process::new(pid as i32)?;
+    for map in process.maps()?.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)) {
+        if let MMapPath::Path(path) = &map.pathname
+            && path.ends_with("libjvm.so")
+        {
+            let [mut on_disk, mut in_memory] =
+                [(); 2].map(|()| vec![0; (map.address.1 - map.address.0) as usize]);
+            fs::File::open(path)?.read_exact_at(&mut on_disk, map.offset)?;
+            process.mem()?.read_exact_at(&mut in_memory, map.address.0)?;
+            return Ok(on_disk != in_memory);
+        }
+    }
+    bail!("the JVM has died")
+}
+
 /// Resident memory, in MiB.
 pub struct Memory {
     pub now: f64,
@@ -77,7 +95,7 @@ pub struct Memory {
 }
 
 pub fn memory(pid: u32) -> Result<Memory> {
-    let status = procfs::process::Process::new(pid as i32)?.status()?;
+    let status = Process::new(pid as i32)?.status()?;
     let mebibytes =
         |kibibytes: Option<u64>| kibibytes.map(|size| size as f64 / 1024.0).context("the process has exited");
     Ok(Memory { now: mebibytes(status.vmrss)?, peak: mebibytes(status.vmhwm)? })

@@ -1,13 +1,12 @@
 //! Long runs: attaching and leaving hundreds of times, scale, and memory over time.
 
-use std::{fs::File, os::unix::fs::FileExt, path::Path, time::Instant};
+use std::{path::Path, time::Instant};
 
 use anyhow::{Context, Result, ensure};
-use procfs::process::{MMPermissions, MMapPath, Process};
 use xshell::Shell;
 
 use crate::{
-    programs::{self, Workloads, cpu_seconds, memory, pause, within},
+    programs::{self, Workloads, cpu_seconds, has_breakpoints, memory, pause, within},
     terminal::Terminal,
     tools,
 };
@@ -23,23 +22,6 @@ pub struct Options {
     /// Leave out the runs with thousands of threads and classes
     #[arg(long)]
     no_scale: bool,
-}
-
-/// A breakpoint makes the code in memory differ from the file's.
-fn has_breakpoints(pid: u32) -> Result<bool> {
-    let process = Process::new(pid as i32)?;
-    for map in process.maps()?.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)) {
-        if let MMapPath::Path(path) = &map.pathname
-            && path.ends_with("libjvm.so")
-        {
-            let [mut on_disk, mut in_memory] =
-                [(); 2].map(|()| vec![0; (map.address.1 - map.address.0) as usize]);
-            File::open(path)?.read_exact_at(&mut on_disk, map.offset)?;
-            process.mem()?.read_exact_at(&mut in_memory, map.address.0)?;
-            return Ok(on_disk != in_memory);
-        }
-    }
-    anyhow::bail!("the JVM has died")
 }
 
 fn is_in_use(folder: &Path) -> bool {

@@ -58,6 +58,46 @@ pub fn apt(shell: &Shell, packages: &[&str]) -> Result<()> {
     Ok(as_root(shell, "env").args(install).args(missing).run()?)
 }
 
+/// Unpacks packages of another Debian suite into `root`, and installs nothing.
+pub fn unpack_from_suite<'a>(
+    shell: &Shell,
+    suite: &str,
+    packages: impl Iterator<Item = &'a str>,
+    root: &Path,
+) -> Result<()> {
+    apt(shell, &["debian-archive-keyring"])?;
+    let format = "$(REPO_URI)";
+    let mirrors = cmd!(shell, "apt-get indextargets --no-release-info --format {format}").quiet().read()?;
+    let mirror = mirrors
+        .lines()
+        .find(|mirror| mirror.trim_end_matches('/').ends_with("/debian"))
+        .context("some packages come from Debian's mirror, and apt's sources name none")?;
+    let folder = tempfile::tempdir()?;
+    let _inside = shell.push_dir(folder.path());
+    let state = folder.path().display();
+    shell.create_dir("lists/partial")?;
+    let debs = shell.create_dir("debs")?;
+    let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";
+    shell.write_file(
+        "sources.list",
+        format!("deb [signed-by={keys} target=Packages] {mirror} {suite} main\n"),
+    )?;
+    let options = &[
+        format!("-oDir::Etc::sourcelist={state}/sources.list"),
+        format!("-oDir::State::lists={state}/lists"),
+        format!("-oDir::Cache={state}"),
+        "-oDir::Etc::sourceparts=/dev/null".to_owned(),
+        "-oDir::State::status=/dev/null".to_owned(),
+    ];
+    cmd!(shell, "apt-get {options...} -qq update").quiet().run()?;
+    let _in_debs = shell.push_dir(debs);
+    cmd!(shell, "apt-get {options...} -qq download {packages...}").quiet().run()?;
+    for package in shell.read_dir(".")? {
+        cmd!(shell, "dpkg-deb -x {package} {root}").quiet().run()?;
+    }
+    Ok(())
+}
+
 /// Unpacks one conda-forge package into the cache, unless `proof` is already in its folder.
 pub fn conda(shell: &Shell, folder: &str, package: &str, proof: &str) -> Result<PathBuf> {
     let prefix = cache()?.join(folder);

@@ -1,4 +1,4 @@
-//! Standard output and standard error.
+//! Standard output, standard error and the exit status.
 
 use std::io::Write;
 
@@ -20,4 +20,15 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
 /// A line on standard error, which may be closed.
 pub fn say(line: &str) {
     let _ = std::io::stderr().write_all(format!("{}\n", printable(line)).as_bytes());
+}
+
+/// With a last line, if standard error takes it: that may lead to a reader that has stalled.
+pub fn exit(status: i32, line: Option<String>) -> ! {
+    let (pending, said) = std::sync::mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        line.iter().for_each(|line| say(line));
+        drop(pending);
+    });
+    let _ = said.recv_timeout(std::time::Duration::from_millis(500));
+    std::process::exit(status)
 }

@@ -16,6 +16,7 @@ use crate::{
     jvm::{discover, launch::Launched},
     output::files,
     signals::Stop,
+    sources::Urgency,
     ui::{self, Origin, Pace, Screen, State},
 };
 
@@ -35,7 +36,7 @@ async fn show(
     let (watch, snapshot, launched) = found.watch(target, collecting)?;
     launched.iter().for_each(Launched::release);
     if collecting.ask_jvm {
-        watch.instructions.send(Instruction::Survey { loaders: true, ask_jvm: true, is_routine: false })?;
+        watch.instructions.send(Instruction::Survey { loaders: Some(Urgency::AskJvm) })?;
     }
     let mut state = State::new(snapshot, Origin::Live, &target.filter());
     state.notice = notice;

@@ -15,7 +15,7 @@ use clap::{CommandFactory, Parser};
 
 use self::{
     arguments::{Arguments, Command, Lists},
-    console::{print, say},
+    console::{exit, print},
 };
 use crate::{bpf::keeper, filter::Filter, format::Selection, model::View, output};
 
@@ -67,6 +67,5 @@ pub fn main() -> ! {
             .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
     };
     let failure = outcome.err().filter(|error| !is_broken_pipe(error));
-    failure.iter().for_each(|error| say(&format!("hotspot-top: {error:#}")));
-    std::process::exit(failure.is_some().into())
+    exit(failure.is_some().into(), failure.map(|error| format!("hotspot-top: {error:#}")))
 }

@@ -22,6 +22,7 @@ use crate::{
     model::{Snapshot, View, Window},
     output::{files, snapshot_file, text},
     signals::{self, Stop, Suspension},
+    sources::Urgency,
 };
 
 const READER_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
@@ -70,6 +71,21 @@ async fn finish_writing(mut writing: Writing, stop: &mut Stop, is_signalled: boo
     }
 }
 
+fn urgency_of_loaders(report: &ReportArguments, is_last: bool) -> Option<Urgency> {
+    let named = &report.lists.view;
+    if report.collecting.ask_jvm {
+        Some(Urgency::AskJvm)
+    } else if named.contains(&View::Loaders) {
+        Some(Urgency::Named)
+    } else {
+        (named.is_empty() || report.save.is_some()).then_some(if is_last {
+            Urgency::Last
+        } else {
+            Urgency::Routine
+        })
+    }
+}
+
 /// How a watch has ended.
 #[derive(Default)]
 struct Ending {
@@ -87,8 +103,6 @@ async fn follow(
     stop: &mut Stop,
     mut suspension: Suspension,
 ) -> Ending {
-    let ask_jvm = report.collecting.ask_jvm;
-    let loaders = ask_jvm || report.save.is_some() || printer.selection.views.contains(&View::Loaders);
     let mut next_report = Instant::now() + report.interval;
     let end = report.duration.map(|duration| Instant::now() + duration);
     let mut ending = Ending::default();
@@ -134,7 +148,9 @@ async fn follow(
             }
         };
         if wants_report {
-            let _ = watch.instructions.send(Instruction::Survey { loaders, ask_jvm, is_routine: !is_ending });
+            let _ = watch
+                .instructions
+                .send(Instruction::Survey { loaders: urgency_of_loaders(report, is_ending) });
             surveys += 1;
         }
     }
@@ -186,10 +202,11 @@ pub async fn run(report: ReportArguments) -> Result<()> {
         if let Some(earlier) = ending.writing {
             finish_writing(earlier, &mut stop, ending.is_signalled).await?;
         }
+        // This one is what the signal asked for, so only another signal cuts it short.
         finish_writing(printer.start_writing(&snapshot), &mut stop, false).await
     };
     let outcome = saved.and(write.await);
     let Some(failure) = snapshot.failure else { return outcome };
-    outcome.err().iter().for_each(|error| say(&format!("hotspot-top: {error:#}")));
-    bail!("collection stopped early: {failure}")
+    let also = outcome.err().map(|error| format!("; and {error:#}"));
+    bail!("collection stopped early: {failure}{}", also.unwrap_or_default())
 }

@@ -17,7 +17,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
     arguments::{TraceArguments, TraceEvents},
-    console::{say, wrong_call},
+    console::{exit, say, wrong_call},
 };
 use crate::{
     bpf::{Object, keeper::Keeper, privileges},
@@ -78,11 +78,12 @@ fn last_words(output: &File) -> Result<Option<Duration>> {
     Ok((!output.metadata()?.is_file()).then_some(limit))
 }
 
-/// A write to a reader that has stalled blocks for good, so signals are heard on another thread.
+/// A write to a reader that has stalled blocks for good, so signals and the `end` are heard on another thread.
 fn watch_signals(
     keeper: Keeper,
     launched_jvm: Option<Process>,
     last_words: Option<Duration>,
+    end: Option<Instant>,
 ) -> Result<Arc<Progress>> {
     let runtime = engine::runtime()?;
     let (mut stop, mut suspension) = {
@@ -93,8 +94,13 @@ fn watch_signals(
     let progress = shared.clone();
     std::thread::spawn(move || {
         runtime.block_on(async {
+            let mut end = end;
             loop {
                 tokio::select! {
+                    () = tokio::time::sleep_until(end.unwrap_or_else(Instant::now).into()), if end.is_some() => {
+                        end = None;
+                        keeper.lapse_during(|| ());
+                    }
                     () = stop.requested() => break,
                     () = suspension.requested() => keeper.lapse_during(signals::suspend),
                 }
@@ -109,14 +115,8 @@ fn watch_signals(
         }
         if progress.is_stopping.load(Ordering::Relaxed) {
             launched_jvm.iter().for_each(|jvm| drop(jvm.signal(rustix::process::Signal::TERM)));
-            // Standard error may lead to the same reader.
-            std::thread::spawn(|| {
-                say(
-                    "hotspot-top: the trace's last events are missing, as its reader was behind; -o FILE keeps all",
-                )
-            });
-            std::thread::sleep(POLL);
-            std::process::exit(0);
+            let missing = "hotspot-top: the trace's last events are missing, as its reader was behind; -o FILE keeps all";
+            exit(0, Some(missing.to_owned()));
         }
     });
     Ok(shared)
@@ -152,20 +152,19 @@ pub fn run(trace: TraceArguments) -> Result<()> {
     let output = files::results(trace.output.as_deref())?;
     let mut writer = TraceWriter::new(&output, trace.target.filter());
     let keeper = &object.programs.keeper;
-    let progress = watch_signals(keeper.clone(), launched_jvm, last_words(&output)?)?;
+    let end = trace.duration.map(|duration| Instant::now() + duration);
+    let progress = watch_signals(keeper.clone(), launched_jvm, last_words(&output)?, end)?;
     announce(&tracers);
     launched.iter().for_each(Launched::release);
 
-    let began = Instant::now();
     let mut searched = Instant::now();
     let mut ended_at = None;
     let mut follow = || loop {
-        if progress.is_stopping.load(Ordering::Relaxed)
-            || trace.duration.is_some_and(|duration| began.elapsed() >= duration)
-        {
+        let lapsed_at = keeper.lapsed_at();
+        if progress.is_stopping.load(Ordering::Relaxed) || end.is_some_and(|end| Instant::now() >= end) {
             ended_at = ended_at.or(Some(clock::now()));
         }
-        if let Some(lapsed_at) = keeper.lapsed_at().filter(|_| ended_at.is_none()) {
+        if let Some(lapsed_at) = lapsed_at.filter(|_| ended_at.is_none()) {
             keeper.restart()?;
             for tracer in tracers.iter_mut().filter(|tracer| !tracer.process.has_ended()) {
                 tracer.reattach(lapsed_at).context("cannot attach again")?;
@@ -188,7 +187,7 @@ pub fn run(trace: TraceArguments) -> Result<()> {
         if ended_at.is_some() && !is_behind || tracers.is_empty() && !trace.all {
             return anyhow::Ok(());
         }
-        if trace.all && searched.elapsed() > SEARCH {
+        if trace.all && ended_at.is_none() && searched.elapsed() > SEARCH {
             let new = attach_to_new(&object, &mut seen, kind);
             announce(&new);
             searched = Instant::now();

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     model::{SECOND, share},
-    sources::{Coverage, PartTime},
+    sources::PartTime,
 };
 
 pub const FULL_STACK_BUDGET: u32 = 60;
@@ -26,15 +26,37 @@ const MIN_DUTY: f64 = 0.001;
 pub struct HookCost {
     pub kind: HookKind,
     pub cost_ns: u64,
-    pub coverage: Coverage,
+    pub on_ns: u64,
+    pub was_interrupted: bool,
     pub plan: PartTime,
 }
 
-/// One tick's cost. Exact modes are exempt, and in none of these.
+/// The cost of one tick, or of several. Exact modes are exempt, and in none of these.
+#[derive(Default)]
 pub struct Costs {
+    pub duration_ns: u64,
+    pub jvm_cpu_ns: u64,
     pub hooks: Vec<HookCost>,
     pub sampling_ns: u64,
     pub other_ns: u64,
+}
+
+impl Costs {
+    /// A hook that `later` lacks is no longer under the limit.
+    pub fn add(&mut self, mut later: Self) {
+        for hook in &mut later.hooks {
+            if let Some(earlier) = self.hooks.iter().find(|earlier| earlier.kind == hook.kind) {
+                hook.cost_ns += earlier.cost_ns;
+                hook.on_ns += earlier.on_ns;
+                hook.was_interrupted |= earlier.was_interrupted;
+            }
+        }
+        self.hooks = later.hooks;
+        self.duration_ns += later.duration_ns;
+        self.jvm_cpu_ns += later.jvm_cpu_ns;
+        self.sampling_ns += later.sampling_ns;
+        self.other_ns += later.other_ns;
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,16 +103,14 @@ impl CostLimit {
     }
 
     /// In cores. A part-time hook's short turn can fall in a lull, so it is judged by the worst of its last turns.
-    fn full_cost(&mut self, load: &HookCost, duration_ns: u64) -> f64 {
+    fn full_cost(&mut self, load: &HookCost) -> f64 {
         let costs = self.hooks.entry(load.kind).or_default();
-        if !load.coverage.is_part() {
+        if !load.was_interrupted {
             costs.fill(0.0);
         }
-        // A tick in which a hook had no turn says nothing about its storm.
-        let measured = (load.coverage != Coverage::Part(0.0)).then(|| {
-            let duration_ns = if load.coverage.is_part() { duration_ns } else { duration_ns.max(SECOND) };
-            share(load.cost_ns, duration_ns) * load.coverage.scale()
-        });
+        // A time in which a hook had no turn says nothing about its storm, and a moment says little about any.
+        let least_ns = if load.was_interrupted { 0 } else { SECOND / 2 };
+        let measured = (load.on_ns != 0).then(|| share(load.cost_ns, load.on_ns.max(least_ns)));
         if let Some(cost) = self.storms.get(&load.kind).copied().or(measured) {
             costs.rotate_right(1);
             costs[0] = cost;
@@ -98,10 +118,11 @@ impl CostLimit {
         costs.iter().copied().fold(0.0, f64::max)
     }
 
-    pub fn decide(&mut self, duration_ns: u64, jvm_cpu_ns: u64, costs: &Costs) -> Allowance {
+    /// `costs` are those of about a second, or of less if a storm has cut that short.
+    pub fn decide(&mut self, costs: &Costs) -> Allowance {
+        let &Costs { duration_ns, jvm_cpu_ns, .. } = costs;
         let allowed = self.limit * share(jvm_cpu_ns, duration_ns).max(1.0);
-        let by_cost: Vec<_> =
-            costs.hooks.iter().map(|load| (load, self.full_cost(load, duration_ns))).collect();
+        let by_cost: Vec<_> = costs.hooks.iter().map(|load| (load, self.full_cost(load))).collect();
         self.storms.clear();
         let hooks = by_cost.iter().map(|(_, cost)| cost).sum::<f64>();
         // New code is slow to walk once, so only a cost that lasts counts.
@@ -162,16 +183,19 @@ mod tests {
         let hook = |((&kind, &duty), &ms): ((&HookKind, &f64), &u64)| HookCost {
             kind,
             cost_ns: (ms as f64 * 1e6 * duty) as u64,
-            coverage: if duty < 1.0 { Coverage::Part(duty) } else { Coverage::Full },
+            on_ns: (SECOND as f64 * duty) as u64,
+            was_interrupted: duty < 1.0,
             plan: PartTime::DEFAULT,
         };
         let hooks: Vec<_> = last.duties.iter().zip(hooks_ms).map(hook).collect();
         let costs = Costs {
+            duration_ns: SECOND,
+            jvm_cpu_ns: SECOND,
             hooks,
             sampling_ns: sampling_ms * 1_000_000 / u64::from(last.sample_stride),
             other_ns: 1_000_000,
         };
-        let next = limit.decide(SECOND, SECOND, &costs);
+        let next = limit.decide(&costs);
         (costs.hooks.iter().map(|hook| hook.cost_ns).sum::<u64>() + costs.sampling_ns + costs.other_ns, next)
     }
 

@@ -8,7 +8,7 @@ use std::{
 use hotspot_common::config::HookKind;
 
 use super::{
-    cost_limit::CostLimit,
+    cost_limit::{CostLimit, Costs},
     hooks::AttachedHooks,
     meter::Meter,
     pipeline::Pipeline,
@@ -21,12 +21,17 @@ use crate::{
     sync::lock,
 };
 
+/// Reports can make ticks far shorter than this.
+const DECISION_NS: u64 = SECOND * 9 / 10;
+
 pub struct Limiter {
     pub meter: Meter,
     pub limit: CostLimit,
     max_overhead: f64,
     guarded: Arc<Mutex<Guarded>>,
     duties: BTreeMap<HookKind, f64>,
+    /// Since the last decision.
+    costs: Costs,
 }
 
 impl Limiter {
@@ -37,6 +42,7 @@ impl Limiter {
             max_overhead,
             guarded,
             duties: BTreeMap::new(),
+            costs: Costs::default(),
         }
     }
 
@@ -44,14 +50,15 @@ impl Limiter {
         self.duties.get(&kind).is_some_and(|&duty| duty < 1.0)
     }
 
-    /// Gives the storm guard a new allowance to watch over.
-    pub fn arm(&self, hooks: &AttachedHooks, health: &Health, jvm_cpu_ns: u64) {
+    /// Starts a new second, and gives the storm guard its allowance to watch over.
+    pub fn arm(&mut self, hooks: &AttachedHooks, health: &Health, jvm_cpu_ns: u64) {
+        self.costs = Costs::default();
         let (limited, exempt) = hooks.limited_and_exempt(health);
         lock(&self.guarded).on_tick(limited, jvm_cpu_ns);
         exempt.iter().for_each(|hook| hook.set_schedule(Schedule::ALWAYS));
     }
 
-    /// Puts the cost and the losses into `figures`.
+    /// Puts the cost and the losses into `figures`. True if it has decided, and is to be armed again.
     pub fn tick(
         &mut self,
         hooks: &AttachedHooks,
@@ -59,13 +66,13 @@ impl Limiter {
         interval: &Interval,
         own_cpu_ns: u64,
         figures: &mut Figures,
-    ) {
+    ) -> bool {
         let (limited, _) = hooks.limited_and_exempt(&shared.health);
-        let costs = self.meter.read(&shared.slot, &limited, interval, own_cpu_ns, figures);
-        if figures.duration_ns < SECOND / 10 && !self.limit.has_storm() {
-            return;
+        self.costs.add(self.meter.read(&shared.slot, &limited, interval, own_cpu_ns, figures));
+        if self.costs.duration_ns < DECISION_NS && !self.limit.has_storm() {
+            return false;
         }
-        let allowance = self.limit.decide(figures.duration_ns, figures.cpu_ns, &costs);
+        let allowance = self.limit.decide(&self.costs);
         let mut schedules = BTreeMap::new();
         for hook in &limited {
             let source = sources.iter_mut().find(|(view, _)| *view == hook.view);
@@ -83,12 +90,13 @@ impl Limiter {
         let has_stacks = shared.unwinder.is_some();
         shared.slot.configure(&|config| {
             config.alarm_cost_ns =
-                alarm_cost_ns(self.max_overhead, share(figures.cpu_ns, figures.duration_ns));
+                alarm_cost_ns(self.max_overhead, share(self.costs.jvm_cpu_ns, self.costs.duration_ns));
             if has_stacks {
                 config.stack_budget = allowance.stack_budget;
                 config.sample_stride = allowance.sample_stride;
             }
         });
         self.duties = allowance.duties;
+        true
     }
 }

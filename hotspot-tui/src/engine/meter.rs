@@ -45,8 +45,13 @@ impl Meter {
         figures: &mut Figures,
     ) -> Costs {
         let sampling_ns = std::mem::take(&mut self.sampling_ns);
-        let mut costs =
-            Costs { hooks: Vec::new(), sampling_ns, other_ns: own_cpu_ns.saturating_sub(sampling_ns) };
+        let mut costs = Costs {
+            duration_ns: figures.duration_ns,
+            jvm_cpu_ns: figures.cpu_ns,
+            hooks: Vec::new(),
+            sampling_ns,
+            other_ns: own_cpu_ns.saturating_sub(sampling_ns),
+        };
         figures.cost_ns = own_cpu_ns;
         for &kind in HookKind::ALL {
             let now = slot.hits(kind);
@@ -65,7 +70,8 @@ impl Meter {
             costs.hooks.extend(limited.iter().find(|hook| hook.kind() == kind).map(|hook| HookCost {
                 kind,
                 cost_ns: cost_of(kind, hits),
-                coverage: interval.coverage(kind),
+                on_ns: hook.last_on_ns(),
+                was_interrupted: interval.coverage(kind).is_part(),
                 plan: hook.plan,
             }));
         }

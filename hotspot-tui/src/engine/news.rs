@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::mpsc};
 use hotspot_common::config::HookKind;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::{bpf::event::HookState, model::View, sources::Occasion};
+use crate::{bpf::event::HookState, sources::Occasion};
 
 /// It wakes the engine.
 pub enum News {
@@ -16,7 +16,6 @@ pub enum News {
 
 /// The start or the end of a turn, for a source that must know exactly what its hook has seen.
 pub struct Turn {
-    pub view: View,
     pub occasion: Occasion,
     /// At the end of a turn, the hook stays on until this is dropped.
     pub _hold: mpsc::Sender<()>,

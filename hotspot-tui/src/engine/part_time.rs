@@ -44,6 +44,10 @@ struct OnTime {
     on_since: Option<u64>,
     on_ns: u64,
     was_interrupted: bool,
+    /// In the tick before.
+    last_on_ns: u64,
+    /// How long the last ticks were that had no turn.
+    blind_ns: u64,
 }
 
 /// It is detached soon after its last copy is dropped.
@@ -71,7 +75,6 @@ impl PartTimeHook {
         let on_time = Arc::new(Mutex::new(OnTime { on_since: Some(now()), ..OnTime::default() }));
         let hook = Self { view, plan, prepared: Arc::new(prepared), commands, on_time };
         let switcher = Switcher {
-            view,
             plan,
             hook: hook.prepared.clone(),
             on_time: hook.on_time.clone(),
@@ -112,11 +115,19 @@ impl PartTimeHook {
             OnTime { on_since: still_on, was_interrupted: still_on.is_none(), ..OnTime::default() },
         );
         let on_ns = ended.on_ns + ended.on_since.map_or(0, |since| time.saturating_sub(since));
+        let stands_for_ns = duration_ns + ended.blind_ns;
+        on_time.last_on_ns = on_ns;
+        on_time.blind_ns = if on_ns == 0 && self.plan.makes_up_for_blind_ticks { stands_for_ns } else { 0 };
         if ended.was_interrupted {
-            Coverage::Part(share(on_ns, duration_ns).min(1.0))
+            Coverage::Part(share(on_ns, stands_for_ns).min(1.0))
         } else {
             Coverage::Full
         }
+    }
+
+    /// For how long it was on in the last tick.
+    pub fn last_on_ns(&self) -> u64 {
+        lock(&self.on_time).last_on_ns
     }
 }
 
@@ -132,7 +143,6 @@ fn next_turn(leader: HookKind, cycle_ns: u64, after: u64) -> u64 {
 }
 
 struct Switcher {
-    view: View,
     plan: PartTime,
     hook: Arc<PreparedHook>,
     on_time: Arc<Mutex<OnTime>>,
@@ -166,7 +176,7 @@ impl Switcher {
                     self.switch_on()
                 }
                 Err(RecvTimeoutError::Timeout) => {
-                    let _ = self.announce(Occasion::TurnEnds).recv_timeout(LAST_LOOK);
+                    let _ = self.announce(Occasion::TurnEnds(self.hook.kind)).recv_timeout(LAST_LOOK);
                     self.switch_off();
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -199,7 +209,7 @@ impl Switcher {
     fn announce(&self, occasion: Occasion) -> mpsc::Receiver<()> {
         let (hold, released) = mpsc::channel();
         if self.plan.follows_turns {
-            self.board.news.send(News::Turn(Turn { view: self.view, occasion, _hold: hold }));
+            self.board.news.send(News::Turn(Turn { occasion, _hold: hold }));
         }
         released
     }
@@ -220,7 +230,7 @@ impl Switcher {
         lock(&self.on_time).on_since = Some(now());
         let _ = self.hook.switch(true);
         self.turn_end = now().saturating_add((cycle_ns as f64 * duty) as u64);
-        self.announce(Occasion::TurnBegins(duty));
+        self.announce(Occasion::TurnBegins(self.hook.kind, duty));
     }
 
     fn switch_off(&mut self) {

@@ -103,13 +103,9 @@ impl Pipeline {
         self.each(|source, context| source.on_event(event, context));
     }
 
-    /// For one view's source, or for all.
-    pub fn work(&mut self, occasion: Occasion, only: Option<View>) {
+    pub fn work(&mut self, occasion: Occasion) {
         for index in 0..self.sources.len() {
-            while let (view, source) = &mut self.sources[index]
-                && only.is_none_or(|only| only == *view)
-                && source.work(occasion, &mut self.shared.context()) == Progress::NeedsEvents
-            {
+            while self.sources[index].1.work(occasion, &mut self.shared.context()) == Progress::NeedsEvents {
                 self.drain_events();
             }
         }

@@ -179,7 +179,7 @@ impl Target {
             .unwinder
             .iter_mut()
             .for_each(|unwinder| unwinder.cache().records_were_lost(now()));
-        self.pipeline.work(Occasion::Attach, None);
+        self.pipeline.work(Occasion::Attach);
         let mut warm_up = self.close_interval(false);
         warm_up.is_whole = false;
         host.object.poll_totals();
@@ -203,7 +203,12 @@ impl Target {
         self.pipeline.each(|source, context| source.resume(&gap, context));
     }
 
-    fn arm_guard(&self) {
+    /// For a tick that a stop has come in the middle of, and whose counters take in the gap.
+    pub fn add_to_gap(&mut self, figures: &Figures) {
+        self.gap_ns += figures.duration_ns + figures.gap_ns.unwrap_or(0);
+    }
+
+    fn arm_guard(&mut self) {
         self.limiter.arm(
             &self.hooks,
             &self.pipeline.shared.health,
@@ -271,14 +276,14 @@ impl Target {
     pub fn on_news(&mut self, news: News) {
         match news {
             News::Turn(_) if self.notice_exec() => {}
-            News::Turn(turn) => self.pipeline.work(turn.occasion, Some(turn.view)),
+            News::Turn(turn) => self.pipeline.work(turn.occasion),
             News::Storm(storms) => self.limiter.limit.on_storm(storms),
         }
     }
 
     pub fn catch_up(&mut self) {
         if !self.notice_exec() {
-            self.pipeline.work(Occasion::Routine, None);
+            self.pipeline.work(Occasion::Routine);
             self.limiter.meter.sampling_ns += self.pipeline.drain();
         }
     }
@@ -317,7 +322,7 @@ impl Target {
             .unwinder
             .iter_mut()
             .for_each(|unwinder| unwinder.cache().prepare_for(interval.end, now()));
-        pipeline.work(Occasion::Tick, None);
+        pipeline.work(Occasion::Tick);
         pipeline.shared.slot.take_totals(interval.end).iter().for_each(|event| pipeline.dispatch(event));
         let mut jvm_cpu_ns = self.jvm_cpu_ns;
         if pipeline.ends_at == u64::MAX {
@@ -339,9 +344,11 @@ impl Target {
         pipeline.dispatch(&Event::new(interval.end, 0, EventKind::Call(dropped)));
         pipeline.shared.slot.sweep_texts();
         let failed = std::mem::take(&mut pipeline.shared.health.failed_hooks);
-        self.limiter.tick(&self.hooks, pipeline, interval, own_cpu_ns, &mut figures);
+        let has_decided = self.limiter.tick(&self.hooks, pipeline, interval, own_cpu_ns, &mut figures);
         self.hooks.part_time.retain(|hook| !failed.contains(&hook.kind()));
-        self.limiter.arm(&self.hooks, &pipeline.shared.health, jvm_cpu_ns);
+        if has_decided {
+            self.limiter.arm(&self.hooks, &pipeline.shared.health, jvm_cpu_ns);
+        }
         Update {
             tick: Tick { moment: present.moment, figures },
             statuses: self.statuses(),

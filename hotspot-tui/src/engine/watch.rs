@@ -14,7 +14,7 @@ use crate::{
     bpf::{Capacity, Object, Purpose, keeper::Keeper, readable},
     jvm::{JvmProcess, process::Process},
     model::{Snapshot, View},
-    sources::{Request, calls},
+    sources::{Request, Urgency, calls},
 };
 
 const FIRST_TICK: Duration = Duration::from_millis(40);
@@ -25,12 +25,9 @@ pub enum Instruction {
     Exact(View, bool),
     WatchThread(Option<u32>),
     RefreshLoaders,
-    /// Measures the loaders and finds where every thread is. The next update answers it.
+    /// Finds where every thread is, and may measure the loaders. The next update answers it.
     Survey {
-        loaders: bool,
-        ask_jvm: bool,
-        /// Another will follow.
-        is_routine: bool,
+        loaders: Option<Urgency>,
     },
     /// The sender is dropped once the tick is over.
     Tick(std::sync::mpsc::Sender<()>),
@@ -146,10 +143,10 @@ async fn run(
                 ticks_now |= thread.is_some();
             }
             Some(Instruction::RefreshLoaders) => host.targets[0].request(&Request::RefreshLoaders),
-            Some(Instruction::Survey { loaders: false, .. }) => answers_survey = true,
-            Some(Instruction::Survey { ask_jvm, is_routine, .. }) => {
+            Some(Instruction::Survey { loaders: None }) => answers_survey = true,
+            Some(Instruction::Survey { loaders: Some(urgency) }) => {
                 let (pending, finished) = mpsc::channel(1);
-                host.targets[0].request(&Request::Survey { ask_jvm, is_routine, pending });
+                host.targets[0].request(&Request::Survey { urgency, pending });
                 surveys.push_back(finished);
             }
             Some(Instruction::Tick(ref _pending)) => ticks_now = true,
@@ -164,7 +161,12 @@ async fn run(
             continue;
         }
         next_tick = Instant::now() + TICK;
-        let update = host.tick(answers_survey || is_last_look).remove(0);
+        let is_thorough = answers_survey || is_last_look;
+        let mut update = host.tick(is_thorough).remove(0);
+        if !update.has_exited && host.recover()? {
+            host.targets[0].add_to_gap(&update.tick.figures);
+            update = host.tick(is_thorough).remove(0);
+        }
         let has_exited = update.has_exited;
         outbox.send(Message { update, answered_surveys: answers_survey.into() });
         if has_exited {

@@ -82,10 +82,12 @@ pub struct WantedHook {
 pub struct PartTime {
     /// How many equal shares of the hooks' budget it gets.
     pub portions: f64,
-    /// Whether the source works at the start and the end of each turn.
+    /// Whether any source works at the start and the end of each turn.
     pub follows_turns: bool,
     /// Up to this share of the limit it stays on, whatever other hooks cost.
     pub mild_share: f64,
+    /// A turn stands for the ticks before it that had none, as its source has no other way to estimate those.
+    pub makes_up_for_blind_ticks: bool,
     /// Its turns begin with that hook's.
     pub keeps_step_with: Option<HookKind>,
     /// It is exempt while the exact mode of one of these views is on.
@@ -97,11 +99,12 @@ impl PartTime {
         portions: 1.0,
         follows_turns: false,
         mild_share: 0.3,
+        makes_up_for_blind_ticks: true,
         keeps_step_with: None,
         needed_by_exact: &[],
     };
     /// For a hook that busy programs hit all the time, and that loses little by being sampled.
-    pub const READILY: Self = Self { mild_share: 0.12, ..Self::DEFAULT };
+    pub const READILY: Self = Self { mild_share: 0.12, makes_up_for_blind_ticks: false, ..Self::DEFAULT };
 }
 
 impl WantedHook {

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use hotspot_common::config::HookKind;
+
 use super::{
     context::{Context, Interval, Notice},
     health::Health,
@@ -83,19 +85,30 @@ pub enum Request {
     PrepareExact(View),
     /// Measures everything again. The survey is over when the last copy of `pending` is dropped.
     Survey {
-        ask_jvm: bool,
-        /// One of a series, so what is costly to measure may be left as it was.
-        is_routine: bool,
+        urgency: Urgency,
         pending: tokio::sync::mpsc::Sender<()>,
     },
+}
+
+/// How much a survey of the loaders may cost.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urgency {
+    /// One of a series, which may keep the last list.
+    Routine,
+    /// It may do so only in a storm of class loading.
+    Last,
+    /// The user has asked for just this.
+    Named,
+    /// The same, and for a full collection too.
+    AskJvm,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
     Attach,
-    /// Its part-time hook is on again, and for this share of the time.
-    TurnBegins(f64),
-    TurnEnds,
+    /// A part-time hook is on again, and for this share of the time.
+    TurnBegins(HookKind, f64),
+    TurnEnds(HookKind),
     Tick,
     Routine,
 }

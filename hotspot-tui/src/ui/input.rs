@@ -12,7 +12,7 @@ use crate::{
     engine::Instruction,
     filter::Filter,
     model::{View, Window, tree::Grouping},
-    sources::exact_flag,
+    sources::{Urgency, exact_flag},
     view::{Lens, Subject, overview},
 };
 
@@ -34,7 +34,7 @@ impl State {
             Some(Prompt::Help) => (action == Some(Action::Quit)).then_some(Effect::Quit),
             Some(Prompt::AskJvm) => (key.code == KeyCode::Char('y')).then(|| {
                 self.notice = Some("Asking the JVM…".to_owned());
-                Effect::Send(Instruction::Survey { loaders: true, ask_jvm: true, is_routine: false })
+                Effect::Send(Instruction::Survey { loaders: Some(Urgency::AskJvm) })
             }),
             Some(Prompt::Filter { mut input, before }) => {
                 input.handle_event(&Event::Key(key));

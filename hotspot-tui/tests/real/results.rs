@@ -104,7 +104,7 @@ fn a_jvm_that_calls_exec_has_ended() {
     let home = jdk(25);
     let another_jvm = format!("{}/bin/java -cp {} Demo", home.display(), classes());
     for program in ["/bin/sleep 60", &another_jvm] {
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/recent/Exec.java");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/Exec.java");
         let mut workload =
             Workload::start(25, &format!("--enable-native-access=ALL-UNNAMED {source} {program}"));
         let watcher = workload.watch("report --format json --top 0");

@@ -164,7 +164,8 @@ fn a_full_pipe_holds_up_neither_collection_nor_the_cost_limit() {
         "report --interval 0.01 --top 0 --max-overhead 0.3 --save {saved} -p {}",
         workload.pid
     ));
-    let mut stalled = Owned(report.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    let (_unread, pipe) = std::io::pipe().unwrap();
+    let mut stalled = Owned(report.stdout(pipe.try_clone().unwrap()).stderr(pipe).spawn().unwrap());
     let is_blocked = |task: procfs::process::Task| {
         fs::read_to_string(format!("/proc/{}/task/{}/wchan", task.pid, task.tid))
             .is_ok_and(|place| place.contains("pipe_write"))
@@ -173,9 +174,22 @@ fn a_full_pipe_holds_up_neither_collection_nor_the_cost_limit() {
     eventually("the pipe to fill", || process.tasks().unwrap().flatten().any(is_blocked));
     workload.go();
     signal(stalled.0.id(), Signal::SIGTERM);
-    assert_eq!(stalled.0.wait().unwrap().code(), Some(1));
+    eventually("the report to end", || {
+        stalled.0.try_wait().unwrap().is_some_and(|status| status.code() == Some(1))
+    });
     let report = last_json(&stdout(&mut tool(&format!("report --format json --from {saved}"))));
     let rounds = workload.facts["rounds"];
     assert_near("safepoints", total(rows(&report["gc"]["safepoints"]), "count"), rounds, 0.02 * rounds);
     assert!(number(&report["overhead"]["probe_hits"]) < 2.0 * rounds, "{}", report["overhead"]);
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_trace_whose_reader_has_stalled_detaches_when_its_time_is_up() {
+    let workload = Workload::start(17, "-XX:+DTraceMethodProbes Trouble allocation");
+    let mut trace = tool(&format!("trace flow --duration 2 -p {}", workload.pid));
+    let mut stalled = Owned(trace.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    eventually("the probes", || has_breakpoints(workload.pid));
+    eventually("the probes to go", || !has_breakpoints(workload.pid));
+    assert!(stalled.0.try_wait().unwrap().is_none());
 }

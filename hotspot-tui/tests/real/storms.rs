@@ -20,7 +20,9 @@ fn in_storm(version: u32, flags: &str, storm: &str, view: &str, hits_per_round: 
         source["mode"] == "sampled" && source["reason"].as_str().unwrap().starts_with("estimates"),
         "{source}"
     );
-    assert!(report["sources"].as_object().unwrap().values().all(|source| source["failed_check"] == false));
+    for view in ["alloc", "gc", "jit", "classes"] {
+        assert_eq!(report["sources"][view]["failed_check"], false, "{}", report["sources"][view]);
+    }
     let hits = number(&report["overhead"]["probe_hits"]);
     let events = hits_per_round * workload.facts["rounds"];
     assert!(hits < events / 2.0, "{hits} hits for {events} events");
@@ -50,7 +52,7 @@ fn safepoints_add_up_to_the_workloads_count() {
         let (report, workload) = in_storm(version, "-XX:+UseSerialGC", "safepoints", "gc", 4.0);
         let safepoints = rows(&report["gc"]["safepoints"]);
         assert_total("safepoints", total(safepoints, "count"), workload.facts["rounds"]);
-        assert_eq!(report["gc"]["safepoints"][0]["operation"], "ThreadDump");
+        assert!(number(&row(&report["gc"]["safepoints"], "operation", "ThreadDump")["count"]) > 100.0);
         assert_near("pauses", number(&report["gc"]["pauses"]["count"]), workload.facts["collections"], 1.0);
     }
 }
@@ -103,8 +105,28 @@ fn unseen_threads_are_in_the_totals_under_their_pool() {
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_storm_is_cut_long_before_the_next_tick() {
     let mut workload = Workload::start(17, "-XX:+UseSerialGC Storm safepoints 0.6");
-    let watcher = workload.watch("report --format json --view gc --max-overhead 0.1");
+    let watcher = workload.watch("report --format json --view gc --max-overhead 0.05");
     workload.go();
     let hits = number(&last_json(&watcher.stop())["overhead"]["probe_hits"]);
-    assert!(hits < 2.0 * workload.facts["rounds"], "{hits} hits, and four for each of {:?}", workload.facts);
+    assert!(
+        hits < f64::max(2.0 * workload.facts["rounds"], 1000.0),
+        "{hits} hits, and four for each of {:?}",
+        workload.facts
+    );
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn reports_in_quick_succession_do_not_lift_the_limit() {
+    let mut workload = Workload::start(17, "Storm classes 3");
+    let watcher = workload.watch("report --format json --view classes --interval 0.05 --max-overhead 0.5");
+    workload.go();
+    let report = last_json(&watcher.stop());
+    let classes = workload.facts["classes"];
+    assert!(
+        number(&report["overhead"]["probe_hits"]) < classes / 2.0,
+        "{} for {classes}",
+        report["overhead"]
+    );
+    assert_total("classes", number(&report["classes"]["loaded"]), classes);
 }

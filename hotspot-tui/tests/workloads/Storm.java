@@ -4,7 +4,10 @@ import java.lang.management.GarbageCollectorMXBean;
 import java.lang.management.ManagementFactory;
 import java.util.concurrent.atomic.AtomicLong;
 
-/** Does one thing as fast as it can for some seconds, each time that it is asked, and states the JVM's own counts. */
+/**
+ * Does one thing as fast as it can for some seconds, each time that it is asked, and states the JVM's own counts.
+ * With no time given it never stops, and states its rounds so far.
+ */
 public final class Storm {
     public static final class Plugin implements Runnable {
         static int state;
@@ -71,8 +74,25 @@ public final class Storm {
         return ManagementFactory.getClassLoadingMXBean().getTotalLoadedClassCount();
     }
 
+    static void keepUp(Workload.Body round) throws Exception {
+        AtomicLong rounds = new AtomicLong();
+        Workload.start("storm", () -> {
+            for (; ; rounds.incrementAndGet()) {
+                round.run();
+            }
+        });
+        Workload.ready();
+        while (true) {
+            Workload.fact("rounds", rounds.get());
+            Workload.done();
+        }
+    }
+
     public static void main(String[] arguments) throws Exception {
         Workload.Body round = round(arguments[0]);
+        if (arguments.length == 1) {
+            keepUp(round);
+        }
         double seconds = Double.parseDouble(arguments[1]);
         round.run();
         collections();

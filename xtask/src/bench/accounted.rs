@@ -179,6 +179,14 @@ impl Bench<'_> {
             ("allocations", "-XX:TLABSize=4k -XX:-ResizeTLAB Trouble allocation"),
             ("monitors", "Trouble monitors"),
             ("parks", "Trouble parks"),
+            ("class loads", "-Xmx256m Storm classes"),
+            (
+                "compilations",
+                "-Xcomp -XX:TieredStopAtLevel=1 -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Storm$Plugin::* Storm compilations",
+            ),
+            ("safepoints", "Storm safepoints"),
+            ("collections", "-XX:+UseSerialGC -Xmn1m Storm collections"),
+            ("thread starts", "Storm threads"),
         ];
         for (name, arguments) in storms {
             let mut jvm = self.workloads.start(self.shell, 17, arguments)?;

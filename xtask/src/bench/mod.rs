@@ -3,6 +3,7 @@
 mod accounted;
 mod interrupt;
 mod shapes;
+mod stops;
 mod throughput;
 
 use std::path::PathBuf;
@@ -24,6 +25,8 @@ enum Part {
     Long,
     /// The accounted cost in storms, and on an idle JVM
     Storms,
+    /// How soon the probes go when hotspot-top is stopped
+    Stops,
     /// H2's throughput beside JFR and async-profiler
     Peers,
     /// How far the shares of allocation are off, beside async-profiler's
@@ -63,6 +66,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         Part::Programs => bench.programs(),
         Part::Long => bench.long(),
         Part::Storms => bench.storms(),
+        Part::Stops => bench.stops(),
         Part::Peers => bench.peers(),
         Part::Shapes => bench.shapes(),
         Part::Exact => bench.exact(),

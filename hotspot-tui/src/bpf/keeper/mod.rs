@@ -76,7 +76,7 @@ impl Running {
             let (socket, keepers_end) = UnixStream::pair()?;
             let mut command = Command::new(own_program()?);
             // In a group of its own, it gets none of the terminal's signals.
-            command.arg0("hotspot-top").arg(COMMAND).process_group(0).current_dir("/");
+            command.arg0("hotspot-top").arg(COMMAND).process_group(0);
             command.stdin(OwnedFd::from(keepers_end)).stdout(Stdio::null()).stderr(Stdio::null());
             std::io::Result::Ok(Self { child: command.spawn()?, socket, last_heard: now() })
         };

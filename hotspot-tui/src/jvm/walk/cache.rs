@@ -1,8 +1,8 @@
 //! What the walker remembers about code and methods, and when it stops trusting that.
 
-use std::{rc::Rc, sync::Arc};
+use std::{hash::BuildHasher, rc::Rc, sync::Arc};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::blobs::Blobs;
 use crate::{
@@ -53,6 +53,12 @@ struct CodeAddress {
     pc: u64,
 }
 
+/// A class that has the same name at the same address before and after an unloading was not the one that went.
+struct MetClass {
+    name_hash: u64,
+    in_round: u64,
+}
+
 struct Scope {
     frames: Rc<[Frame]>,
     holders: Box<[u64]>,
@@ -67,6 +73,7 @@ pub struct WalkCache {
     rules: FxHashMap<CodeAddress, Option<UnwindRule>>,
     lookaheads: FxHashMap<CodeAddress, Lookahead>,
     methods: FxHashMap<u64, Arc<JavaMethod>>,
+    met: FxHashMap<u64, MetClass>,
     /// When the round began.
     round: u64,
     pruned_until: u64,
@@ -97,11 +104,12 @@ impl WalkCache {
             self.compilations.retain(|_, &mut time| time >= horizon);
             self.blobs.forget_frees_before(horizon);
         }
-        if self.methods.len() > MAX_METHODS
+        if self.methods.len().max(self.met.len()) > MAX_METHODS
             || self.blobs.size() + self.scopes.len() + self.rules.len() + self.lookaheads.len() > MAX_PLACES
         {
             self.forget_names();
             self.blobs.forget_all();
+            self.met.clear();
             self.rules.clear();
             self.lookaheads.clear();
         }
@@ -113,14 +121,14 @@ impl WalkCache {
     }
 
     pub fn forget_names(&mut self) {
-        if !self.methods.is_empty() {
+        if !self.methods.is_empty() || !self.scopes.is_empty() {
             self.methods = FxHashMap::default();
             self.scopes = FxHashMap::default();
             self.blobs.forget_calls();
         }
     }
 
-    /// The USDT probes do not say which class it was. After an unload, no older stack is then safe.
+    /// The USDT probes do not say which class it was. After an unload, only classes that were met before are then safe.
     pub fn class_changed(&mut self, klass: Option<u64>, is_load: bool, time: u64) {
         self.changes += 1;
         if !is_load {
@@ -170,21 +178,33 @@ impl WalkCache {
     }
 
     fn is_unchanged(&self, klass: u64, since: u64) -> bool {
+        let has_outlived = || self.met.get(&klass).is_some_and(|met| met.in_round < since);
         since >= self.horizon()
             && (self.last_class_change <= since
-                || self.last_blind_unload <= since
+                || (self.last_blind_unload <= since || has_outlived())
                     && self.class_changes.get(&klass).is_none_or(|&changed| changed <= since))
+    }
+
+    fn meet(&mut self, method: &JavaMethod) {
+        let name_hash = FxBuildHasher.hash_one(method.name.name.rsplit_once('.').map(|(class, _)| class));
+        if self.met.get(&method.holder).is_none_or(|met| met.name_hash != name_hash) {
+            self.met.insert(method.holder, MetClass { name_hash, in_round: self.round });
+        }
     }
 
     pub fn method<M: Memory>(&mut self, jvm: &Jvm<M>, address: u64, time: u64) -> Option<Arc<JavaMethod>> {
         let method = match self.methods.get(&address) {
             Some(method) => method.clone(),
-            None => {
-                JavaMethod::read(jvm, address).filter(|method| !self.unloaded.contains(&method.holder))?
-            }
+            None => JavaMethod::read(jvm, address)
+                .filter(|method| !self.unloaded.contains(&method.holder))
+                .inspect(|method| self.meet(method))?,
         };
+        self.is_unchanged(method.holder, time).then_some(())?;
         // A class that has just been unloaded is still readable, and must not be remembered.
-        self.is_unchanged(method.holder, time).then(|| self.methods.entry(address).or_insert(method).clone())
+        if self.last_blind_unload <= time {
+            self.methods.entry(address).or_insert_with(|| method.clone());
+        }
+        Some(method)
     }
 
     pub fn blob<M: Memory>(

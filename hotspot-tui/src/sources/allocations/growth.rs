@@ -62,6 +62,11 @@ impl Growth {
         self.abandoned.push(*tlab);
     }
 
+    /// What has grown until the next look is left out.
+    pub fn drop_mark(&mut self) {
+        self.epoch = None;
+    }
+
     /// Eden is empty after a collection. Regions are not, so the first look at them only sets the mark.
     pub fn is_comparable(&self, epoch: u64, is_eden: bool) -> bool {
         self.epoch == Some(epoch) || is_eden && self.epoch.is_some()

@@ -1,6 +1,6 @@
 //! Looks at the heap: when to take one, what to read in it, and what a tick's looks add up to.
 
-use hotspot_common::{layout::Peek, record::Tlab};
+use hotspot_common::{config::HookKind, layout::Peek, record::Tlab};
 
 use super::{
     budget::Budget,
@@ -14,7 +14,7 @@ use super::{
     tlabs::Tlabs,
 };
 use crate::{
-    bpf::event::{HookReason, HookedAllocation, HookedObject},
+    bpf::event::{HookReason, HookState, HookedAllocation, HookedObject},
     clock::{now, thread_cpu_ns},
     jvm::{
         Jvm, JvmProcess,
@@ -76,6 +76,8 @@ pub struct AllocationReader {
     recent: Recent,
     /// False between the turns of a part-time hook, when refills go unseen.
     is_following: bool,
+    /// By the events, which are ahead of the news of a turn's end if we are late for that.
+    misses_thread_ends: bool,
     /// The threads that allocated in the last tick.
     allocators: Vec<u32>,
     epoch: u64,
@@ -108,6 +110,7 @@ impl AllocationReader {
             sites: Sites::default(),
             recent: Recent::default(),
             is_following: true,
+            misses_thread_ends: false,
             allocators: Vec::new(),
             epoch: 0,
             epoch_at_tick: 0,
@@ -163,6 +166,13 @@ impl AllocationReader {
         self.forget_thread(tid);
     }
 
+    pub fn on_thread_hook(&mut self, state: HookState) {
+        self.misses_thread_ends = state == HookState::Off;
+        if let Some((_, growth)) = self.areas.as_mut().filter(|_| self.has_tlabs) {
+            growth.drop_mark();
+        }
+    }
+
     pub fn on_duty(&mut self, duty: f64) {
         if let Some((_, growth)) = &mut self.areas {
             let is_assumed =
@@ -210,15 +220,41 @@ impl AllocationReader {
     /// When to look next, if no hook will say.
     pub fn patience_ns(&self) -> Option<u64> {
         let second_look = self.second_look.map(|look| look.at.saturating_sub(now()).max(RETRY_NS));
-        self.areas.as_ref().map(|_| second_look.unwrap_or(self.filling_ns.max(self.gap_ns())))
+        self.areas
+            .as_ref()
+            .filter(|_| self.is_following)
+            .map(|_| second_look.unwrap_or(self.filling_ns.max(self.gap_ns())))
     }
 
-    pub fn begin_look(&self, jvm: &Jvm, occasion: Occasion) -> Option<Look> {
+    /// The hook in whose turns alone new objects can be found. An area's growth includes what ended threads have left of
+    /// their TLABs, where old objects still show.
+    fn followed_hook(&self) -> Option<HookKind> {
+        if self.areas.is_none() { Some(HookKind::Alloc) } else { self.has_tlabs.then_some(HookKind::Threads) }
+    }
+
+    pub fn begin_look(&mut self, jvm: &Jvm, occasion: Occasion) -> Option<Look> {
         match occasion {
-            Occasion::TurnBegins(_) | Occasion::TurnEnds if self.areas.is_some() => return None,
-            Occasion::Routine | Occasion::Tick if !self.is_following => return None,
-            _ => {}
+            Occasion::TurnBegins(hook, _) | Occasion::TurnEnds(hook)
+                if Some(hook) != self.followed_hook() =>
+            {
+                None
+            }
+            Occasion::TurnBegins(_, duty) if self.areas.is_some() => {
+                self.is_following = true;
+                self.budget.resume(now(), duty);
+                self.take_look(jvm, Occasion::Routine)
+            }
+            Occasion::TurnEnds(_) => {
+                let look = self.take_look(jvm, occasion);
+                self.is_following &= look.is_some();
+                look
+            }
+            Occasion::Routine | Occasion::Tick if !self.is_following => None,
+            _ => self.take_look(jvm, occasion),
         }
+    }
+
+    fn take_look(&self, jvm: &Jvm, occasion: Occasion) -> Option<Look> {
         let epoch = jvm.memory.peek::<u32>(jvm.layout.objects.heap_epoch)?.into();
         let spaces = match &self.areas {
             Some(_) if jvm.is_collecting() => return None,
@@ -231,13 +267,13 @@ impl AllocationReader {
     pub fn read_tlabs(&self, jvm: &Jvm, threads: &ThreadTable, look: &mut Look) {
         let wanted: Vec<u32> = match look.occasion {
             _ if !self.has_tlabs => Vec::new(),
-            Occasion::TurnBegins(_) => self.allocators.clone(),
+            Occasion::TurnBegins(..) => self.allocators.clone(),
             _ if self.areas.is_some() => threads.entries.keys().copied().collect(),
             // What a thread filled must be read to its end: a TLAB ends in mid-request, and would favour the start.
             Occasion::Routine if self.tlabs.holders().count() > FEW_THREADS => {
                 self.tlabs.with_spans_in(look.epoch)
             }
-            Occasion::Routine | Occasion::Tick | Occasion::TurnEnds => self.tlabs.holders().collect(),
+            Occasion::Routine | Occasion::Tick | Occasion::TurnEnds(_) => self.tlabs.holders().collect(),
             Occasion::Attach => threads.entries.keys().copied().collect(),
         };
         let (tids, addresses): (Vec<u32>, Vec<u64>) =
@@ -255,12 +291,12 @@ impl AllocationReader {
         }
         look.tlabs.retain(|&(tid, _)| threads.address_if_alive(tid).is_some());
         match look.occasion {
-            Occasion::TurnBegins(duty) => {
+            Occasion::TurnBegins(_, duty) => {
                 self.tlabs = Tlabs::starting_from(look.tlabs);
                 self.is_following = true;
                 self.budget.resume(now(), duty);
             }
-            Occasion::TurnEnds => {
+            Occasion::TurnEnds(_) => {
                 self.read_new_objects(jvm, threads, look);
                 self.is_following = false;
             }
@@ -272,7 +308,7 @@ impl AllocationReader {
 
     fn read_new_objects(&mut self, jvm: &Jvm, threads: &mut ThreadTable, look: Look) {
         let is_same_epoch = || jvm.layout.objects.epoch(&jvm.memory) == look.epoch;
-        if !is_same_epoch() {
+        if !is_same_epoch() || self.misses_thread_ends && self.followed_hook() == Some(HookKind::Threads) {
             return;
         }
         if let Some((areas, growth)) = &mut self.areas

@@ -123,6 +123,7 @@ impl Source for AllocationSource {
                 facts.vm.iter().for_each(|vm| self.reader.on_thread_end(event.tid, &vm.tlab))
             }
             EventKind::Class(change) if !change.is_load => self.reader.forget_classes(),
+            EventKind::Switched(HookKind::Threads, state) => self.reader.on_thread_hook(*state),
             EventKind::RecordsLost(_) => self.reader.forget_classes(),
             _ => {}
         }

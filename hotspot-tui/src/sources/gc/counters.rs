@@ -14,14 +14,18 @@ use crate::{
 struct RunningCost {
     count: RunningCount,
     time_ns: RunningCount,
+    held_ns: u64,
 }
 
 impl RunningCost {
-    fn growth(&mut self, counters: &PerfCounters, count: &str, time: &str) -> Option<Cost> {
-        let count = counters.number(count);
-        let growth =
-            Cost { count: self.count.growth(count), amount: self.time_ns.growth(counters.nanoseconds(time)) };
-        count.map(|_| growth)
+    /// The JVM adds a time a moment after its count, so a time waits for a tick that has a count to go with it.
+    fn growth(&mut self, count: Option<u64>, time_ns: Option<u64>) -> Option<Cost> {
+        self.held_ns.merge(&self.time_ns.growth(time_ns));
+        let growth = self.count.growth(count);
+        count.map(|_| Cost {
+            count: growth,
+            amount: if growth == 0 { 0 } else { std::mem::take(&mut self.held_ns) },
+        })
     }
 }
 
@@ -49,21 +53,26 @@ impl GcCounters {
     pub fn growth(&mut self, counters: &PerfCounters) -> Counted {
         let of_collector = |(index, running): (usize, &mut RunningCost)| {
             let counter = |figure: &str| format!("sun.gc.collector.{index}.{figure}");
-            let cost = running.growth(counters, &counter("invocations"), &counter("time"))?;
+            // A pause is counted when it begins, and timed when it ends.
+            let is_under_way =
+                counters.number(&counter("lastEntryTime")) > counters.number(&counter("lastExitTime"));
+            let ended = counters
+                .number(&counter("invocations"))
+                .map(|begun| begun.saturating_sub(is_under_way.into()));
+            let cost = running.growth(ended, counters.nanoseconds(&counter("time")))?;
             Some(CountedPauses {
                 index,
                 name: counters.text(&counter("name")).unwrap_or_default().into(),
                 cost,
             })
         };
+        let safepoints = counters.number("sun.rt.safepoints");
         Counted {
             collectors: self.collectors.iter_mut().enumerate().filter_map(of_collector).collect(),
-            safepoints: self.safepoints.growth(counters, "sun.rt.safepoints", "sun.rt.safepointTime"),
-            reaching_safepoints: self.reaching_safepoints.growth(
-                counters,
-                "sun.rt.safepoints",
-                "sun.rt.safepointSyncTime",
-            ),
+            safepoints: self.safepoints.growth(safepoints, counters.nanoseconds("sun.rt.safepointTime")),
+            reaching_safepoints: self
+                .reaching_safepoints
+                .growth(safepoints, counters.nanoseconds("sun.rt.safepointSyncTime")),
         }
     }
 }

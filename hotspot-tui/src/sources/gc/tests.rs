@@ -195,3 +195,22 @@ fn in_a_storm_the_counters_complete_the_figures_and_a_missed_full_collection_sta
     assert_eq!(kinds.collect::<Vec<_>>(), [("Full", 1, 9000), ("Young", 50, 500)]);
     assert_eq!((gc.pauses.count(), gc.pauses.max, gc.operations.total().count), (51, 9000, 1000));
 }
+
+#[test]
+fn a_missed_pause_that_outlasts_a_tick_keeps_its_length() {
+    let mut fake = after(Vec::new());
+    let ticks = [[0, 0, 0, 0], [1, 0, 50, 0], [1, 0, 50, 0], [1, 2000, 50, 2050]].map(
+        |[count, time, entry, exit]| {
+            fake.counters = PerfCounters::made_up(&[
+                ("sun.os.hrt.frequency", 1_000_000_000),
+                ("sun.gc.collector.1.invocations", count),
+                ("sun.gc.collector.1.time", time),
+                ("sun.gc.collector.1.lastEntryTime", entry),
+                ("sun.gc.collector.1.lastExitTime", exit),
+            ]);
+            let pauses = fake.tick(&stormy_second(1, HookKind::Gc, 0.01)).figures.gc.pauses;
+            (pauses.count(), pauses.max)
+        },
+    );
+    assert_eq!(ticks, [(0, 0), (0, 0), (0, 0), (1, 2000)]);
+}

@@ -15,7 +15,7 @@ use self::pace::ReadingPace;
 use crate::sources::{
     context::{Context, Interval, Notice},
     plan::{Family, Plan, Setup},
-    source::{Occasion, Present, Progress, Request, Source},
+    source::{Occasion, Present, Progress, Request, Source, Urgency},
 };
 use crate::{
     bpf::event::{Event, EventKind, ThreadEvent},
@@ -23,6 +23,7 @@ use crate::{
     jvm::{JvmProcess, attach, loaders::LoaderReader, strings::StringCounter},
     model::{Loader, Loaders, Name},
     sync::lock,
+    units,
 };
 
 const ASK: &str = "whether a loader is alive, and on JDK 11 and later the interned strings' bytes, need --ask-jvm, which pauses the JVM";
@@ -31,7 +32,7 @@ pub static FAMILY: Family = Family { symbols: &[], exact_flag: None, plan };
 
 fn plan(setup: &mut Setup) -> Plan {
     Plan::from_tables(
-        LoaderSource::start(setup.process.clone()),
+        LoaderSource::start(setup.process.clone(), setup.max_overhead),
         LoaderReader::is_possible(&setup.process.jvm),
     )
 }
@@ -43,8 +44,7 @@ enum Errand {
     Now,
     /// Measures everything again. `pending` is dropped when that is done.
     Thorough {
-        ask_jvm: bool,
-        is_routine: bool,
+        urgency: Urgency,
         pending: tokio::sync::mpsc::Sender<()>,
     },
 }
@@ -71,8 +71,15 @@ struct LoaderWorker {
     first_listing: Option<mpsc::Sender<()>>,
 }
 
+fn mark_as_old(loaders: &mut Arc<Loaders>, age: Duration) {
+    Arc::make_mut(loaders).unknown_because = Some(format!(
+        "the list is {} old, as reading it again would pass --max-overhead (`--view loaders` reads it anyway); {ASK}",
+        units::duration(age.as_nanos() as u64)
+    ));
+}
+
 impl LoaderSource {
-    fn start(watched: Arc<JvmProcess>) -> Self {
+    fn start(watched: Arc<JvmProcess>, max_overhead: f64) -> Self {
         let (errands, received) = mpsc::channel();
         let latest = Arc::new(Mutex::new(None));
         let shared = latest.clone();
@@ -86,26 +93,29 @@ impl LoaderSource {
                 answered: None,
                 first_listing: Some(listing),
             };
-            let mut pace = ReadingPace::new(Instant::now());
+            let mut pace = ReadingPace::new(Instant::now(), max_overhead);
             loop {
-                let (ask_jvm, pending) =
-                    match received.recv_timeout(pace.due().saturating_duration_since(Instant::now())) {
-                        Ok(Errand::ClassesChanged { loaded }) => {
-                            pace.on_change(loaded);
-                            continue;
-                        }
-                        Ok(Errand::Thorough { ask_jvm: false, is_routine: true, .. })
-                            if !pace.allows_survey(Instant::now()) =>
-                        {
-                            continue;
-                        }
-                        Ok(Errand::Thorough { ask_jvm, pending, .. }) => {
-                            worker.reader.forget_sizes();
-                            (ask_jvm, Some(pending))
-                        }
-                        Ok(Errand::Now) | Err(mpsc::RecvTimeoutError::Timeout) => (false, None),
-                        Err(mpsc::RecvTimeoutError::Disconnected) => return,
-                    };
+                let (ask_jvm, pending) = match received
+                    .recv_timeout(pace.due().saturating_duration_since(Instant::now()))
+                {
+                    Ok(Errand::ClassesChanged { loaded }) => {
+                        pace.on_change(loaded);
+                        continue;
+                    }
+                    Ok(Errand::Thorough { urgency, .. }) if !pace.allows_survey(Instant::now(), urgency) => {
+                        pace.age(Instant::now())
+                            .zip(lock(&shared).as_mut())
+                            .into_iter()
+                            .for_each(|(age, loaders)| mark_as_old(loaders, age));
+                        continue;
+                    }
+                    Ok(Errand::Thorough { urgency, pending }) => {
+                        worker.reader.forget_sizes();
+                        (urgency == Urgency::AskJvm, Some(pending))
+                    }
+                    Ok(Errand::Now) | Err(mpsc::RecvTimeoutError::Timeout) => (false, None),
+                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                };
                 let began = thread_cpu_ns();
                 let is_first = worker.first.is_none();
                 if let Some(loaders) = if ask_jvm { worker.ask() } else { worker.read() } {
@@ -145,11 +155,9 @@ impl Source for LoaderSource {
     fn on_request(&mut self, request: &Request, _: &mut Context) {
         match request {
             Request::RefreshLoaders => self.send(Errand::Now),
-            Request::Survey { ask_jvm, is_routine, pending } => self.send(Errand::Thorough {
-                ask_jvm: *ask_jvm,
-                is_routine: *is_routine,
-                pending: pending.clone(),
-            }),
+            Request::Survey { urgency, pending } => {
+                self.send(Errand::Thorough { urgency: *urgency, pending: pending.clone() })
+            }
             _ => {}
         }
     }

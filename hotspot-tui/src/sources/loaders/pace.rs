@@ -2,28 +2,31 @@
 
 use std::time::{Duration, Instant};
 
+use crate::sources::Urgency;
+
 /// After a read, the thread rests for this many times as long as the read took.
 const REST_FACTOR: u32 = 600;
 const FIRST_REST_FACTOR: u32 = 30;
-/// The same before a report that is one of a series.
-const SURVEY_REST_FACTOR: u32 = 100;
 const MAX_REST: Duration = Duration::from_secs(120);
 /// A loader that defines no class fires no event, so the list is read now and then regardless.
 const QUIET_REFRESH: Duration = Duration::from_secs(10);
-/// Measuring a class takes some 10 µs, and that time is saved up before it is spent.
-const REST_PER_NEW_CLASS: Duration = Duration::from_millis(1);
+/// About what measuring a class takes. That time is saved up before it is spent.
+const TIME_PER_CLASS: Duration = Duration::from_micros(20);
+const SAVING_FACTOR: u32 = 50;
+const STORM_CLASSES: u32 = 3000;
 
 pub struct ReadingPace {
     read_at: Instant,
     rest: Duration,
-    survey_rest: Duration,
+    took: Duration,
+    max_overhead: f64,
     /// `None` if nothing has changed since the last read.
     new_classes: Option<u32>,
 }
 
 impl ReadingPace {
-    pub fn new(now: Instant) -> Self {
-        Self { read_at: now, rest: Duration::ZERO, survey_rest: Duration::ZERO, new_classes: Some(0) }
+    pub fn new(now: Instant, max_overhead: f64) -> Self {
+        Self { read_at: now, rest: Duration::ZERO, took: Duration::ZERO, max_overhead, new_classes: Some(0) }
     }
 
     pub fn on_change(&mut self, loaded: u64) {
@@ -36,20 +39,35 @@ impl ReadingPace {
         *self = Self {
             read_at: now,
             rest: took * if is_first { FIRST_REST_FACTOR } else { REST_FACTOR },
-            survey_rest: took * SURVEY_REST_FACTOR,
+            took,
+            max_overhead: self.max_overhead,
             new_classes: None,
         };
     }
 
     pub fn due(&self) -> Instant {
         match self.new_classes {
-            Some(classes) => self.read_at + self.rest.max(REST_PER_NEW_CLASS * classes).min(MAX_REST),
+            Some(classes) => {
+                self.read_at + self.rest.max(TIME_PER_CLASS * SAVING_FACTOR * classes).min(MAX_REST)
+            }
             None => self.read_at + self.rest.min(MAX_REST) + QUIET_REFRESH,
         }
     }
 
-    pub fn allows_survey(&self, now: Instant) -> bool {
-        now >= self.read_at + self.survey_rest.min(MAX_REST)
+    pub fn allows_survey(&self, now: Instant, urgency: Urgency) -> bool {
+        let allowed = (now - self.read_at).mul_f64((self.max_overhead / 2.0).min(1.0));
+        let classes = self.new_classes.unwrap_or(0);
+        let is_storm = classes > STORM_CLASSES && TIME_PER_CLASS * classes > allowed;
+        match urgency {
+            Urgency::Routine => !is_storm && self.took <= allowed,
+            Urgency::Last => !is_storm,
+            Urgency::Named | Urgency::AskJvm => true,
+        }
+    }
+
+    /// Of the last read, if classes have come or gone since.
+    pub fn age(&self, now: Instant) -> Option<Duration> {
+        self.new_classes.map(|_| now - self.read_at)
     }
 }
 
@@ -60,12 +78,15 @@ mod tests {
     #[test]
     fn a_storm_of_classes_puts_the_next_read_off_but_not_for_ever() {
         let start = Instant::now();
-        let mut pace = ReadingPace::new(start);
+        let mut pace = ReadingPace::new(start, 0.02);
         pace.on_read(start, Duration::from_millis(1), false);
         let waits = [3, 20_000, u64::MAX].map(|loaded| {
             pace.on_change(loaded);
             (pace.due() - start).as_secs()
         });
         assert_eq!(waits, [0, 20, 120]);
+        let allowed =
+            [Urgency::Last, Urgency::Named].map(|urgency| pace.allows_survey(start + MAX_REST, urgency));
+        assert_eq!(allowed, [false, true]);
     }
 }

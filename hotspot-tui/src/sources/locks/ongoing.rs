@@ -39,6 +39,7 @@ pub struct OngoingWait {
     pub counted_until: Option<u64>,
     pub owner: Option<ThreadKey>,
     stack: Option<Stack>,
+    is_deadlocked: bool,
 }
 
 /// How the hook's waits compare with those that a look at the threads shows.
@@ -133,9 +134,13 @@ impl OngoingWaits {
                 names.current_owner(threads, &lock, &wait, tid).map(|owner| owner.key.clone())
             });
             let owner = owner.clone().filter(|owner| *owner != entry.key);
-            let is_same = |ongoing: &OngoingWait| {
-                ongoing.start == start
-                    && (start.is_some() || ongoing.obstacle == obstacle && entry.recent_cpu_ns < STILL_CPU_NS)
+            let is_same = |ongoing: &OngoingWait| match start {
+                Some(_) => ongoing.start == start,
+                None if ongoing.obstacle != obstacle => false,
+                // On a busy host, a thread that only woke to look around can be charged far more.
+                None => {
+                    ongoing.is_deadlocked || ongoing.start.is_none() && entry.recent_cpu_ns < STILL_CPU_NS
+                }
             };
             let earlier = before.get(&tid).is_some_and(is_same).then(|| before.remove(&tid)).flatten();
             let counts = self.counts.entry(lock.kind).or_default();
@@ -162,6 +167,7 @@ impl OngoingWaits {
                 counted_until: None,
                 owner: None,
                 stack: None,
+                is_deadlocked: false,
             });
             ongoing.owner = owner;
             if let Some(from) = count_from {
@@ -186,6 +192,12 @@ impl OngoingWaits {
             before.into_iter().filter_map(|(tid, ended)| Some((WaitId { tid, start: ended.start? }, ended))),
         );
         keep_cycles(&mut blocked);
+        let deadlocked: FxHashSet<u32> =
+            blocked.iter().filter(|wait| wait.is_deadlocked).map(|wait| wait.thread.os_id).collect();
+        for (tid, ongoing) in &mut self.by_thread {
+            ongoing.is_deadlocked =
+                threads.entries.get(tid).is_some_and(|entry| deadlocked.contains(&entry.key.os_id));
+        }
         blocked.sort_by(|a, b| {
             (b.is_deadlocked, b.waited_ns, &a.thread).cmp(&(a.is_deadlocked, a.waited_ns, &b.thread))
         });

@@ -162,6 +162,18 @@ fn a_cycle_is_a_deadlock_once_two_looks_agree_and_a_bystander_is_not_in_it() {
 }
 
 #[test]
+fn a_deadlock_stays_one_when_a_thread_in_it_wakes_to_look_around() {
+    let mut fake = attached();
+    block_unseen(&mut fake, 1, 2);
+    block_unseen(&mut fake, 2, 1);
+    fake.tick(&second(2));
+    fake.tick(&second(3));
+    fake.threads.run(1, 5 * MS, |_| ());
+    let blocked = fake.tick(&second(4)).moment.blocked;
+    assert_eq!(blocked.iter().filter(|wait| wait.is_deadlocked).count(), 2);
+}
+
+#[test]
 fn a_park_that_is_not_for_a_lock_has_no_row_and_the_kernel_is_told() {
     let mut fake = attached();
     let mut wait = wait_for(1, 1010 * MS);

@@ -27,6 +27,7 @@ const IDLE_STACKS_PER_TICK: usize = 16;
 /// A short-lived thread's objects are found only if both hooks see it.
 const PART_TIME: PartTime = PartTime {
     portions: 2.0,
+    follows_turns: true,
     keeps_step_with: Some(HookKind::Alloc),
     needed_by_exact: &[View::Alloc, View::Calls, View::Locks],
     ..PartTime::DEFAULT
