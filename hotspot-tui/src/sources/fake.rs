@@ -131,6 +131,8 @@ impl FakeThreads {
 
 /// A thread with this count of bytes ends between the reading of the list and its own.
 pub const FREED_MEMORY: u64 = 0xdead_beef;
+/// This count is read once, and is then 0.
+pub const TORN_READ: u64 = 0xbad_c0de;
 
 impl ThreadReader for FakeThreads {
     fn java_threads(&self) -> Option<Vec<u64>> {
@@ -143,7 +145,14 @@ impl ThreadReader for FakeThreads {
         if thread.allocated == Some(FREED_MEMORY) {
             self.remove(tid);
         }
+        if thread.allocated == Some(TORN_READ) {
+            self.run(tid, 0, |thread| thread.allocated = Some(0));
+        }
         Some(thread)
+    }
+
+    fn allocated_by(&self, _: u64, tid: u32) -> Option<u64> {
+        self.0.borrow().get(&tid)?.java.allocated
     }
 
     fn tasks(&mut self) -> Vec<Task> {

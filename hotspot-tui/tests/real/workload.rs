@@ -4,7 +4,9 @@ use std::{
     cell::RefCell,
     collections::HashMap,
     env,
+    fs::File,
     io::{BufRead, BufReader, Write},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     process::{Child, ChildStdout, Command, Stdio},
     sync::{LazyLock, Once},
@@ -137,12 +139,19 @@ pub fn assert_near(what: &str, measured: f64, truth: f64, tolerance: f64) {
     );
 }
 
-/// A breakpoint makes a private copy of a page of libjvm.so's code.
+/// A breakpoint makes a private copy of a page of libjvm.so's code. The kernel may keep the copy after it has mended it.
 pub fn has_breakpoints(pid: u32) -> bool {
-    let maps = procfs::process::Process::new(pid as i32).unwrap().smaps().unwrap();
-    maps.iter().any(|map| {
-        matches!(&map.pathname, MMapPath::Path(path) if path.ends_with("libjvm.so"))
+    let process = procfs::process::Process::new(pid as i32).unwrap();
+    process.smaps().unwrap().iter().any(|map| {
+        let MMapPath::Path(path) = &map.pathname else { return false };
+        let is_copied = path.ends_with("libjvm.so")
             && map.perms.contains(MMPermissions::EXECUTE)
-            && map.extension.map["Anonymous"] != 0
+            && map.extension.map["Anonymous"] != 0;
+        let read = |file: File, at| {
+            let mut code = vec![0; (map.address.1 - map.address.0) as usize];
+            file.read_exact_at(&mut code, at).map(|()| code).unwrap()
+        };
+        is_copied
+            && read(File::open(path).unwrap(), map.offset) != read(process.mem().unwrap(), map.address.0)
     })
 }

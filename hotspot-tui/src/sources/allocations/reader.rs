@@ -78,6 +78,8 @@ pub struct AllocationReader {
     is_following: bool,
     /// By the events, which are ahead of the news of a turn's end if we are late for that.
     misses_thread_ends: bool,
+    /// Until the threads are next listed, some that seem alive may have been freed, and their counters say anything.
+    has_missed_thread_ends: bool,
     /// The threads that allocated in the last tick.
     allocators: Vec<u32>,
     epoch: u64,
@@ -111,6 +113,7 @@ impl AllocationReader {
             recent: Recent::default(),
             is_following: true,
             misses_thread_ends: false,
+            has_missed_thread_ends: false,
             allocators: Vec::new(),
             epoch: 0,
             epoch_at_tick: 0,
@@ -168,6 +171,7 @@ impl AllocationReader {
 
     pub fn on_thread_hook(&mut self, state: HookState) {
         self.misses_thread_ends = state == HookState::Off;
+        self.has_missed_thread_ends |= self.misses_thread_ends;
         if let Some((_, growth)) = self.areas.as_mut().filter(|_| self.has_tlabs) {
             growth.drop_mark();
         }
@@ -343,7 +347,7 @@ impl AllocationReader {
             }
             None => {
                 for (tid, tlab) in &look.tlabs {
-                    if self.observe(*tid, tlab, 0).is_some() {
+                    if self.observe(*tid, tlab, 0).is_some() && !self.has_missed_thread_ends {
                         threads.on_allocated(*tid, tlab.allocated);
                     }
                 }
@@ -385,6 +389,7 @@ impl AllocationReader {
         mix.record(&mut figures.sampled_allocations);
         self.sites.record(&mix, &mut figures.allocation_stacks);
         self.sampler.forgive_debt();
+        self.has_missed_thread_ends = self.misses_thread_ends;
         // The first tick is a moment, and says little about the program.
         if figures.duration_ns > SECOND / 2 {
             self.budget.urgency = evidence.unevenness().unwrap_or(self.budget.urgency);

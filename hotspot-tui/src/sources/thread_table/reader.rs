@@ -39,6 +39,8 @@ pub trait ThreadReader {
     /// Each `JavaThread*`. `None` if the JVM is gone.
     fn java_threads(&self) -> Option<Vec<u64>>;
     fn java_thread(&self, address: u64, with_identity: bool) -> Option<JavaThreadState>;
+    /// `None` if the thread at that address is another.
+    fn allocated_by(&self, address: u64, tid: u32) -> Option<u64>;
     /// All threads, the VM's own too.
     fn tasks(&mut self) -> Vec<Task>;
     fn cpu_ns(&self, os_id: u32) -> Option<u64>;
@@ -90,6 +92,10 @@ impl ThreadReader for ProcThreads {
             obstacle: obstacle.flatten(),
             allocated: (jvm.layout.threads.allocated_bytes != 0).then(|| thread.allocated()),
         })
+    }
+
+    fn allocated_by(&self, address: u64, tid: u32) -> Option<u64> {
+        Some(self.watched.jvm.thread(address).filter(|thread| thread.tid() == Some(tid))?.allocated())
     }
 
     fn tasks(&mut self) -> Vec<Task> {

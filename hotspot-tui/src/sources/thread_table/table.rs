@@ -14,6 +14,8 @@ use crate::{
 
 /// A thread that has not run for some time is read only at every few looks, in a large JVM.
 const LAZY_FROM: usize = 500;
+/// A counter that seems to have grown by this much is read a second time.
+const DOUBTED_BYTES: u64 = 1 << 20;
 
 pub struct ThreadEntry {
     pub key: ThreadKey,
@@ -346,14 +348,20 @@ impl ThreadTable {
         }
     }
 
-    /// A thread that ends during the look is freed, and its memory then says anything. It leaves the list first.
+    /// A thread that ends during the look is freed, and its memory then says anything. It leaves the list first,
+    /// but the next thread can have its address by then.
     fn accept_counts(&mut self, counts: Vec<ReadCount>) {
         if counts.is_empty() {
             return;
         }
         let listed: FxHashSet<u64> = self.reader.java_threads().into_iter().flatten().collect();
         for count in counts.iter().filter(|count| listed.contains(&count.address)) {
-            self.entries.entry(count.tid).and_modify(|entry| entry.has_allocated(count.allocated));
+            let Some(entry) = self.entries.get_mut(&count.tid) else { continue };
+            let confirmed = match count.allocated.saturating_sub(entry.allocated) {
+                ..DOUBTED_BYTES => Some(count.allocated),
+                _ => self.reader.allocated_by(count.address, count.tid),
+            };
+            confirmed.iter().for_each(|&again| entry.has_allocated(again.min(count.allocated)));
         }
     }
 

@@ -13,7 +13,7 @@ use crate::{
     bpf::event::{EventKind, ThreadEvent, ThreadFacts, VmThread},
     jvm::perf::PerfCounters,
     model::{Figures, Merge, SECOND},
-    sources::fake::{FREED_MEMORY, Fake, address_of, second, stormy_second},
+    sources::fake::{FREED_MEMORY, Fake, TORN_READ, address_of, second, stormy_second},
 };
 
 fn facts(tid: u32, name: &str, allocated: u64) -> ThreadFacts {
@@ -75,6 +75,14 @@ fn a_thread_that_ends_during_a_look_is_counted_by_its_last_record() {
     stop(&mut fake, 2, "worker", 70, 700);
     figures.merge(&fake.tick(&second(3)).figures);
     assert_eq!(usage(&figures), [("worker", 70, 700)]);
+}
+
+#[test]
+fn a_counter_that_leaps_for_one_read_is_not_believed() {
+    let mut fake = attached();
+    start(&mut fake, 2, "worker");
+    fake.threads.run(2, 70, |thread| thread.allocated = Some(TORN_READ));
+    assert_eq!(usage(&fake.tick(&second(2)).figures), [("worker", 70, 0)]);
 }
 
 #[test]
