@@ -51,7 +51,7 @@ fn documented_setcap(shell: &Shell) -> Result<String> {
 pub fn run_doctor(shell: &Shell) -> Result<()> {
     let guest = Guest::new(shell, &tools::target_dir().join("debug/hotspot-top"))?;
     let too_old = ["is too old for the eBPF program", "the verifier refused", "unknown func"];
-    run_steps(&guest, TOO_OLD, &[step("hotspot-top --log /tmp/log doctor; cat /tmp/log", &too_old)])?;
+    run_steps(&guest, TOO_OLD, &[step("hotspot-top doctor --log /tmp/log; cat /tmp/log", &too_old)])?;
     let steps = [
         step(
             format!("echo 1 > {YAMA}; {TOO_FEW_CAPABILITIES}; {AS_USER} hotspot-top doctor"),
