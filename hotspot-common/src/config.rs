@@ -2,7 +2,10 @@
 
 use strum::{IntoStaticStr, VariantArray};
 
-use crate::layout::Layout;
+use crate::{
+    layout::Layout,
+    stall::{CALL_NUMBERS, ExtraStacks, KernelLayout, StallPace},
+};
 
 plain! {
     pub struct TargetConfig {
@@ -17,6 +20,8 @@ plain! {
         pub stack_budget: u32,
         /// One CPU sample in this many has its stack copied; none if it is 0.
         pub sample_stride: u32,
+        /// What the stacks and the records of stalls are rationed by.
+        pub stall_budget: u64,
         pub code_low: u64,
         pub code_high: u64,
         /// The perf counter that holds the cause of the current collection, or 0.
@@ -35,6 +40,13 @@ plain! {
         /// Added to the state's epoch, for classes that were unloaded while no hook told of it.
         pub unheard_epochs: u32,
         pub layout: Layout,
+        pub kernel: KernelLayout,
+        /// The site that turns the programs on switches on and off, or `NO_SITE`.
+        pub switch_site: u64,
+        /// A bit for each `lock_tag` whose hooks see a virtual thread come back.
+        pub timed_unmounts: u64,
+        /// What each system call waits for.
+        pub calls: [u8; CALL_NUMBERS],
     }
 
     /// Weights seen lately, from which the share of events that get a stack is worked out.
@@ -49,6 +61,8 @@ plain! {
         /// Rises when a class is loaded after others were unloaded, as addresses may then be reused.
         pub epoch: u32,
         pub unloaded_in_epoch: u32,
+        /// The JVM's id in its own namespace, above its id on the host. 0 until a program has met it.
+        pub pids: u64,
         pub lost_records: u64,
         pub lost_stacks: u64,
         pub failed_reads: u64,
@@ -58,6 +72,7 @@ plain! {
         pub last_owner_request: u64,
         /// 0 outside a safepoint.
         pub safepoint_start: u64,
+        pub safepoint_end: u64,
         pub operation: u64,
         pub operation_start: u64,
         pub operation_depth: u64,
@@ -70,9 +85,15 @@ plain! {
         pub alarm_window_cost_ns: u64,
         pub allocation_stacks: StackSampling,
         pub lock_stacks: StackSampling,
+        pub mixed_stacks: StackSampling,
+        pub uniform_stacks: StackSampling,
+        pub idle_stacks: StackSampling,
+        pub extra_stacks: ExtraStacks,
+        pub stall_paces: [StallPace; 2],
     }
 }
 
+pub const NO_SITE: u64 = u64::MAX;
 pub const ALARM_WINDOW_NS: u64 = 50_000_000;
 
 /// What is attached, detached and paid for as one. Each has a slot in the map of costs.
@@ -89,6 +110,8 @@ pub enum HookKind {
     Shutdown,
     Classes,
     FreedCode,
+    /// The scheduler's switches from one thread to another.
+    Switches,
     /// The CPU clock.
     Samples,
     /// Exact modes and traces, which the cost limit does not cover.
@@ -102,13 +125,26 @@ impl HookKind {
     /// What one trap costs the JVM: `cargo xtask bench` measures 1 to 2 µs, depending on the host.
     pub const TRAP_NS: u64 = 1700;
 
+    /// What a switch costs if it is not reported, both programs together. They do not time themselves for so little.
+    const SWITCH_NS: u64 = 1000;
+    /// The same for a process that is not watched.
+    pub const OTHERS_SWITCH_NS: u64 = 450;
+
+    /// What one hit costs the JVM, beside the run time that its program has measured.
+    pub const fn hit_ns(self) -> u64 {
+        match self {
+            Self::Switches => Self::SWITCH_NS,
+            _ => Self::TRAP_NS,
+        }
+    }
+
     /// About what the front end spends on the records of one hit.
     pub const fn reading_ns(self) -> u64 {
         match self {
             Self::Alloc | Self::Monitors | Self::Parks | Self::Gc | Self::FreedCode => 500,
             Self::Jit | Self::Classes => 2000,
             Self::Threads => 3000,
-            Self::Shutdown | Self::Samples | Self::Exact => 0,
+            Self::Shutdown | Self::Switches | Self::Samples | Self::Exact => 0,
         }
     }
 }
@@ -120,6 +156,9 @@ impl HookKind {
 pub enum Program {
     Sample,
     TaskFreed,
+    SwitchOut,
+    SwitchIn,
+    SwitchInProbe,
     Allocation,
     Monitor,
     Park,

@@ -3,7 +3,10 @@
 
 use bytemuck::Pod;
 
-use crate::record::{Anchor, Tlab};
+use crate::{
+    chunks::Chunks,
+    record::{Anchor, Tlab},
+};
 
 /// The JVM's memory, where any read may fail.
 pub trait Peek {
@@ -83,6 +86,10 @@ plain! {
         pub anchor: u32,
         pub state: u32,
         pub state_in_java: u32,
+        pub state_in_native: u32,
+        pub pending_monitor: u32,
+        pub waiting_monitor: u32,
+        pub padding: u32,
         pub stack_base: u32,
         pub stack_size: u32,
         pub allocated_bytes: u32,
@@ -122,6 +129,7 @@ plain! {
         pub compiler: Compiler,
         pub threads: Threads,
         pub locks: Locks,
+        pub chunks: Chunks,
     }
 }
 
@@ -258,12 +266,12 @@ impl LayoutHelper {
     }
 
     #[inline(always)]
-    fn header_bytes(self) -> u64 {
+    pub fn header_bytes(self) -> u64 {
         (self.0 as u64 >> 16) & 0xff
     }
 
     #[inline(always)]
-    fn element_shift(self) -> u64 {
+    pub fn element_shift(self) -> u64 {
         self.0 as u64 & 7
     }
 }

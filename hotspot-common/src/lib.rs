@@ -14,9 +14,11 @@ macro_rules! plain {
     )*};
 }
 
+pub mod chunks;
 pub mod config;
 pub mod layout;
 pub mod record;
 pub mod site;
+pub mod stall;
 pub mod target;
 pub mod totals;

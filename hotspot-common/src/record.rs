@@ -31,6 +31,12 @@ pub mod kind {
     /// All the CPU time that a thread used: as it stops, and again once the kernel has let go of it.
     pub const THREAD_CPU: u16 = 15;
     pub const LOCK_MOVED: u16 = 16;
+    pub const STALL: u16 = 17;
+    pub const STALL_PATH: u16 = 18;
+    pub const STALL_STACK: u16 = 19;
+    /// A `StackRecord` with one of a virtual thread's chunks, whose bottom is its `base`. They come before the stack.
+    pub const CHUNK: u16 = 20;
+    pub const WAIT_REMOUNTED: u16 = 21;
 }
 
 plain! {

@@ -23,6 +23,10 @@ pub enum Role {
     WaitEnd,
     /// A virtual thread leaves its carrier.
     Unmount,
+    /// Its frames are about to be brought back.
+    Remount,
+    /// It has tried again for the monitor that it waits for.
+    MonitorRetried,
     ObjectWait,
     ObjectWaited,
     Notify,

@@ -60,6 +60,7 @@ plain! {
         /// A monitor's raw owner word, or the Java id of a synchronizer's owner.
         pub owner: u64,
         /// The lock's id when the wait ended. It differs if a collection moved the object meanwhile.
+        /// While a virtual thread is unmounted, it is instead the time up to which its stack was weighed.
         pub id_at_end: u64,
         /// How deep the thread's stack was, which tells one caller from another.
         pub stack_bytes: u64,

@@ -8,6 +8,7 @@ use crate::{jdks, programs::Workloads, tools};
 /// Each test that loops over JDKs takes `versions`. Others name the one of the usual JDKs that they need.
 pub fn tests(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Result<()> {
     tools::apt(shell, &["libh2-java", "golang-go", "binutils", "util-linux"])?;
+    tools::apt(shell, &["tomcat10-common", "libhikaricp-java", "postgresql", "libpostgresql-jdbc-java"])?;
     let workloads = Workloads::compile(shell)?;
     let mut test = cmd!(
         shell,

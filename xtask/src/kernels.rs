@@ -78,6 +78,11 @@ fn report_in(output: &str) -> Result<Value> {
     }
 }
 
+/// Only the hook counts waits.
+fn is_timed_wait_for_inventory(row: &Value) -> bool {
+    row["subject"] == "Demo$Inventory" && row["count"].as_u64() > Some(10)
+}
+
 pub fn trace_on_all(shell: &Shell) -> Result<()> {
     let guest = Guest::new(shell, &programs::build(shell)?)?;
     let workloads = Workloads::compile(shell)?;
@@ -126,6 +131,8 @@ pub fn trace_on_all(shell: &Shell) -> Result<()> {
             demo["alloc"]["classes"].to_string().contains("byte[]"),
             demo["calls"]["stacks"].to_string().contains("\"java.lang.Thread.run\""),
             demo["locks"].to_string().contains("Demo$Inventory"),
+            demo["waits"]["rows"].as_array().into_iter().flatten().any(is_timed_wait_for_inventory),
+            demo["waits"]["stacks"].to_string().contains("\"Demo.serve\""),
             demo["gc"]["pauses"]["count"].as_u64() > Some(0),
             demo["jit"]["compilations"].as_u64() > Some(0),
             calls["calls"]["methods"][0]["calls"] == 21_891,
@@ -135,7 +142,7 @@ pub fn trace_on_all(shell: &Shell) -> Result<()> {
             "wrong figures on Linux {series}: {found:?}\n{}",
             outputs.concat()
         );
-        println!("Linux {series}: allocations, stacks, locks, GC, JIT and exact calls were recorded");
+        println!("Linux {series}: allocations, stacks, locks, waits, GC, JIT and exact calls were recorded");
     }
     Ok(())
 }

@@ -74,8 +74,8 @@ fn scale(shell: &Shell, workloads: &Workloads, binary: &Path, percent: u32) -> R
     pause(15.0);
     let cpu = (cpu_seconds(dashboard.pid())? - before) / 15.0;
     let mut slowest = 0.0f64;
-    // Each of these changes the screen: every tab, then the lists of the last.
-    for key in "2345678vvvv1".repeat(3).chars() {
+    // Each of these changes the screen: every tab, and the lists of the last two.
+    for key in "2345678vvvv9vvvvvvvvv1".repeat(3).chars() {
         let began = Instant::now();
         let shown = dashboard.picture();
         dashboard.press(&key.to_string());

@@ -2,10 +2,14 @@
 
 use core::ffi::c_void;
 
+use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
+
 use super::memory::read_kernel;
 
 // Words of `struct pt_regs`.
 const THREAD_WORD: usize = 0;
+const FIRST_ARGUMENT_WORD: usize = 14;
+const CALL_NUMBER_WORD: usize = 15;
 const PC_WORD: usize = 16;
 const SP_WORD: usize = 19;
 
@@ -25,6 +29,25 @@ pub fn pc(registers: u64) -> u64 {
 #[inline(always)]
 pub fn sp(registers: u64) -> u64 {
     register(registers, SP_WORD)
+}
+
+/// Those that the current thread had when it entered the kernel.
+#[inline(always)]
+pub fn user_registers() -> u64 {
+    // SAFETY: the task is the current one.
+    core::hint::black_box(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64)
+}
+
+/// `None` if the thread entered the kernel by a fault or an interrupt.
+#[inline(always)]
+pub fn call_number(registers: u64) -> Option<usize> {
+    usize::try_from(register(registers, CALL_NUMBER_WORD) as i64).ok()
+}
+
+/// The first or the second.
+#[inline(always)]
+pub fn call_argument(registers: u64, index: usize) -> u64 {
+    register(registers, FIRST_ARGUMENT_WORD - index)
 }
 
 /// Java code keeps its `JavaThread*` in r15.

@@ -46,6 +46,16 @@ pub fn record_probe(hit: &Hit) {
     }
 }
 
+/// Only a switch that is reported has a time.
+#[inline(never)]
+pub fn record_switch(hit: &mut Hit) {
+    const SWITCH_BATCH: u64 = 8 * BATCH;
+    if count(hit, HookKind::Switches as u16).is_some_and(|cost| cost.count % SWITCH_BATCH == 0) {
+        hit.time = now();
+        spend(hit, SWITCH_BATCH * HookKind::Switches.hit_ns());
+    }
+}
+
 /// At most one alarm is raised in each window. A write that is lost to another CPU only delays it.
 #[inline(always)]
 fn spend(hit: &Hit, cost_ns: u64) {

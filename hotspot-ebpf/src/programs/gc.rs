@@ -92,6 +92,7 @@ pub fn gc(context: ProbeContext) -> u32 {
         }
         if site.is(Role::SafepointBegin) || site.is(Role::SafepointEnd) {
             hit.state().safepoint_start = if site.is(Role::SafepointBegin) { hit.time } else { 0 };
+            hit.state().safepoint_end = hit.time;
             hit.state().operation_depth = 0;
         } else if site.is(Role::OperationBegin) || site.is(Role::OperationEnd) {
             let [operation, ..] = arguments;

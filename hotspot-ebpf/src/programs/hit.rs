@@ -5,14 +5,16 @@ use core::ffi::c_void;
 use aya_ebpf::{
     EbpfContext,
     bindings::bpf_pidns_info,
-    helpers::generated::{bpf_get_attach_cookie, bpf_get_ns_current_pid_tgid, bpf_ktime_get_ns},
+    helpers::generated::{
+        bpf_get_attach_cookie, bpf_get_current_pid_tgid, bpf_get_ns_current_pid_tgid, bpf_ktime_get_ns,
+    },
     programs::ProbeContext,
 };
 use hotspot_common::{
     config::{TargetConfig, TargetState},
     layout::Peek,
     site::{ProbeSite, operand_kind},
-    target::{MAX_TARGETS, address_key, site_of_cookie, target_of_cookie, thread_entry, thread_key},
+    target::{MAX_TARGETS, NO_PID, address_key, site_of_cookie, target_of_cookie, thread_entry, thread_key},
     totals::Key,
 };
 
@@ -38,14 +40,39 @@ fn tid_in(config: &TargetConfig) -> Option<u32> {
     (ids.tgid == config.pid).then_some(ids.pid)
 }
 
-/// The current thread's JVM, or `MAX_TARGETS`. Each is asked in its own PID namespace, since the front end
-/// may run where it cannot know the host's ids.
+/// The front end may run where it cannot know the host's ids, so a JVM is asked for in its own PID namespace.
+/// That is slow, so it is done only until the JVM has been met once.
+#[inline(always)]
+fn is_current(target: u16, host_pid: u64) -> Option<bool> {
+    let config = CONFIG.get(target.into()).filter(|config| config.pid != NO_PID)?;
+    // SAFETY: an array map's value lives as long as the program.
+    let known = unsafe { &mut (*STATE.get_ptr_mut(target.into())?).pids };
+    let pids = u64::from(config.pid) << 32 | host_pid;
+    if *known >> 32 != config.pid.into() {
+        tid_in(config)?;
+        *known = pids;
+    }
+    Some(*known == pids)
+}
+
+/// The current thread's JVM, or `MAX_TARGETS`.
 #[inline(never)]
-fn current_target() -> u16 {
+fn current_target(host_pid: u64) -> u16 {
     let in_use = SLOTS_IN_USE.get(0).copied().unwrap_or(0);
-    let is_current = |&target: &u16| CONFIG.get(target.into()).and_then(tid_in).is_some();
     let mut targets = (0..MAX_TARGETS).take_while(|&target| u32::from(target) < in_use);
-    opaque(&targets.find(is_current).unwrap_or(MAX_TARGETS))
+    match targets.find(|&target| is_current(target, host_pid) == Some(true)) {
+        // Most hosts have one, and are spared the helper's call.
+        Some(0) => 0,
+        Some(target) => opaque(&target),
+        None => MAX_TARGETS,
+    }
+}
+
+/// 0 for a CPU's idle task.
+#[inline(always)]
+pub fn host_pid() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_current_pid_tgid() >> 32 }
 }
 
 pub struct Hit {
@@ -79,8 +106,8 @@ impl Hit {
 
     /// For a program that runs on any task of the host. `None` unless it belongs to a JVM that is watched.
     #[inline(always)]
-    pub fn in_any_jvm(context: *mut c_void) -> Option<Self> {
-        Self::of_target(context, current_target())?.with_tid()
+    pub fn in_any_jvm(context: *mut c_void, host_pid: u64) -> Option<Self> {
+        Self::of_target(context, current_target(host_pid))?.with_tid()
     }
 
     #[inline(always)]

@@ -13,15 +13,16 @@ use super::{
     count::TotalsRow,
     emit::{send, send_text_once},
     hit::{Hit, timed},
-    maps::{IDLE_BLOCKERS, LOCKS, PENDING, WAITS},
-    memory::{User, add, opaque},
-    moves, stack,
+    maps::{IDLE_BLOCKERS, LOCKS, PENDING, UNMOUNTED_WAITS, WAITS},
+    memory::{User, add, make_opaque, opaque},
+    moves,
+    stack::{self, StackRequest},
 };
 
 const OWNER_REQUEST_GAP_NS: u64 = 10_000_000;
 
 #[inline(always)]
-fn class_name(hit: &Hit, object: u64) -> Option<Span> {
+pub fn class_name(hit: &Hit, object: u64) -> Option<Span> {
     let layout = &hit.config.layout;
     layout.metadata.klass_name(&User, layout.objects.klass(&User, object)?)
 }
@@ -40,7 +41,7 @@ fn lock_key(hit: &Hit, object: u64, class: Span, tag: u16) -> Key {
 
 /// 0 if a collection is moving the object just now.
 #[inline(never)]
-fn monitor_object(hit: &Hit, monitor: u64) -> u64 {
+pub fn monitor_object(hit: &Hit, monitor: u64) -> u64 {
     opaque(&hit.config.layout.monitor_object(&User, monitor, hit.java_thread().unwrap_or(0)).unwrap_or(0))
 }
 
@@ -79,62 +80,89 @@ fn take_open_wait(hit: &Hit) -> Option<OpenWait> {
 }
 
 /// Linux 6.1 allows a chain of calls 512 bytes of stack. So the stack is copied only after the
-/// function that handles the wait has returned.
-#[derive(Default)]
-struct WantedStack {
-    /// 0 if none is wanted.
-    thread: u64,
-    weight: u64,
-    lock: Key,
-    start: u64,
-}
-
+/// function that handles the wait has returned, which fills in `wanted` if it wants one.
 #[inline(always)]
 fn handle(
     context: &ProbeContext,
-    handler: impl FnOnce(&Hit, &ProbeSite, &mut WantedStack) -> Option<()>,
+    handler: impl FnOnce(&Hit, &ProbeSite, &mut StackRequest) -> Option<()>,
 ) -> u32 {
     timed(context, |hit, site| {
-        let mut wanted = WantedStack::default();
-        handler(hit, site, &mut wanted)?;
+        let mut wanted = StackRequest { kind: kind::LOCK_STACK, ..StackRequest::default() };
+        if site.is(Role::Remount) || site.is(Role::MonitorRetried) {
+            on_return(hit, site, &mut wanted);
+        } else {
+            handler(hit, site, &mut wanted)?;
+        }
         if wanted.thread != 0 {
-            stack::copy_at_probe(
-                hit,
-                kind::LOCK_STACK,
-                wanted.thread,
-                wanted.weight,
-                wanted.lock,
-                wanted.start,
-            );
+            make_opaque(&mut wanted.registers);
+            stack::copy(hit, &wanted);
         }
         Some(())
     })
 }
 
-/// With no time to go by, each untimed wait weighs as much as a wait of this length.
-const UNTIMED_WEIGHT: u64 = 1_000_000;
+#[inline(always)]
+fn want_stack(hit: &Hit, wait: &OpenWait, weight: u64, wanted: &mut StackRequest) {
+    if let Some(weight) = stack::admit(hit, &mut hit.state().lock_stacks, weight) {
+        wanted.thread = hit.java_thread().unwrap_or(0);
+        wanted.weight = weight;
+        wanted.subject = wait.lock;
+        wanted.wait_start = wait.start;
+    }
+}
 
 #[inline(always)]
-fn end(hit: &Hit, wait: &OpenWait, is_timed: bool, wanted: &mut WantedStack) -> Option<()> {
+fn end(hit: &Hit, wait: &OpenWait, wanted: &mut StackRequest) -> Option<()> {
     let waited = hit.time.saturating_sub(wait.start);
-    if !is_timed {
-        TotalsRow::of(hit, &LOCKS, &wait.lock)?.add(1, 0, 1);
-    } else if waited < LONG_WAIT_NS {
+    if waited < LONG_WAIT_NS {
         TotalsRow::of(hit, &LOCKS, &wait.lock)?.add(1, waited, 0);
     }
-    report(hit, if is_timed { kind::WAIT_ENDED } else { kind::WAIT_UNTIMED }, wait);
-    let weight = if is_timed { waited } else { UNTIMED_WEIGHT };
-    if let (Some(weight), Some(thread)) =
-        (stack::admit(hit, &mut hit.state().lock_stacks, weight), hit.java_thread())
-    {
-        *wanted = WantedStack {
-            thread,
-            weight: if is_timed { weight } else { 0 },
-            lock: wait.lock,
-            start: wait.start,
-        };
+    report(hit, kind::WAIT_ENDED, wait);
+    wanted.registers = stack::registers_at_probe(hit);
+    want_stack(hit, wait, waited, wanted);
+    Some(())
+}
+
+/// The key of the mounted virtual thread among the unmounted waits, or 0.
+#[inline(never)]
+fn mounted_key(hit: &Hit) -> u64 {
+    let layout = &hit.config.layout;
+    let mounted = hit.java_thread().and_then(|thread| layout.mounted_thread(&User, thread));
+    opaque(&mounted.map_or(0, |mounted| hit.address_key(User.word(mounted, layout.threads.java_id))))
+}
+
+/// A virtual thread leaves its carrier to wait.
+#[inline(always)]
+fn unmount(hit: &Hit, wait: &mut OpenWait) -> Option<()> {
+    TotalsRow::of(hit, &LOCKS, &wait.lock)?.add(1, 0, 1);
+    report(hit, kind::WAIT_UNTIMED, wait);
+    wait.id_at_end = wait.start;
+    let key = mounted_key(hit);
+    if key != 0 && hit.config.timed_unmounts >> (wait.lock.tag & 63) & 1 != 0 {
+        // What does not fit is estimated by the front end.
+        let _ = UNMOUNTED_WAITS.insert(key, &*wait, 0);
     }
     Some(())
+}
+
+/// A park ends when its thread is back. One that waits for a monitor may find that taken, and leave again.
+#[inline(never)]
+fn on_return(hit: &Hit, site: &ProbeSite, wanted: &mut StackRequest) {
+    let key = mounted_key(hit);
+    let Some(wait) = UNMOUNTED_WAITS.get_ptr_mut(key) else { return };
+    // SAFETY: RCU keeps a map's value readable and writable for the program's run, and it is this thread's alone.
+    let wait = unsafe { &mut *wait };
+    let is_over = if site.is(Role::Remount) {
+        let weighed_until = core::mem::replace(&mut wait.id_at_end, hit.time);
+        want_stack(hit, wait, hit.time.saturating_sub(weighed_until), wanted);
+        wait.lock.tag == lock_tag::PARK
+    } else {
+        now_owns(hit, wait.subject)
+    };
+    if is_over {
+        report(hit, kind::WAIT_REMOUNTED, wait);
+        let _ = UNMOUNTED_WAITS.remove(key);
+    }
 }
 
 /// False when a virtual thread returns from the slow path only to leave its carrier.
@@ -157,10 +185,13 @@ pub fn monitor(context: ProbeContext) -> u32 {
 }
 
 #[inline(never)]
-fn on_monitor(hit: &Hit, site: &ProbeSite, wanted: &mut WantedStack) -> Option<()> {
+fn on_monitor(hit: &Hit, site: &ProbeSite, wanted: &mut StackRequest) -> Option<()> {
     if site.is(Role::WaitEnd) {
-        return take_open_wait(hit)
-            .map_or(Some(()), |wait| end(hit, &wait, now_owns(hit, wait.subject), wanted));
+        return match take_open_wait(hit) {
+            None => Some(()),
+            Some(wait) if now_owns(hit, wait.subject) => end(hit, &wait, wanted),
+            Some(mut wait) => unmount(hit, &mut wait),
+        };
     }
     let monitor = hit.argument(site, 0);
     let owner = User.field(monitor, hit.config.layout.locks.monitor_owner)?;
@@ -213,12 +244,19 @@ pub fn park(context: ProbeContext) -> u32 {
 }
 
 #[inline(never)]
-fn on_park(hit: &Hit, site: &ProbeSite, wanted: &mut WantedStack) -> Option<()> {
+fn on_park(hit: &Hit, site: &ProbeSite, wanted: &mut StackRequest) -> Option<()> {
     let is_end = site.is(Role::WaitEnd);
     match if is_end { take_open_wait(hit) } else { park_wait(hit) } {
         None => Some(()),
-        Some(wait) if site.is(Role::WaitBegin) => begin(hit, &wait),
-        Some(wait) => end(hit, &wait, is_end, wanted),
+        Some(wait) if site.is(Role::WaitBegin) => {
+            // A virtual thread that parks its carrier has tried to leave it, and was pinned.
+            if hit.config.timed_unmounts != 0 {
+                let _ = UNMOUNTED_WAITS.remove(mounted_key(hit));
+            }
+            begin(hit, &wait)
+        }
+        Some(wait) if is_end => end(hit, &wait, wanted),
+        Some(mut wait) => unmount(hit, &mut wait),
     }
 }
 

@@ -10,6 +10,7 @@ use aya_ebpf::{
 use hotspot_common::{
     config::{TargetConfig, TargetState},
     site::ProbeSite,
+    stall::{LastSwitch, StallSite},
     totals::{CallLevel, FOLLOWED_LOCKS, Key, OpenWait, Totals},
 };
 
@@ -30,6 +31,9 @@ pub static SITES: Array<ProbeSite> = Array::with_max_entries(1, 0);
 /// Each hook's hits, its run time, and as `extra` the hits that came while it was off.
 #[map]
 pub static COSTS: PerCpuArray<Totals> = PerCpuArray::with_max_entries(1, 0);
+/// The switches of processes that are not watched, which pay for the hook too.
+#[map]
+pub static OTHERS_SWITCHES: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
@@ -61,6 +65,13 @@ pub static IS_FOLLOWED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16 * 
 pub static PENDING: HashMap<u64, [u64; 3]> = HashMap::with_max_entries(MAX_THREADS, 0);
 #[map]
 pub static WAITS: HashMap<u32, OpenWait> = HashMap::with_max_entries(MAX_THREADS, 0);
+/// Those of unmounted virtual threads, by Java id.
+#[map]
+pub static UNMOUNTED_WAITS: HashMap<u64, OpenWait> = HashMap::with_max_entries(MAX_THREADS / 2, 0);
+#[map]
+pub static LAST_SWITCHES: LruHashMap<u32, LastSwitch> = LruHashMap::with_max_entries(MAX_THREADS / 2, 0);
+#[map]
+pub static STALL_SITES: LruHashMap<u64, StallSite> = LruHashMap::with_max_entries(4096, 0);
 /// Names of classes that threads park on without contending, such as conditions and pools.
 #[map]
 pub static IDLE_BLOCKERS: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);

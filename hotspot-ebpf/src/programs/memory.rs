@@ -54,6 +54,14 @@ pub fn read_kernel<T: Pod>(into: &mut T, address: u64) {
     unsafe { bpf_probe_read_kernel((into as *mut T).cast(), size_of::<T>() as u32, address as _) };
 }
 
+/// 0 if it cannot be read.
+#[inline(always)]
+pub fn kernel_word(base: u64, offset: u32) -> u64 {
+    let mut word = 0;
+    read_kernel(&mut word, base.wrapping_add(offset.into()));
+    word
+}
+
 /// A copy of which the verifier knows nothing, so that the paths that led here count as one.
 #[inline(always)]
 pub fn opaque<T: Pod>(value: &T) -> T {

@@ -5,6 +5,7 @@ mod arch;
 mod calls;
 mod cost;
 mod count;
+mod descriptors;
 mod emit;
 mod gc;
 mod hit;
@@ -16,6 +17,8 @@ mod moves;
 mod probes;
 mod samples;
 mod stack;
+mod stalls;
+mod switches;
 mod threads;
 
 #[panic_handler]

@@ -10,7 +10,7 @@ use hotspot_common::{config::HookKind, layout::Peek, record::kind, totals::Key};
 
 use super::{
     arch, cost,
-    hit::{Hit, now},
+    hit::{Hit, host_pid, now},
     memory::User,
     stack::{self, StackRequest},
 };
@@ -28,7 +28,7 @@ fn thread_in_java_code(hit: &Hit, registers: u64) -> Option<u64> {
 
 #[perf_event]
 pub fn sample(context: PerfEventContext) -> u32 {
-    let Some(mut hit) = Hit::in_any_jvm(context.as_ptr()) else { return 0 };
+    let Some(mut hit) = Hit::in_any_jvm(context.as_ptr(), host_pid()) else { return 0 };
     hit.time = now();
     let stride = hit.config.sample_stride;
     // SAFETY: the helper has no preconditions.

@@ -4,7 +4,7 @@ use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use hotspot_common::{
     config::StackSampling,
     layout::Peek,
-    record::{Anchor, MAX_STACK_BYTES, StackRecord},
+    record::{Anchor, MAX_STACK_BYTES, StackRecord, kind},
     totals::Key,
 };
 
@@ -13,17 +13,20 @@ use super::{
     emit::{Record, header, wakeup},
     hit::Hit,
     maps::STACKS,
-    memory::{User, add, opaque, read_kernel},
+    memory::{User, add, make_opaque, opaque, read_kernel},
 };
 
 const WINDOW_NS: u64 = 1_000_000_000;
 /// So that rare events get their stacks even beside a few heavy ones.
 const FREE_STACKS_PER_WINDOW: u64 = 16;
 
+const MAX_CHUNKS: usize = 8;
+
+#[derive(Default)]
 pub struct StackRequest {
     pub kind: u16,
     pub in_kernel: bool,
-    /// The kernel address of the thread's user-mode `struct pt_regs`.
+    /// The kernel address of the thread's user-mode `struct pt_regs`. 0 if all its frames are still in chunks.
     pub registers: u64,
     /// The `JavaThread*`, or 0.
     pub thread: u64,
@@ -36,7 +39,12 @@ pub struct StackRequest {
 /// the weight which keeps the sum of all stacks unbiased.
 #[inline(always)]
 pub fn admit(hit: &Hit, seen: &mut StackSampling, weight: u64) -> Option<u64> {
-    let budget = u64::from(hit.config.stack_budget);
+    admit_within(hit.config.stack_budget.into(), hit, seen, weight)
+}
+
+/// The same for another number of stacks in a second.
+#[inline(always)]
+pub fn admit_within(budget: u64, hit: &Hit, seen: &mut StackSampling, weight: u64) -> Option<u64> {
     if budget == 0 {
         return None;
     }
@@ -46,7 +54,7 @@ pub fn admit(hit: &Hit, seen: &mut StackSampling, weight: u64) -> Option<u64> {
     add(&mut seen.events, 1);
     add(&mut seen.weight, weight);
     let threshold = seen.weight.max(seen.previous_weight) / budget;
-    if seen.events <= FREE_STACKS_PER_WINDOW || weight >= threshold {
+    if seen.events <= FREE_STACKS_PER_WINDOW.min(budget) || weight >= threshold {
         return Some(weight);
     }
     // SAFETY: the helper has no preconditions.
@@ -61,6 +69,8 @@ struct Extent {
     start: u64,
     length: u64,
     base: u64,
+    /// Of its record.
+    kind: u64,
 }
 
 #[inline(never)]
@@ -68,6 +78,10 @@ fn measure(hit: &Hit, request: &StackRequest, into: &mut Extent) -> Option<()> {
     Some(request.thread).filter(|&thread| thread != 0)?;
     let config = hit.config;
     let layout = &hit.config.layout;
+    if request.registers == 0 {
+        into.base = User.word(request.thread, layout.threads.stack_base);
+        return None;
+    }
     let pc = arch::pc(request.registers);
     let sp = arch::sp(request.registers);
     let anchor = layout.anchor(&User, request.thread)?;
@@ -91,6 +105,7 @@ fn measure(hit: &Hit, request: &StackRequest, into: &mut Extent) -> Option<()> {
         start,
         length: base.saturating_sub(start),
         base,
+        kind: into.kind,
     };
     Some(())
 }
@@ -103,7 +118,7 @@ struct SizedStack<const N: usize> {
 
 #[inline(always)]
 fn describe(hit: &Hit, request: &StackRequest, extent: &Extent, into: &mut Record<StackRecord>) {
-    into.header = header(hit, request.kind);
+    into.header = header(hit, extent.kind as u16);
     let stack = &mut into.body;
     read_kernel(&mut stack.registers, request.registers);
     stack.anchor = extent.anchor;
@@ -116,9 +131,10 @@ fn describe(hit: &Hit, request: &StackRequest, extent: &Extent, into: &mut Recor
 }
 
 #[inline(always)]
-fn send<const N: usize>(hit: &Hit, request: &StackRequest, extent: &Extent) {
+fn send<const N: usize>(hit: &Hit, request: &StackRequest, extent: &Extent) -> bool {
     let Some(mut entry) = STACKS.reserve::<Record<SizedStack<N>>>(0) else {
-        return add(&mut hit.state().lost_stacks, 1);
+        add(&mut hit.state().lost_stacks, 1);
+        return false;
     };
     // SAFETY: the ring's memory is initialised, any bytes make a valid record, and a
     // `Record<StackRecord>` is a prefix of this one.
@@ -129,13 +145,12 @@ fn send<const N: usize>(hit: &Hit, request: &StackRequest, extent: &Extent) {
     record.body.stack.length =
         User::copy(&mut record.body.bytes, extent.start, extent.length).unwrap_or(0).into();
     entry.submit(wakeup(&STACKS, size_of::<Record<SizedStack<N>>>(), false));
+    true
 }
 
 #[inline(never)]
-pub fn copy(hit: &Hit, request: &StackRequest) {
-    let mut found = Extent::default();
-    measure(hit, request, &mut found);
-    let extent = &opaque(&found);
+fn send_extent(hit: &Hit, request: &StackRequest, extent: &mut Extent) -> bool {
+    make_opaque(extent);
     // A reservation's size must be a constant.
     match extent.length {
         0 => send::<8>(hit, request, extent),
@@ -145,9 +160,57 @@ pub fn copy(hit: &Hit, request: &StackRequest) {
     }
 }
 
-/// Copies the stack at a uprobe, whose context is the user-mode registers.
+/// 0 if the thread carries no virtual thread, or that has none.
+#[inline(never)]
+fn first_chunk(hit: &Hit, thread: u64) -> u64 {
+    let layout = &hit.config.layout;
+    opaque(
+        &layout
+            .mounted_thread(&User, thread)
+            .and_then(|mounted| layout.first_chunk(&User, mounted))
+            .unwrap_or(0),
+    )
+}
+
+/// Returns the chunk's parent, or 0.
+#[inline(never)]
+fn measure_chunk(hit: &Hit, chunk: u64, into: &mut Extent) -> u64 {
+    let layout = &hit.config.layout;
+    let frames = layout.chunk_frames(&User, chunk);
+    into.start = frames.start;
+    into.length = if frames.is_empty() { 0 } else { frames.end.wrapping_sub(frames.start) };
+    into.base = frames.bottom;
+    make_opaque(into);
+    opaque(&layout.objects.reference(&User, chunk, layout.chunks.parent).unwrap_or(0))
+}
+
+#[inline(never)]
+pub fn copy(hit: &Hit, request: &StackRequest) {
+    let mut extent = Extent { kind: kind::CHUNK.into(), ..Extent::default() };
+    // They change as the thread runs on, so they cannot be left for the front end to read.
+    let mut chunk = first_chunk(hit, request.thread);
+    for _ in 0..MAX_CHUNKS {
+        if chunk == 0 {
+            break;
+        }
+        chunk = measure_chunk(hit, chunk, &mut extent);
+        if extent.length != 0 && !send_extent(hit, request, &mut extent) {
+            break;
+        }
+    }
+    extent = Extent { kind: request.kind.into(), ..Extent::default() };
+    measure(hit, request, &mut extent);
+    send_extent(hit, request, &mut extent);
+}
+
+/// The registers at a uprobe, whose context they are.
+#[inline(always)]
+pub fn registers_at_probe(hit: &Hit) -> u64 {
+    core::hint::black_box(hit.context as u64)
+}
+
 #[inline(always)]
 pub fn copy_at_probe(hit: &Hit, kind: u16, thread: u64, weight: u64, subject: Key, wait_start: u64) {
-    let registers = core::hint::black_box(hit.context as u64);
+    let registers = registers_at_probe(hit);
     copy(hit, &StackRequest { kind, in_kernel: false, registers, thread, weight, subject, wait_start });
 }

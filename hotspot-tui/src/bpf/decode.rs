@@ -7,13 +7,14 @@ use hotspot_common::{
         StackRecord, ThreadRecord, kind,
     },
     site::{MAX_OPERANDS, Role},
+    stall::StallRecord,
     totals::{Key, OpenWait, Totals, allocation_tag, lock_tag},
 };
 use rustc_hash::FxHashMap;
 
-use super::{event::*, hooks::Hook, plain::split, texts::Texts};
+use super::{event::*, hooks::Hook, plain::split, stalls, texts::Texts};
 use crate::{
-    jvm::{arch::Registers, text},
+    jvm::{arch::Registers, chunks::Chunk, memory::Copied, text},
     model::{Cost, LockKind, Name, Pool},
 };
 
@@ -24,6 +25,9 @@ pub struct Decoder {
     pub texts: Texts,
     /// By the site's index.
     pub hooks: FxHashMap<u16, Hook>,
+    /// These two are by thread, with their time, until the record that they belong to.
+    pub stall_paths: FxHashMap<u32, (u64, Name)>,
+    pub chunks: FxHashMap<u32, (u64, Vec<Chunk>)>,
     pub config: TargetConfig,
 }
 
@@ -76,6 +80,7 @@ impl Decoder {
             kind::OWNER_WANTED => wait(WaitPhase::OwnerWanted)?,
             kind::WAIT_ENDED => wait(WaitPhase::Ended)?,
             kind::WAIT_UNTIMED => wait(WaitPhase::Unmounted)?,
+            kind::WAIT_REMOUNTED => wait(WaitPhase::Remounted)?,
             kind::TEXT => {
                 self.texts.learn(header.epoch, &split(body)?.0, &self.config.layout.metadata);
                 return None;
@@ -109,6 +114,11 @@ impl Decoder {
                     weight,
                 }))
             }
+            kind::STALL_PATH => {
+                self.stall_paths.insert(header.tid, (header.time, stalls::path(&split(body)?.0)?));
+                return None;
+            }
+            kind::STALL => EventKind::Stall(self.stall(header, &split(body)?.0)),
             kind::LOCK_MOVED => {
                 let MoveRecord { from, to } = split(body)?.0;
                 EventKind::Lock(LockEvent::Moved { from, to })
@@ -121,6 +131,16 @@ impl Decoder {
     /// The stack's bytes go into `bytes`.
     pub fn stack(&mut self, header: &Header, body: &[u8], bytes: &mut Vec<u8>) -> Option<StackCopy> {
         let (record, copied) = split::<StackRecord>(body)?;
+        let chunks = self.chunks.remove(&header.tid).filter(|&(time, _)| time == header.time);
+        let mut chunks = chunks.map(|(_, chunks)| chunks).unwrap_or_default();
+        if header.kind == kind::CHUNK {
+            chunks.push(Chunk {
+                frames: Copied { start: record.start, bytes: copied.to_vec() },
+                bottom: record.base,
+            });
+            self.chunks.insert(header.tid, (header.time, chunks));
+            return None;
+        }
         copied.clone_into(bytes);
         let cause = match header.kind {
             kind::ALLOCATION_STACK => {
@@ -131,6 +151,7 @@ impl Decoder {
                 start: record.wait_start,
                 nanoseconds: record.weight,
             },
+            kind::STALL_STACK => StackCause::Stall { start: record.wait_start, nanoseconds: record.weight },
             _ => StackCause::Cpu { samples: record.weight, in_kernel: record.in_kernel != 0 },
         };
         Some(StackCopy {
@@ -141,7 +162,21 @@ impl Decoder {
             anchor: record.anchor,
             start: record.start,
             base: record.base,
+            chunks,
         })
+    }
+
+    fn stall(&mut self, header: &Header, record: &StallRecord) -> Stall {
+        let path = self.stall_paths.remove(&header.tid).filter(|&(time, _)| time == header.time);
+        let class = (record.class != 0).then(|| self.texts.class(record.class, header.epoch));
+        Stall {
+            start: record.start,
+            began_unseen: record.began_unseen != 0,
+            asleep_ns: record.asleep_ns,
+            weight_ns: record.weight_ns,
+            site: record.site,
+            cause: stalls::cause(record, path.map(|(_, path)| path), class),
+        }
     }
 
     fn object(&mut self, key: &Key) -> Option<HookedObject> {
@@ -288,6 +323,8 @@ impl Decoder {
             | Role::WaitBegin
             | Role::WaitEnd
             | Role::Unmount
+            | Role::Remount
+            | Role::MonitorRetried
             | Role::ObjectWait
             | Role::ObjectWaited
             | Role::Notify

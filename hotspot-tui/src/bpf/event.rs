@@ -8,7 +8,7 @@ use hotspot_common::{
 };
 
 use crate::{
-    jvm::arch::Registers,
+    jvm::{arch::Registers, chunks::Chunk, stalls::StallCause},
     model::{Cost, LockKind, Method, Name, Pool},
 };
 
@@ -34,6 +34,7 @@ pub enum EventKind {
     Allocation(AllocationEvent),
     Call(CallEvent),
     Lock(LockEvent),
+    Stall(Stall),
     Gc(GcEvent),
     Thread(ThreadEvent),
     Jit(JitEvent),
@@ -159,8 +160,9 @@ pub enum WaitPhase {
     /// The owner can only be found by searching the threads, and only while it holds on.
     OwnerWanted,
     Ended,
-    /// A virtual thread left its carrier, so the end will not be seen.
+    /// A virtual thread left its carrier, so the end is another kind of event.
     Unmounted,
+    Remounted,
 }
 
 pub enum LockEvent {
@@ -185,6 +187,29 @@ pub enum LockCount {
     ObjectWaits(Cost),
     Notifies(u64),
     NotifyAlls(u64),
+}
+
+/// A thread has slept, and is back on a CPU.
+#[derive(Clone)]
+pub struct Stall {
+    pub start: u64,
+    /// Then `start` is when the hook came on.
+    pub began_unseen: bool,
+    /// Until it was woken.
+    pub asleep_ns: u64,
+    /// Its whole length, or more if it is a sample.
+    pub weight_ns: u64,
+    /// The same for stalls in one system call, on one class, at one depth of the stack.
+    pub site: u64,
+    pub cause: StallCause,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Slumber {
+    /// It has had no switch since the hook came on.
+    Unknown,
+    Awake,
+    Since(u64),
 }
 
 pub enum GcEvent {
@@ -276,6 +301,7 @@ pub enum StackCause {
     Cpu { samples: u64, in_kernel: bool },
     Allocation { object: HookedObject, bytes: u64 },
     Wait { lock: LockKey, start: u64, nanoseconds: u64 },
+    Stall { start: u64, nanoseconds: u64 },
 }
 
 /// A thread's registers, and where its copied stack was.
@@ -290,4 +316,6 @@ pub struct StackCopy {
     pub start: u64,
     /// 0 for a thread that is not known.
     pub base: u64,
+    /// Those of the virtual thread that it carries.
+    pub chunks: Vec<Chunk>,
 }

@@ -76,6 +76,10 @@ pub fn uprobe_event_type() -> Option<u32> {
     setting("/sys/bus/event_source/devices/uprobe/type")?.parse().ok()
 }
 
+pub fn kprobe_event_type() -> Option<u32> {
+    setting("/sys/bus/event_source/devices/kprobe/type")?.parse().ok()
+}
+
 pub fn has_btf() -> bool {
     Path::new("/sys/kernel/btf/vmlinux").exists()
 }

@@ -50,6 +50,14 @@ impl Hits {
     }
 }
 
+fn tag_of(kind: HookKind) -> Option<u16> {
+    match kind {
+        HookKind::Monitors => Some(lock_tag::MONITOR),
+        HookKind::Parks => Some(lock_tag::PARK),
+        _ => None,
+    }
+}
+
 pub struct Lease {
     pub object: Arc<Object>,
     pub target: u16,
@@ -89,11 +97,7 @@ impl Lease {
 
     /// The waits that one hook has seen begin and not end, by thread key.
     fn open_waits(&self, kind: HookKind) -> Vec<(u32, OpenWait)> {
-        let tag = match kind {
-            HookKind::Monitors => lock_tag::MONITOR,
-            HookKind::Parks => lock_tag::PARK,
-            _ => return Vec::new(),
-        };
+        let Some(tag) = tag_of(kind) else { return Vec::new() };
         let mut open = Vec::new();
         sys::each_row(
             lock(&self.object.tables).waits.map().fd().as_fd(),
@@ -107,6 +111,13 @@ impl Lease {
     pub fn forget_open_waits(&self, kind: HookKind) {
         for (thread, _) in self.open_waits(kind) {
             let _ = lock(&self.object.tables).waits.remove(&thread);
+        }
+        // Going through a map takes its time even if it is empty.
+        let config = lock(&self.object.tables).config.get(&self.target.into(), 0);
+        let timed_unmounts = config.map_or(0, |Plain(config)| config.timed_unmounts);
+        if let Some(tag) = tag_of(kind).filter(|tag| timed_unmounts >> tag & 1 != 0) {
+            let is_own = |_: &u64, wait: &OpenWait| wait.lock.target == self.target && wait.lock.tag == tag;
+            sys::remove_rows(lock(&self.object.tables).unmounted_waits.map().fd().as_fd(), is_own);
         }
     }
 }
@@ -123,7 +134,7 @@ impl Drop for Lease {
 /// Detaches when dropped, which blocks for a while.
 pub struct Link {
     // In this order, since the probes must be gone before the slot is cleared.
-    _probes: KeptLinks,
+    _probes: Arc<KeptLinks>,
     _lease: Arc<Lease>,
 }
 
@@ -143,7 +154,10 @@ impl PreparedHook {
         let object = &self.lease.object;
         lock(&object.totals).has_counted_calls |= self.program == Program::ExactCall;
         let path = descriptor_path(&self.library);
-        let probes = object.programs.attach(self.program, &path, self.pid, &self.points)?;
+        let probes = match self.kind {
+            HookKind::Switches => object.programs.watch_switches(self.program)?,
+            _ => object.programs.attach(self.program, &path, self.pid, &self.points)?.into(),
+        };
         Ok(Link { _probes: probes, _lease: self.lease.clone() })
     }
 

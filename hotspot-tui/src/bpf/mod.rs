@@ -7,6 +7,7 @@ pub mod event;
 pub mod hooks;
 pub mod keeper;
 pub mod kernel;
+mod kernel_types;
 mod lease;
 mod maps;
 mod object;
@@ -16,16 +17,18 @@ mod programs;
 pub mod refusals;
 mod ring;
 mod slot;
+mod stalls;
 mod sys;
 mod texts;
 mod totals;
 
 pub use self::{
     alarms::Alarms,
-    btf::task_runtime_offset,
+    kernel_types::KernelTypes,
     lease::{Hits, Link, PreparedHook},
     maps::Maps,
     object::{Capacity, MAX_CALL_PATHS, Object, Purpose},
     ring::{RingWakeup, readable},
     slot::Slot,
+    totals::online_cpus,
 };

@@ -16,6 +16,7 @@ use hotspot_common::{
     config::{HookKind, TargetConfig, TargetState},
     record::StackRecord,
     site::{MAX_SITES, ProbeSite},
+    stall::{LastSwitch, StallSite},
     target::{MAX_TARGETS, NO_PID, array_index, target_of_address, target_of_thread, target_of_thread_entry},
     totals::{CallLevel, FOLLOWED_LOCKS, OpenWait, SIZE_BUCKETS, Totals, lock_tag},
 };
@@ -80,13 +81,17 @@ pub struct Tables {
     pub state: Array<MapData, Plain<TargetState>>,
     pub sites: Array<MapData, Plain<ProbeSite>>,
     pub costs: PerCpuArray<MapData, Plain<Totals>>,
+    pub others_switches: PerCpuArray<MapData, u64>,
     pub sizes: PerCpuArray<MapData, Plain<Totals>>,
     followed: Array<MapData, [u64; FOLLOWED_LOCKS]>,
     pub threads: HashMap<MapData, u32, u64>,
     pub waits: HashMap<MapData, u32, Plain<OpenWait>>,
+    pub unmounted_waits: HashMap<MapData, u64, Plain<OpenWait>>,
     pub idle_blockers: HashMap<MapData, u64, u8>,
     pub call_levels: HashMap<MapData, u64, Plain<CallLevel>>,
     pub sent_texts: HashMap<MapData, [u64; 2], u8>,
+    pub last_switches: HashMap<MapData, u32, Plain<LastSwitch>>,
+    pub stall_sites: HashMap<MapData, u64, Plain<StallSite>>,
     pending: HashMap<MapData, u64, [u64; 3]>,
     refill_epochs: HashMap<MapData, u32, u32>,
     ended_tasks: HashMap<MapData, u64, u32>,
@@ -106,6 +111,9 @@ impl Tables {
         let is_address = |key: u64| target_of_address(key) == target;
         sys::remove_rows(self.threads.map().fd().as_fd(), |&key, _: &u64| is_thread(key));
         sys::remove_rows(self.waits.map().fd().as_fd(), |&key, _: &OpenWait| is_thread(key));
+        sys::remove_rows(self.unmounted_waits.map().fd().as_fd(), |&key, _: &OpenWait| is_address(key));
+        sys::remove_rows(self.last_switches.map().fd().as_fd(), |&key, _: &LastSwitch| is_thread(key));
+        sys::remove_rows(self.stall_sites.map().fd().as_fd(), |&key, _: &StallSite| is_address(key));
         sys::remove_rows(self.refill_epochs.map().fd().as_fd(), |&key, _: &u32| is_thread(key));
         sys::remove_rows(self.ended_tasks.map().fd().as_fd(), |_: &u64, &thread| is_thread(thread));
         sys::remove_rows(self.call_levels.map().fd().as_fd(), |&key, _: &CallLevel| is_entry(key));
@@ -207,15 +215,19 @@ impl Object {
             slots_in_use: take("SLOTS_IN_USE")?.try_into()?,
             config: take("CONFIG")?.try_into()?,
             state: take("STATE")?.try_into()?,
+            others_switches: take("OTHERS_SWITCHES")?.try_into()?,
             sites: take("SITES")?.try_into()?,
             costs: take("COSTS")?.try_into()?,
             sizes: take("SIZES")?.try_into()?,
             followed: take("FOLLOWED")?.try_into()?,
             threads: take("THREADS")?.try_into()?,
             waits: take("WAITS")?.try_into()?,
+            unmounted_waits: take("UNMOUNTED_WAITS")?.try_into()?,
             idle_blockers: take("IDLE_BLOCKERS")?.try_into()?,
             call_levels: take("CALL_LEVELS")?.try_into()?,
             sent_texts: take("SENT_TEXTS")?.try_into()?,
+            last_switches: take("LAST_SWITCHES")?.try_into()?,
+            stall_sites: take("STALL_SITES")?.try_into()?,
             pending: take("PENDING")?.try_into()?,
             refill_epochs: take("REFILL_EPOCHS")?.try_into()?,
             ended_tasks: take("ENDED_TASKS")?.try_into()?,

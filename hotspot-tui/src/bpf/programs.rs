@@ -5,7 +5,7 @@ use std::{
     ffi::{CStr, CString},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::Path,
-    sync::{Mutex, OnceLock},
+    sync::{Arc, Mutex, OnceLock, Weak},
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -22,6 +22,8 @@ use super::{
     sys::{self, AttachPoint, Code, ProgramType},
 };
 
+use crate::sync::lock;
+
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../assets/hotspot.bpf.o");
 
 /// Set by the tests, to try on a new kernel the path that older ones take.
@@ -35,6 +37,8 @@ pub struct Programs {
     /// For each program, itself or the sentence that says why not.
     loaded: [OnceLock<Result<OwnedFd, String>>; Program::ALL.len()],
     has_multi_links: OnceLock<bool>,
+    /// All JVMs share them, since they run for the whole host.
+    switch_links: Mutex<Weak<KeptLinks>>,
     /// It holds the maps that only the programs use.
     _maps: Mutex<Ebpf>,
 }
@@ -104,6 +108,7 @@ impl Programs {
             code,
             loaded: Default::default(),
             has_multi_links: OnceLock::new(),
+            switch_links: Mutex::default(),
             _maps: ebpf.into(),
         }
     }
@@ -118,9 +123,10 @@ impl Programs {
         let function = self.code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
         let kind = match program {
             Program::Sample => ProgramType::Clock,
-            Program::TaskFreed => ProgramType::RawTracepoint,
+            Program::TaskFreed | Program::SwitchOut | Program::SwitchIn => ProgramType::RawTracepoint,
+            Program::SwitchInProbe => ProgramType::Probe,
             _ if self.has_multi_links() => ProgramType::MultiUprobe,
-            _ => ProgramType::Uprobe,
+            _ => ProgramType::Probe,
         };
         let code = Code { name, kind, license: &parsed.license, instructions: &function.instructions };
         sys::load(&code, &mut [])
@@ -175,10 +181,44 @@ impl Programs {
         self.keeper.keep([link.map_err(refusals::of_probe)])
     }
 
+    fn link_switch_in(&self, program: Program) -> Result<OwnedFd> {
+        let loaded = self.loaded(program)?;
+        if program == Program::SwitchIn {
+            return sys::tracepoint_link(loaded, c"sched_exit_tp").map_err(refusals::of_probe);
+        }
+        let event_type = kernel::kprobe_event_type()
+            .context("use Linux 6.16, or a kernel built with CONFIG_KPROBE_EVENTS")?;
+        // GCC gives the function a suffix when it drops an argument.
+        sys::kprobe_link(loaded, event_type, c"finish_task_switch.isra.0")
+            .or_else(|_| sys::kprobe_link(loaded, event_type, c"finish_task_switch"))
+            .map_err(|error| refusals::of_perf_event("a probe on the scheduler", &error))
+    }
+
+    /// `program` is the one for a thread's return to its CPU.
+    pub fn watch_switches(&self, program: Program) -> Result<Arc<KeptLinks>> {
+        let mut shared = lock(&self.switch_links);
+        if let Some(links) = shared.upgrade() {
+            return Ok(links);
+        }
+        // In this order, so that no thread is seen to leave and not to come back.
+        let back = self.link_switch_in(program);
+        let away = sys::tracepoint_link(self.loaded(Program::SwitchOut)?, c"sched_switch")
+            .map_err(refusals::of_probe);
+        let links = Arc::new(self.keeper.keep([back, away])?);
+        *shared = Arc::downgrade(&links);
+        Ok(links)
+    }
+
+    /// After all links were lost. Whatever was attached must then be attached again.
+    pub fn restart(&self) -> Result<()> {
+        *lock(&self.switch_links) = Weak::new();
+        self.keeper.restart()
+    }
+
     /// One clock for each CPU, not for each thread: a thread's own clock would have to be set again
     /// at each context switch, and the JVM would pay for that.
     pub fn start_sampling(&self, period_ns: u64) -> Result<KeptLinks> {
-        refusals::check_sampling_is_safe()?;
+        refusals::check_reading_with_interrupts_off("no CPU samples are taken")?;
         let program = self.loaded(Program::Sample)?;
         let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
         let link = |cpu| sys::clock_link(program, cpu, period_ns);

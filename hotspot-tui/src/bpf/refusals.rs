@@ -47,11 +47,11 @@ pub fn of_perf_event(what: &str, error: &io::Error) -> Error {
     }
 }
 
-/// A sample is taken in an interrupt. Probes run in the thread's own context, and are safe everywhere.
-pub fn check_sampling_is_safe() -> Result<()> {
+/// A sample is taken in an interrupt, and a switch holds a lock that interrupts take. Uprobes are safe everywhere.
+pub fn check_reading_with_interrupts_off(consequence: &str) -> Result<()> {
     match Version::running() {
         Some(version) if version.can_deadlock_in_interrupts() => bail!(
-            "on Linux {version}, reading a stack in an interrupt can deadlock the machine, so no CPU samples are taken: upgrade to 6.1.36, 6.3.10, or 6.4 and later"
+            "on Linux {version}, reading a stack in an interrupt can deadlock the machine, so {consequence}: upgrade to 6.1.36, 6.3.10, or 6.4 and later"
         ),
         _ => Ok(()),
     }

@@ -9,15 +9,16 @@ use anyhow::{Context, Result};
 use aya::maps::IterableMap;
 use bytemuck::Zeroable;
 use hotspot_common::{
-    config::{HookKind, TargetConfig, TargetState},
+    config::{HookKind, NO_SITE, TargetConfig, TargetState},
     site::ProbeSite,
+    stall::{SiteKind, StallSite},
     target::{NO_PID, address_key, array_index, cookie, target_of_thread_entry, thread_entry, thread_key},
     totals::{CallLevel, Key, OpenWait, SIZE_BUCKETS, Totals, lock_tag},
 };
 
 use super::{
     decode::{Decoder, cost},
-    event::{AllocationEvent, CallEvent, Event, EventKind, GcEvent, LockEvent, StackCopy, Wait},
+    event::{AllocationEvent, CallEvent, Event, EventKind, GcEvent, LockEvent, Slumber, StackCopy, Wait},
     hooks::HookGroup,
     lease::{Hits, InterruptedWait, Lease, PreparedHook},
     maps::Maps,
@@ -29,6 +30,7 @@ use super::{
     totals::{growth, sum},
 };
 use crate::{
+    clock::now,
     jvm::{library::Library, memory::Remote, process::Process},
     model::{LockKind, Name},
     sync::lock,
@@ -57,10 +59,16 @@ impl Slot {
             namespace_device: u64::from(major) << 20 | u64::from(minor),
             namespace_inode: namespace.ino(),
             pid: process.inner_pid as u32,
+            switch_site: NO_SITE,
             ..TargetConfig::zeroed()
         };
-        let decoder =
-            Decoder { texts: Texts::new(Remote::new(process.pid)), hooks: Default::default(), config };
+        let decoder = Decoder {
+            texts: Texts::new(Remote::new(process.pid)),
+            hooks: Default::default(),
+            stall_paths: Default::default(),
+            chunks: Default::default(),
+            config,
+        };
         let mut slot = Self {
             lease: Lease::take(object)?,
             decoder,
@@ -86,8 +94,18 @@ impl Slot {
     }
 
     pub fn prepare(&mut self, library: &Library, kind: HookKind, group: HookGroup) -> Result<PreparedHook> {
-        let hit_ns = if kind == HookKind::Exact { 0 } else { HookKind::TRAP_NS + kind.reading_ns() };
+        let hit_ns = if kind == HookKind::Exact { 0 } else { kind.hit_ns() + kind.reading_ns() };
         let mut points = Vec::new();
+        if kind == HookKind::Switches {
+            let site = self.lease.register(ProbeSite {
+                hook: kind as u16,
+                hit_ns,
+                on_since: now(),
+                ..ProbeSite::zeroed()
+            })?;
+            points.push(AttachPoint { file_offset: 0, cookie: cookie(self.number(), site) });
+            self.set_config(TargetConfig { switch_site: site.into(), ..self.config() })?;
+        }
         for hook in group.hooks {
             let file_offset =
                 library.image.file_offset(hook.address).context("a probe lies outside libjvm.so")?;
@@ -186,6 +204,12 @@ impl Slot {
         self.lease.hits(kind)
     }
 
+    /// How often the hook has run for processes that are not watched, on all CPUs.
+    pub fn others_switches(&self) -> u64 {
+        let Ok(counts) = lock(&self.lease.object.tables).others_switches.get(&0, 0) else { return 0 };
+        counts.iter().sum::<u64>()
+    }
+
     /// Keeps the kernel's totals from filling their maps.
     pub fn make_room(&mut self) -> CallEvent {
         let target = self.number();
@@ -235,7 +259,28 @@ impl Maps for Slot {
     }
 
     fn remove_thread(&mut self, tid: u32) {
-        let _ = lock(&self.lease.object.tables).threads.remove(&self.thread_key(tid));
+        let mut tables = lock(&self.lease.object.tables);
+        let _ = tables.threads.remove(&self.thread_key(tid));
+        let _ = tables.last_switches.remove(&self.thread_key(tid));
+    }
+
+    fn slumber(&mut self, tid: u32) -> Slumber {
+        let tables = lock(&self.lease.object.tables);
+        let site = u32::try_from(self.decoder.config.switch_site)
+            .ok()
+            .and_then(|site| tables.sites.get(&site, 0).ok());
+        match tables.last_switches.get(&self.thread_key(tid), 0).ok().zip(site) {
+            Some((Plain(last), Plain(site))) if last.time > site.on_since && last.sleep_state != 0 => {
+                Slumber::Since(last.time)
+            }
+            Some((Plain(last), Plain(site))) if last.time > site.on_since => Slumber::Awake,
+            _ => Slumber::Unknown,
+        }
+    }
+
+    fn mark_site(&mut self, site: u64, kind: SiteKind) {
+        let known = StallSite { last_stack: now(), kind: kind as u64 };
+        let _ = lock(&self.lease.object.tables).stall_sites.insert(site, Plain(known), 0);
     }
 
     fn skipped_allocations(&self) -> u64 {
@@ -290,6 +335,23 @@ impl Maps for Slot {
             LockKind::Monitor => HookKind::Monitors,
             LockKind::Park => HookKind::Parks,
         });
+    }
+
+    fn unmounted_waits(&mut self) -> Vec<Wait> {
+        let mut open = Vec::new();
+        sys::each_row(
+            lock(&self.lease.object.tables).unmounted_waits.map().fd().as_fd(),
+            1,
+            |_: &u64, waits: &[OpenWait]| open.push(waits[0]),
+        );
+        open.iter()
+            .filter(|wait| wait.lock.target == self.lease.target)
+            .map(|wait| self.decoder.wait(wait))
+            .collect()
+    }
+
+    fn has_unmounted_wait(&mut self, java_id: u64) -> bool {
+        lock(&self.lease.object.tables).unmounted_waits.get(&address_key(self.number(), java_id), 0).is_ok()
     }
 
     fn ignore_blocker(&mut self, symbol: u64) {

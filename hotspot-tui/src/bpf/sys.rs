@@ -31,7 +31,8 @@ fn descriptor(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<
 
 #[derive(Clone, Copy)]
 pub enum ProgramType {
-    Uprobe,
+    /// A uprobe or a kprobe.
+    Probe,
     MultiUprobe,
     Clock,
     RawTracepoint,
@@ -50,7 +51,7 @@ pub fn load(code: &Code, log: &mut [u8]) -> io::Result<OwnedFd> {
         // SAFETY: this is the member that the command reads, and it is all zeros.
         let load = unsafe { &mut attributes.__bindgen_anon_3 };
         load.prog_type = match code.kind {
-            ProgramType::Uprobe | ProgramType::MultiUprobe => bpf_prog_type::BPF_PROG_TYPE_KPROBE,
+            ProgramType::Probe | ProgramType::MultiUprobe => bpf_prog_type::BPF_PROG_TYPE_KPROBE,
             ProgramType::Clock => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
             ProgramType::RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
         } as u32;
@@ -135,6 +136,14 @@ pub fn single_link(
         event.type_ = event_type;
         event.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
         event.__bindgen_anon_4.probe_offset = site.file_offset;
+    })
+}
+
+/// It runs on every CPU, whichever the event names.
+pub fn kprobe_link(program: BorrowedFd, event_type: u32, function: &CStr) -> io::Result<OwnedFd> {
+    perf_link(program, ANY, 0, 0, |event| {
+        event.type_ = event_type;
+        event.__bindgen_anon_3.kprobe_func = function.as_ptr() as u64;
     })
 }
 

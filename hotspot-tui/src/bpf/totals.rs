@@ -12,6 +12,10 @@ use super::{plain::Plain, sys};
 /// A row that has not changed for this many polls may be removed.
 const STALE_POLLS: u32 = 2;
 
+pub fn online_cpus() -> usize {
+    aya::util::online_cpus().map_or(1, |cpus| cpus.len())
+}
+
 pub fn possible_cpus() -> usize {
     static COUNT: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| aya::util::nr_cpus().unwrap_or(1));
     *COUNT

@@ -11,12 +11,12 @@ use strum::VariantArray;
 use crate::{
     bpf::keeper,
     filter::Filter,
-    format::view_name,
+    format::{stacks_name, view_name},
     model::{StackView, View},
     output::export,
 };
 
-/// A live dashboard for a running HotSpot JVM: allocations, calls, locks, GC, threads, JIT and
+/// A live dashboard for a running HotSpot JVM: allocations, calls, locks, waits, GC, threads, JIT and
 /// class loaders, with no flag, restart or agent.
 ///
 /// With no target it watches the only JVM, or offers a choice.
@@ -55,7 +55,7 @@ pub enum Command {
     /// Write a snapshot's stacks for other tools
     Export {
         file: PathBuf,
-        #[arg(long, default_value = "calls", value_parser = ViewName(StackView::VARIANTS), ignore_case = true)]
+        #[arg(long, default_value = "calls", value_parser = ViewName(StackView::VARIANTS, stacks_name), ignore_case = true)]
         view: StackView,
         #[arg(long, default_value = "folded", ignore_case = true)]
         format: export::ExportFormat,
@@ -88,7 +88,7 @@ pub struct TargetArguments {
     #[arg(short, long, value_name = "'java …'", conflicts_with = "pid", value_parser = words)]
     pub command: Option<Words>,
     /// Count every event in these views; needs the JVM's DTrace flags, and slows it a lot
-    #[arg(long, value_name = "VIEWS", value_delimiter = ',', num_args = 0..=1, default_missing_values = ["alloc", "calls", "locks"], value_parser = ViewName(StackView::VARIANTS), ignore_case = true)]
+    #[arg(long, value_name = "VIEWS", value_delimiter = ',', num_args = 0..=1, default_missing_values = ["alloc", "calls", "locks"], value_parser = ViewName(&[StackView::Alloc, StackView::Calls, StackView::Locks], stacks_name), ignore_case = true)]
     pub exact: Vec<StackView>,
     /// Show only names that contain this; * is a wildcard
     #[arg(long, value_name = "TEXT")]
@@ -114,7 +114,7 @@ pub struct Lists {
     #[arg(long, value_name = "N", default_value_t = 25)]
     pub top: usize,
     /// Only these views
-    #[arg(long, value_name = "VIEWS", value_delimiter = ',', value_parser = ViewName(View::ALL), ignore_case = true)]
+    #[arg(long, value_name = "VIEWS", value_delimiter = ',', value_parser = ViewName(View::ALL, view_name), ignore_case = true)]
     pub view: Vec<View>,
 }
 
@@ -192,15 +192,15 @@ pub struct Words(pub Vec<OsString>);
 
 /// Parses a view's name. It takes `alloc, gc` as it takes `alloc,gc`.
 #[derive(Clone)]
-struct ViewName<T: 'static>(&'static [T]);
+struct ViewName<T: 'static>(&'static [T], fn(T) -> &'static str);
 
-impl<T: Copy + Into<View> + Send + Sync> ViewName<T> {
+impl<T: Copy + Send + Sync> ViewName<T> {
     fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.0.iter().map(|&view| view_name(view.into()))
+        self.0.iter().map(|&view| self.1(view))
     }
 }
 
-impl<T: Copy + Into<View> + Send + Sync> TypedValueParser for ViewName<T> {
+impl<T: Copy + Send + Sync> TypedValueParser for ViewName<T> {
     type Value = T;
 
     fn parse_ref(

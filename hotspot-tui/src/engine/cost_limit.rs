@@ -20,6 +20,10 @@ const HOT_SHARE: f64 = 0.12;
 const MILD_SHARE: f64 = 0.35;
 /// Full detail returns when all of it would fit in this share of the limit.
 const CALM_SHARE: f64 = 0.7;
+/// Other processes may pay this share of the limit, out of all the host's CPUs. Past that they pay half as much.
+const NEIGHBOURS_SHARE: f64 = 0.5;
+/// Stalls get fewer stacks from the calm share on, and until the cost is back under this one.
+const THRIFTY_SHARE: f64 = 0.5;
 const MIN_DUTY: f64 = 0.001;
 
 /// What a hook cost in a tick, our own work on its records included.
@@ -39,6 +43,8 @@ pub struct Costs {
     pub hooks: Vec<HookCost>,
     pub sampling_ns: u64,
     pub other_ns: u64,
+    /// What processes that are not watched have paid for the hook on switches, on each of the host's CPUs.
+    pub neighbours_ns: u64,
 }
 
 impl Costs {
@@ -56,12 +62,14 @@ impl Costs {
         self.jvm_cpu_ns += later.jvm_cpu_ns;
         self.sampling_ns += later.sampling_ns;
         self.other_ns += later.other_ns;
+        self.neighbours_ns += later.neighbours_ns;
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Allowance {
     pub stack_budget: u32,
+    pub stall_budget: u32,
     pub sample_stride: u32,
     /// The share of the time for which each hot hook is to be on.
     pub duties: BTreeMap<HookKind, f64>,
@@ -74,6 +82,9 @@ pub struct CostLimit {
     sample_stride: u32,
     /// What all CPU samples would have cost in each of the last ticks, in cores.
     sampling: [f64; 3],
+    /// The same for all that no hook's turns can save. In a JVM that mostly waits, most of it is work on stalls.
+    other: [f64; 3],
+    saves_on_stalls: bool,
     /// What each hook would have cost in each of the last ticks, had it been on all the time.
     hooks: FxHashMap<HookKind, [f64; 3]>,
     storms: BTreeMap<HookKind, f64>,
@@ -88,6 +99,8 @@ impl CostLimit {
             is_rationing: false,
             sample_stride: 1,
             sampling: [0.0; 3],
+            other: [0.0; 3],
+            saves_on_stalls: false,
             hooks: FxHashMap::default(),
             storms: BTreeMap::new(),
         }
@@ -118,6 +131,13 @@ impl CostLimit {
         costs.iter().copied().fold(0.0, f64::max)
     }
 
+    fn duty_for_neighbours(&self, costs: &Costs) -> f64 {
+        let hook = costs.hooks.iter().find(|hook| hook.kind == HookKind::Switches);
+        let cost = share(costs.neighbours_ns, hook.map_or(0, |hook| hook.on_ns));
+        let allowed = self.limit * NEIGHBOURS_SHARE;
+        if cost > allowed { (allowed / 2.0 / cost).max(MIN_DUTY) } else { 1.0 }
+    }
+
     /// `costs` are those of about a second, or of less if a storm has cut that short.
     pub fn decide(&mut self, costs: &Costs) -> Allowance {
         let &Costs { duration_ns, jvm_cpu_ns, .. } = costs;
@@ -134,15 +154,24 @@ impl CostLimit {
         self.is_limiting = hooks + sampling + other.min(allowed / 2.0)
             > allowed * if self.is_limiting { CALM_SHARE } else { 1.0 };
 
+        self.other.rotate_left(1);
+        self.other[0] = other;
+        let lasting = hooks + sampling + self.other.into_iter().fold(f64::INFINITY, f64::min);
+        self.saves_on_stalls = self.is_limiting
+            || lasting > allowed * if self.saves_on_stalls { THRIFTY_SHARE } else { CALM_SHARE };
+
         // Fewer stacks come first. Hooks go part-time only if they are much of the trouble.
         self.is_rationing =
             self.is_limiting && hooks > allowed * if self.is_rationing { CALM_SHARE / 2.0 } else { 0.5 };
         self.sample_stride =
             if self.is_limiting { (sampling / (allowed / 2.0)).ceil().clamp(1.0, 100.0) as u32 } else { 1 };
+        let mut duties = share_out(by_cost, if self.is_rationing { allowed } else { f64::INFINITY });
+        duties.entry(HookKind::Switches).and_modify(|duty| *duty = duty.min(self.duty_for_neighbours(costs)));
         Allowance {
             stack_budget: if self.is_limiting { LEAN_STACK_BUDGET } else { FULL_STACK_BUDGET },
+            stall_budget: if self.saves_on_stalls { LEAN_STACK_BUDGET } else { FULL_STACK_BUDGET },
             sample_stride: self.sample_stride,
-            duties: share_out(by_cost, if self.is_rationing { allowed } else { f64::INFINITY }),
+            duties,
         }
     }
 }
@@ -194,6 +223,7 @@ mod tests {
             hooks,
             sampling_ns: sampling_ms * 1_000_000 / u64::from(last.sample_stride),
             other_ns: 1_000_000,
+            neighbours_ns: 0,
         };
         let next = limit.decide(&costs);
         (costs.hooks.iter().map(|hook| hook.cost_ns).sum::<u64>() + costs.sampling_ns + costs.other_ns, next)
@@ -202,6 +232,7 @@ mod tests {
     fn everything() -> Allowance {
         Allowance {
             stack_budget: FULL_STACK_BUDGET,
+            stall_budget: FULL_STACK_BUDGET,
             sample_stride: 1,
             duties: HookKind::ALL[..HOOKS].iter().map(|&kind| (kind, 1.0)).collect(),
         }
@@ -212,7 +243,7 @@ mod tests {
         let mut limit = CostLimit::new(0.02);
         let mut allowance = everything();
         let park_duties = [10, 500, 500, 0, 0, 0].map(|park_ms| {
-            allowance = second(&mut limit, &allowance, &[1, 0, park_ms, 3, 0, 0, 0, 0, 0], 2).1;
+            allowance = second(&mut limit, &allowance, &[1, 0, park_ms, 3, 0, 0, 0, 0, 0, 0], 2).1;
             assert_eq!([HookKind::Alloc, HookKind::Gc].map(|kind| allowance.duties[&kind]), [1.0; 2]);
             allowance.duties[&HookKind::Parks]
         });
@@ -230,6 +261,32 @@ mod tests {
         limit.on_storm([(HookKind::Alloc, 0.5)].into());
         let (_, allowance) = second(&mut limit, &everything(), &[21], 0);
         assert!(allowance.duties[&HookKind::Alloc] < 0.01 && !limit.has_storm());
+    }
+
+    #[test]
+    fn stalls_get_fewer_stacks_once_our_own_work_has_stayed_near_the_limit() {
+        let mut limit = CostLimit::new(0.02);
+        let is_lean = [30, 5, 18, 18, 18, 12, 5].map(|other_ms| {
+            let costs = Costs { duration_ns: SECOND, other_ns: other_ms * 1_000_000, ..Costs::default() };
+            limit.decide(&costs).stall_budget == LEAN_STACK_BUDGET
+        });
+        assert_eq!(is_lean, [false, false, false, false, true, true, false]);
+    }
+
+    #[test]
+    fn neighbours_that_switch_often_limit_only_the_hook_on_switches() {
+        let quiet = |kind| HookCost {
+            kind,
+            cost_ns: 0,
+            on_ns: SECOND,
+            was_interrupted: false,
+            plan: PartTime::DEFAULT,
+        };
+        let hooks = [HookKind::Parks, HookKind::Switches].map(quiet).into();
+        let costs = Costs { duration_ns: SECOND, hooks, neighbours_ns: SECOND / 25, ..Costs::default() };
+        let allowance = CostLimit::new(0.02).decide(&costs);
+        assert_eq!(allowance.duties, [(HookKind::Parks, 1.0), (HookKind::Switches, 0.125)].into());
+        assert_eq!(allowance.stack_budget, FULL_STACK_BUDGET);
     }
 
     proptest! {

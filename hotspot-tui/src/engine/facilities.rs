@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::storm_guard::StormGuard;
 use crate::{
-    bpf::{Object, keeper::KeptLinks, task_runtime_offset},
+    bpf::{KernelTypes, Object, keeper::KeptLinks},
     model::{SECOND, View},
 };
 
@@ -25,8 +25,7 @@ pub struct Facilities {
     pub object: Arc<Object>,
     pub options: Options,
     pub storm_guard: StormGuard,
-    /// Where a `task_struct` has its CPU time.
-    pub task_runtime: Option<u64>,
+    pub kernel: KernelTypes,
     sampling: OnceCell<Result<u32, String>>,
     links: RefCell<Vec<KeptLinks>>,
 }
@@ -39,7 +38,7 @@ impl Facilities {
             )?,
             object,
             options,
-            task_runtime: task_runtime_offset(),
+            kernel: KernelTypes::read(),
             sampling: OnceCell::new(),
             links: RefCell::default(),
         };
@@ -49,6 +48,7 @@ impl Facilities {
 
     fn watch_ended_threads(&self) {
         match self
+            .kernel
             .task_runtime
             .context("the kernel has no BTF")
             .and_then(|_| self.object.programs.watch_ended_threads())
@@ -72,7 +72,7 @@ impl Facilities {
     /// After all links were lost.
     pub fn reattach(&self) -> Result<()> {
         self.links.take();
-        self.object.programs.keeper.restart()?;
+        self.object.programs.restart()?;
         self.watch_ended_threads();
         if self.sampling.get().is_some_and(Result::is_ok) {
             self.start_sampling()?;

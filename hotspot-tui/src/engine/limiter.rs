@@ -93,6 +93,7 @@ impl Limiter {
                 alarm_cost_ns(self.max_overhead, share(self.costs.jvm_cpu_ns, self.costs.duration_ns));
             if has_stacks {
                 config.stack_budget = allowance.stack_budget;
+                config.stall_budget = allowance.stall_budget.into();
                 config.sample_stride = allowance.sample_stride;
             }
         });

@@ -8,7 +8,7 @@ use super::{
     part_time::PartTimeHook,
 };
 use crate::{
-    bpf::{Hits, Slot},
+    bpf::{Hits, Slot, online_cpus},
     model::{Figures, Losses},
     sources::Interval,
 };
@@ -19,20 +19,35 @@ const INTERRUPT_NS: u64 = 3000;
 const EXACT_RUN_NS: u64 = 250;
 
 /// Of a hook while it was on, with our own work on its records.
+/// Reports of switches keep to the budget of stacks, so detaching is not the way to save on them.
 pub fn cost_of(kind: HookKind, hits: Hits) -> u64 {
-    hits.run_ns + hits.while_on * (HookKind::TRAP_NS + kind.reading_ns())
+    let run_ns = if kind == HookKind::Switches { 0 } else { hits.run_ns };
+    run_ns + hits.while_on * (kind.hit_ns() + kind.reading_ns())
 }
 
 pub struct Meter {
     hooks: FxHashMap<HookKind, Hits>,
     state: TargetState,
+    others_switches: u64,
+    cpus: usize,
     /// Our time spent walking the stacks of CPU samples.
     pub sampling_ns: u64,
 }
 
 impl Meter {
     pub fn new(slot: &Slot) -> Self {
-        Self { hooks: FxHashMap::default(), state: slot.state(), sampling_ns: 0 }
+        Self {
+            hooks: FxHashMap::default(),
+            state: slot.state(),
+            others_switches: slot.others_switches(),
+            cpus: online_cpus(),
+            sampling_ns: 0,
+        }
+    }
+
+    fn read_neighbours_ns(&mut self, slot: &Slot) -> u64 {
+        let before = std::mem::replace(&mut self.others_switches, slot.others_switches());
+        self.others_switches.saturating_sub(before) * HookKind::OTHERS_SWITCH_NS / self.cpus as u64
     }
 
     /// `own_cpu_ns` is this JVM's share of our own CPU time. Only the `limited` hooks are not exempt.
@@ -50,6 +65,7 @@ impl Meter {
             jvm_cpu_ns: figures.cpu_ns,
             hooks: Vec::new(),
             sampling_ns,
+            neighbours_ns: self.read_neighbours_ns(slot),
             other_ns: own_cpu_ns.saturating_sub(sampling_ns),
         };
         figures.cost_ns = own_cpu_ns;
@@ -63,8 +79,11 @@ impl Meter {
             if kind == HookKind::Samples {
                 figures.cost_ns += run_ns + count * INTERRUPT_NS;
                 costs.sampling_ns += run_ns;
+            } else if kind == HookKind::Switches {
+                figures.cost_ns += run_ns + count * kind.hit_ns();
+                costs.other_ns += run_ns;
             } else {
-                figures.cost_ns += run_ns + count * HookKind::TRAP_NS;
+                figures.cost_ns += run_ns + count * kind.hit_ns();
                 figures.probe_hits += count;
             }
             costs.hooks.extend(limited.iter().find(|hook| hook.kind() == kind).map(|hook| HookCost {

@@ -175,6 +175,7 @@ impl Pipeline {
         let walked = WalkedStack {
             tid: copy.tid,
             thread: self.shared.threads.name(copy.tid),
+            is_unmounted: copy.start == 0 && !copy.chunks.is_empty(),
             cause: copy.cause,
             stack,
             has_java_frames,

@@ -61,7 +61,8 @@ fn base_config(
 ) -> TargetConfig {
     let mut config = TargetConfig {
         layout: process.jvm.layout,
-        task_runtime: host.task_runtime.unwrap_or(0),
+        task_runtime: host.kernel.task_runtime.unwrap_or(0),
+        kernel: host.kernel.layout.unwrap_or_else(bytemuck::Zeroable::zeroed),
         alarm_cost_ns: alarm_cost_ns(host.options.max_overhead, 1.0),
         ..slot.config()
     };
@@ -69,11 +70,12 @@ fn base_config(
         config.code_low = code.start;
         config.code_high = code.end;
         config.stack_budget = FULL_STACK_BUDGET;
+        config.stall_budget = FULL_STACK_BUDGET.into();
         config.sample_stride = 1;
     }
     if is_withheld("frames") {
-        config.layout.threads.stack_size = 0;
-        config.layout.threads.stack_base = 0;
+        // A field that is nearly always null, so that no stack has a length.
+        config.layout.threads.stack_base = config.layout.threads.pending_monitor;
     }
     config
 }
@@ -103,6 +105,7 @@ impl Target {
         };
         let mut setup = Setup {
             process: &process,
+            kernel: &host.kernel,
             counters: &counters,
             config: &mut config,
             sampling,

@@ -5,7 +5,7 @@ use std::{num::NonZeroUsize, ops::Range, sync::Arc};
 use hotspot_common::{
     config::{HookKind, Program},
     layout::Peek,
-    record::MAX_STACK_BYTES,
+    record::{Anchor, MAX_STACK_BYTES},
     site::Role,
 };
 use lru::LruCache;
@@ -19,14 +19,15 @@ use crate::{
     jvm::{
         JvmProcess,
         arch::{self, argument},
+        chunks::Chunk,
         library::Library,
         memory::{Copied, Memory},
         process::mapped_path,
         walk::{Ending, WalkCache, WalkInput, Walked, Walker},
     },
     model::{
-        Frame, SECOND, Stack,
-        stack::{CUT, INCOMPLETE, Interner},
+        Frame, FrameKind, SECOND, Stack, UNKNOWN,
+        stack::{CUT, INCOMPLETE, Interner, pinned_label},
     },
     sources::{StillStacks, WantedHook},
 };
@@ -147,23 +148,22 @@ impl Unwinder {
         let is_cpu_sample = matches!(copy.cause, StackCause::Cpu { .. });
         self.walker.cache.prepare_for(time, now());
         let in_java_code = self.walker.code_bounds().contains(&pc);
-        let stack = Copied { start: copy.start, bytes };
+        let stack = Copied { start: copy.start, bytes: if copy.start == 0 { &[] } else { bytes } };
         let mut walked = match copy.base {
-            0 => Walked {
-                frames: Vec::new(),
-                ending: if in_java_code || !is_cpu_sample { Ending::Incomplete } else { Ending::Root },
-                stub: None,
-            },
-            _ if copy.start == 0 => Walked { frames: Vec::new(), ending: Ending::Root, stub: None },
+            0 if in_java_code || !is_cpu_sample => Walked { ending: Ending::Incomplete, ..Walked::default() },
+            0 => Walked::default(),
+            _ if copy.start == 0 && copy.chunks.is_empty() => Walked::default(),
             base => self.walker.walk(&WalkInput {
                 registers: Some(&registers),
                 anchor: copy.anchor,
                 stack,
                 base,
+                chunks: &copy.chunks,
                 time,
             }),
         };
         let leaf = match walked.stub.take() {
+            _ if matches!(copy.cause, StackCause::Stall { .. }) => self.pinned_leaf(&walked),
             _ if !is_cpu_sample => None,
             _ if matches!(copy.cause, StackCause::Cpu { in_kernel: true, .. }) => {
                 Some(self.label("[kernel]"))
@@ -177,7 +177,7 @@ impl Unwinder {
     }
 
     pub fn unknown(&mut self) -> Unwound {
-        self.finish(Walked { frames: Vec::new(), ending: Ending::Incomplete, stub: None }, None)
+        self.finish(Walked { ending: Ending::Incomplete, ..Walked::default() }, None)
     }
 
     fn walk_still_thread(&mut self, address: u64) -> Option<Stack> {
@@ -201,19 +201,60 @@ impl Unwinder {
         let bytes = read().filter(|bytes| {
             Some(bytes) == read().as_ref() && jvm.layout.anchor(&jvm.memory, address) == Some(anchor)
         })?;
+        let mounted = jvm.layout.mounted_thread(&jvm.memory, address);
+        let chunks = mounted.map(|mounted| jvm.chunks(&jvm.memory, mounted)).unwrap_or_default();
         let walked = self.walker.walk(&WalkInput {
             registers: None,
             anchor,
             stack: Copied { start, bytes: &bytes },
             base,
+            chunks: &chunks,
             time,
         });
-        Some(self.finish(walked, None).stack)
+        let leaf = self.pinned_leaf(&walked);
+        Some(self.finish(walked, leaf).stack)
+    }
+
+    fn walk_chunks(&mut self, chunks: &[Chunk]) -> Stack {
+        let stack = Copied { start: 0, bytes: &[][..] };
+        let walked = self.walker.walk(&WalkInput {
+            registers: None,
+            anchor: Anchor::default(),
+            stack,
+            base: 0,
+            chunks,
+            time: now(),
+        });
+        self.finish(walked, None).stack
+    }
+
+    /// For a thread that waits on its carrier. Until JDK 24 a monitor pins it, and native code always does.
+    fn pinned_leaf(&mut self, walked: &Walked) -> Option<Frame> {
+        let [_, callers @ ..] = &walked.frames[..] else { return None };
+        let is_native =
+            |frame: &&Frame| frame.kind == FrameKind::Native || frame.method.name.ends_with(".<clinit>");
+        let monitors_pin = self.process.jvm.layout.threads.monitor_owner_id == 0;
+        let holder =
+            walked.monitor_holder.filter(|_| monitors_pin).and_then(|index| walked.frames.get(index));
+        let name = match holder.or_else(|| callers.iter().find(is_native)) {
+            _ if !walked.is_of_virtual_thread() => return None,
+            Some(frame) => frame.method_and_line(),
+            None if callers.first()?.method.name.ends_with("parkOnCarrierThread") => UNKNOWN.to_owned(),
+            None => return None,
+        };
+        Some(self.label(&pinned_label(&name)))
     }
 }
 
 impl StillStacks for Option<Unwinder> {
     fn of_still_thread(&mut self, address: u64) -> Option<Stack> {
         self.as_mut()?.walk_still_thread(address)
+    }
+
+    fn of_chunks(&mut self, chunks: &[Chunk]) -> Stack {
+        self.as_mut()
+            .filter(|_| !chunks.is_empty())
+            .map(|unwinder| unwinder.walk_chunks(chunks))
+            .unwrap_or_default()
     }
 }

@@ -8,7 +8,8 @@ use super::{
     jit::{StoredCodeCache, StoredJit},
     locks::{StoredBlocked, StoredLock, StoredLockId},
     stored::{Rows, StoredProfile, stored},
-    threads::{StoredThread, StoredThreadKey, StoredUsage},
+    threads::{StoredThread, StoredThreadKey, StoredUsage, StoredVirtualThreads},
+    waits::{StoredContainer, StoredWaits},
 };
 use crate::model::{Estimated, Figures, Losses, Moment, Tick};
 
@@ -41,6 +42,7 @@ stored! {
         gc => gc: StoredGc,
         jit => jit: StoredJit,
         classes => classes: StoredClasses,
+        waits => waits: StoredWaits,
     }
 
     #[derive(Default)]
@@ -74,6 +76,8 @@ stored! {
         code_cache => code_cache: StoredCodeCache,
         thread_count => thread_count: usize,
         threads => threads: Vec<StoredThread>,
+        virtual_threads => virtual_threads: Option<Box<StoredVirtualThreads>>,
         blocked => blocked: Vec<StoredBlocked>,
+        container => container: Option<StoredContainer>,
     }
 }

@@ -23,8 +23,9 @@ mod stored;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod waits;
 
 pub use self::{
-    names::{mode_name, view_name},
+    names::{mode_name, stacks_name, view_name},
     rows::Selection,
 };

@@ -1,7 +1,7 @@
 //! Released words for the model's values. Flags take the same ones.
 
 use crate::{
-    model::{Mode, View},
+    model::{Mode, StackView, View},
     view::{FindingKind, Unit},
 };
 
@@ -18,6 +18,15 @@ pub fn view_name(view: View) -> &'static str {
         View::Jit => "jit",
         View::Classes => "classes",
         View::Loaders => "loaders",
+        View::Waits => "waits",
+    }
+}
+
+pub fn stacks_name(stacks: StackView) -> &'static str {
+    match stacks {
+        StackView::Wall => "wall",
+        StackView::Idle => "idle",
+        StackView::Alloc | StackView::Calls | StackView::Locks | StackView::Waits => view_name(stacks.into()),
     }
 }
 
@@ -33,6 +42,10 @@ pub fn finding_name(kind: FindingKind) -> &'static str {
     match kind {
         FindingKind::Deadlock => "deadlock",
         FindingKind::FullCodeCache => "code_cache",
+        FindingKind::Throttled => "throttled",
+        FindingKind::Pinned => "pinned",
+        FindingKind::EmptyPool => "pool",
+        FindingKind::SlowSubject => "waits",
         FindingKind::GcShare => "gc",
         FindingKind::GrowingHeap => "heap",
         FindingKind::StallingLock => "lock",

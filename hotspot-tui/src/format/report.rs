@@ -8,7 +8,7 @@ use super::{
     allocations, calls, classes, gc, jit, loaders, locks,
     names::{JSON_VERSION, finding_name, mode_name, view_name},
     rows::{Reporter, Selection},
-    threads,
+    threads, waits,
 };
 use crate::{
     model::{Name, Scene, View},
@@ -27,11 +27,13 @@ impl<T: Serialize> Serialize for Fields<T> {
 #[derive(Serialize)]
 struct JsonReport {
     format_version: u32,
+    at_unix_ns: u64,
     duration_ns: u64,
     gap_ns: Option<u64>,
     lost_events: u64,
     failure: Option<String>,
     jvm: JvmReport,
+    container: Option<waits::ContainerReport>,
     findings: Vec<FindingReport>,
     sources: Fields<SourceReport>,
     losses: LossesReport,
@@ -95,6 +97,8 @@ enum ViewReport {
     Jit(jit::JitReport),
     Classes(classes::ClassesReport),
     Loaders(Option<loaders::LoadersReport>),
+    Waits(waits::WaitsReport),
+    VirtualThreads(threads::VirtualThreadsReport),
 }
 
 fn views(reporter: &Reporter) -> Fields<Option<ViewReport>> {
@@ -110,11 +114,15 @@ fn views(reporter: &Reporter) -> Fields<Option<ViewReport>> {
             View::Jit => ViewReport::Jit(jit::report(reporter)),
             View::Classes => ViewReport::Classes(classes::report(reporter)),
             View::Loaders => ViewReport::Loaders(loaders::report(reporter)),
+            View::Waits => ViewReport::Waits(waits::report(reporter)),
         });
         fields.push((view_name(view), part));
         if view == View::Locks {
             fields.push(("blocked", is_known.then(|| ViewReport::Blocked(locks::blocked(reporter)))));
         }
+    }
+    if reporter.selection.views.iter().any(|view| matches!(view, View::Threads | View::Waits)) {
+        fields.push(("virtual_threads", threads::virtual_threads(reporter).map(ViewReport::VirtualThreads)));
     }
     Fields(fields)
 }
@@ -143,6 +151,7 @@ pub fn write_json(scene: &Scene, selection: &Selection, into: &mut impl Write) -
         &mut *into,
         &JsonReport {
             format_version: JSON_VERSION,
+            at_unix_ns: jvm.attached_at_unix_ns.saturating_add(scene.moment.at_ns),
             duration_ns: figures.duration_ns,
             gap_ns: figures.gap_ns,
             lost_events: lost.events(),
@@ -157,6 +166,7 @@ pub fn write_json(scene: &Scene, selection: &Selection, into: &mut impl Write) -
                 heap_max: jvm.max_heap,
                 exited: scene.snapshot.has_exited,
             },
+            container: waits::container(scene),
             findings: view::findings(scene).into_iter().map(finding).collect(),
             sources: Fields(View::ALL.iter().map(source).collect()),
             losses: LossesReport {

@@ -93,6 +93,7 @@ stored_words! {
         Jit => "jit",
         Classes => "classes",
         Loaders => "loaders",
+        Waits => "waits",
     }
 }
 

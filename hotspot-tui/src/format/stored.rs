@@ -8,7 +8,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::stack_table::{StackNumbering, StoredMethod};
-use crate::model::{Cost, Distribution, Latest, Method, Name, RowKey, Stack, StackKey, Tally, Weighed};
+use crate::model::{
+    Cost, Distribution, Latest, LongWait, LongestWaits, Method, Name, RowKey, Stack, StackKey, Tally, Weighed,
+};
 
 /// The form that `Model` has in a file.
 pub trait Stored<Model>: Sized {
@@ -94,7 +96,7 @@ macro_rules! stored_as_it_is {
     )*};
 }
 
-stored_as_it_is!(bool, i32, u32, u64, usize, String, Name);
+stored_as_it_is!(bool, f64, i32, u32, u64, usize, String, Name);
 
 #[derive(Serialize, Deserialize)]
 pub struct StackNumber(usize);
@@ -154,6 +156,16 @@ macro_rules! stored_as_a_list {
 }
 
 stored_as_a_list!([M] Vec<M>, [M] VecDeque<M>, [M: Ord] BTreeSet<M>, [M, const LIMIT: usize] Latest<M, LIMIT>);
+
+impl<S: Stored<LongWait>> Stored<LongestWaits> for Vec<S> {
+    fn store(model: &LongestWaits, stacks: &mut StackNumbering) -> Self {
+        model.iter().map(|wait| S::store(wait, stacks)).collect()
+    }
+
+    fn restore(self, stacks: &[Stack]) -> Option<LongestWaits> {
+        self.into_iter().map(|wait| wait.restore(stacks)).collect()
+    }
+}
 
 impl<K: Ord, V, SK: Stored<K> + Ord, SV: Stored<V>> Stored<BTreeMap<K, V>> for BTreeMap<SK, SV> {
     fn store(model: &BTreeMap<K, V>, stacks: &mut StackNumbering) -> Self {

@@ -18,7 +18,7 @@ fn open(path: &PathBuf) -> Snapshot {
 }
 
 /// Later fields of the report that can be worked out from an older file.
-const DERIVED: [&str; 2] = ["too_few_stacks", "failed_check"];
+const DERIVED: [&str; 3] = ["too_few_stacks", "failed_check", "at_unix_ns"];
 
 /// Every field of `old` is in `new`, with the same value, and every list is as long.
 fn assert_contains(new: &Value, old: &Value, path: &str) {
@@ -45,7 +45,7 @@ fn assert_nothing_is_made_up(new: &Value, old: &Value) {
         match old.get(name) {
             Some(old) => assert_nothing_is_made_up(value, old),
             None => assert!(
-                value.is_null() || DERIVED.contains(&name.as_str()),
+                value.is_null() || value["mode"] == "unavailable" || DERIVED.contains(&name.as_str()),
                 "an old file has no {name}, yet it is {value}"
             ),
         }

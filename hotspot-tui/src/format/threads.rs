@@ -7,7 +7,7 @@ use super::{
     stored::{StackNumber, stored, stored_words},
 };
 use crate::{
-    model::{Name, Thread, ThreadKey, ThreadState, Usage},
+    model::{Name, Thread, ThreadKey, ThreadState, Usage, VirtualGroup, VirtualThreads},
     view,
 };
 
@@ -30,6 +30,19 @@ stored! {
         daemon => daemon: Option<bool>,
         state => state: StoredThreadState,
         stack => stack: Option<StackNumber>,
+    }
+
+    StoredVirtualThreads for VirtualThreads {
+        unmounted => unmounted: u64,
+        mounted => mounted: Option<u64>,
+        is_sampled => is_sampled: bool,
+        groups => groups: Vec<StoredVirtualGroup>,
+    }
+
+    StoredVirtualGroup for VirtualGroup {
+        count => count: u64,
+        state => state: StoredThreadState,
+        stack => stack: StackNumber,
     }
 }
 
@@ -69,5 +82,37 @@ pub fn report(reporter: &Reporter) -> Vec<ThreadReport> {
         allocated_bytes: (thread.java_id.is_some() || usage.allocated != 0).then_some(usage.allocated),
         frames: thread.stack.clone().map(EachFrame::Name),
         lines: thread.stack.map(EachFrame::Line),
+    })
+}
+
+#[derive(Serialize)]
+pub struct VirtualThreadsReport {
+    count: u64,
+    mounted: Option<u64>,
+    sampled: bool,
+    groups: Vec<GroupReport>,
+}
+
+#[derive(Serialize)]
+struct GroupReport {
+    count: u64,
+    state: StoredThreadState,
+    frames: EachFrame,
+    lines: EachFrame,
+}
+
+pub fn virtual_threads(reporter: &Reporter) -> Option<VirtualThreadsReport> {
+    let threads = reporter.scene.moment.virtual_threads.as_ref()?;
+    let groups = reporter.top(&threads.groups, |group| GroupReport {
+        count: group.count,
+        state: group.state.into(),
+        frames: EachFrame::Name(group.stack.clone()),
+        lines: EachFrame::Line(group.stack.clone()),
+    });
+    Some(VirtualThreadsReport {
+        count: threads.unmounted,
+        mounted: threads.mounted,
+        sampled: threads.is_sampled,
+        groups,
     })
 }

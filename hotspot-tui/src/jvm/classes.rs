@@ -1,15 +1,16 @@
 //! Classes: their names, their ancestors and where their Java fields are.
 
-use hotspot_common::layout::Metadata;
+use hotspot_common::layout::{Metadata, Peek};
 
 use super::{
     Jvm,
-    memory::{Memory, chain},
+    memory::{Memory, Paged, chain},
     structs::Structs,
     text, unsigned5,
 };
 
 const MAX_FIELD_BYTES: usize = 1 << 20;
+const MAX_BOOT_CLASSES: usize = 1 << 17;
 const INJECTED: u32 = 1 << 1;
 /// Each of these flags adds a number to a field's entry: initial value, generic signature, group.
 const OPTIONAL_ITEMS: u32 = 1 | 1 << 2 | 1 << 4;
@@ -73,6 +74,47 @@ pub fn field_offset(
         .into_iter()
         .find(|field| is_wanted(field.name_index))
         .map(|field| field.offset)
+}
+
+/// Finds classes of the bootstrap loader by their internal names, from JDK 9.
+pub struct BootClasses<const N: usize> {
+    names: [&'static str; N],
+    found: [Option<u64>; N],
+    /// New classes go to the front of the list, so each search ends where the last began.
+    searched_from: Option<u64>,
+}
+
+impl<const N: usize> BootClasses<N> {
+    pub fn new(names: [&'static str; N]) -> Self {
+        Self { names, found: [None; N], searched_from: None }
+    }
+
+    fn search<M: Memory>(&mut self, jvm: &Jvm<M>) -> Option<()> {
+        let memory = &Paged::new(&jvm.memory);
+        let object = jvm.structs.well_known_klass(memory, "Object")?;
+        let loader = jvm.get(object, "Klass::_class_loader_data|InstanceKlass::_class_loader_data")?;
+        let first = memory.pointer(loader, jvm.structs.offset("ClassLoaderData::_klasses")?);
+        let classes = chain(memory, first, jvm.structs.offset("Klass::_next_link")?, MAX_BOOT_CLASSES);
+        let searched_from = std::mem::replace(&mut self.searched_from, first);
+        for klass in classes.take_while(|&klass| Some(klass) != searched_from) {
+            let Some(span) = jvm.layout.metadata.klass_name(memory, klass) else { continue };
+            let is_named = |name: &&str| {
+                span.length == name.len() as u64
+                    && memory.span(span).is_some_and(|found| found == name.as_bytes())
+            };
+            if let Some(index) = self.names.iter().position(is_named) {
+                self.found[index] = Some(klass);
+            }
+        }
+        Some(())
+    }
+
+    pub fn find<M: Memory>(&mut self, jvm: &Jvm<M>) -> [Option<u64>; N] {
+        if self.found.contains(&None) {
+            self.search(jvm);
+        }
+        self.found
+    }
 }
 
 impl<M: Memory> Jvm<M> {

@@ -19,7 +19,7 @@ const NEARBY_SEGMENTS: u64 = 512;
 const NEARBY_SCOPE_BYTES: u32 = 1024;
 const NEARBY_METHODS: u32 = 256;
 /// Three numbers of up to five bytes.
-const SCOPE_BYTES: u32 = 15;
+const SCOPE_BYTES: u32 = 32;
 
 pub struct CodeHeap {
     pub memory: Range<u64>,
@@ -76,6 +76,7 @@ pub struct PcDesc {
 pub struct Bytecode {
     pub method: u64,
     pub index: u32,
+    pub holds_monitor: bool,
 }
 
 pub struct Blob {
@@ -219,14 +220,18 @@ impl Nmethod {
             let mut reader = unsigned5::Reader::new(&bytes, jvm.excludes_zero);
             // Methods are numbered from 1, and bytecodes from -1, which is the method's entry.
             scope = reader.unsigned()?;
-            places.push((reader.unsigned()?.checked_sub(1)?, reader.unsigned()?.saturating_sub(1)));
+            let place = (reader.unsigned()?.checked_sub(1)?, reader.unsigned()?.saturating_sub(1));
+            let [_locals, _expressions, monitors] = [(); 3].map(|()| reader.unsigned());
+            places.push((place.0, place.1, monitors.is_some_and(|list| list != 0)));
         }
-        let last = places.iter().map(|&(index, _)| index).max().filter(|_| scope == 0)?;
+        let last = places.iter().map(|&(index, ..)| index).max().filter(|_| scope == 0)?;
         let methods = Overlay::of(&jvm.memory, self.metadata, 8 * (last.min(NEARBY_METHODS) + 1));
         let method = |index| methods.peek(self.metadata.wrapping_add(u64::from(index) * 8));
         places
             .into_iter()
-            .map(|(index, bytecode)| Some(Bytecode { method: method(index)?, index: bytecode }))
+            .map(|(index, bytecode, holds_monitor)| {
+                Some(Bytecode { method: method(index)?, index: bytecode, holds_monitor })
+            })
             .collect()
     }
 

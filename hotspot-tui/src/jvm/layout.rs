@@ -53,6 +53,7 @@ pub fn read(memory: &impl Memory, structs: &Structs, flags: &Flags) -> Layout {
     let has_coloured_pointers = structs.offset("ZGlobalsForVMStructs::_ZPointerLoadShift").is_some();
     Layout {
         metadata,
+        chunks: bytemuck::Zeroable::zeroed(),
         objects: Objects {
             oop_base: structs.global(memory, &narrow("oop", "CompressedOops", "base")).unwrap_or(0),
             oop_shift: structs.global(memory, &narrow("oop", "CompressedOops", "shift")).unwrap_or(0),
@@ -100,6 +101,10 @@ pub fn read(memory: &impl Memory, structs: &Structs, flags: &Flags) -> Layout {
             anchor: offset("JavaThread::_anchor"),
             state: offset("JavaThread::_thread_state"),
             state_in_java: structs.constant("_thread_in_Java").unwrap_or(0) as u32,
+            state_in_native: structs.constant("_thread_in_native").unwrap_or(0) as u32,
+            pending_monitor: offset("JavaThread::_current_pending_monitor|Thread::_current_pending_monitor"),
+            waiting_monitor: offset("JavaThread::_current_waiting_monitor|Thread::_current_waiting_monitor"),
+            padding: 0,
             stack_base: offset("JavaThread::_stack_base|Thread::_stack_base"),
             stack_size: offset("JavaThread::_stack_size|Thread::_stack_size"),
             allocated_bytes: offset("Thread::_allocated_bytes"),

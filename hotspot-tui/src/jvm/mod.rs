@@ -2,10 +2,13 @@
 
 pub mod arch;
 pub mod attach;
+pub mod cgroup;
+pub mod chunks;
 pub mod classes;
 mod code;
 pub mod code_use;
 pub mod discover;
+mod fields;
 mod flags;
 pub mod gc;
 pub mod heap;
@@ -21,12 +24,14 @@ mod open;
 pub mod perf;
 pub mod permission;
 pub mod process;
+pub mod stalls;
 pub mod strings;
 mod structs;
 pub mod text;
 pub mod threads;
 mod unsigned5;
 pub mod usdt;
+pub mod virtual_threads;
 mod vm;
 pub mod walk;
 

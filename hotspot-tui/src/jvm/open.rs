@@ -42,6 +42,7 @@ impl Jvm {
         let excludes_zero = unsigned5::excludes_zero(&memory, &structs);
         let mut jvm = Self { memory, structs, flags, layout, excludes_zero };
         jvm.layout.objects.heap_epoch = jvm.heap_epoch(library).unwrap_or(0);
+        jvm.layout.chunks = jvm.chunk_layout().unwrap_or(jvm.layout.chunks);
         if let Some(handles) = jvm.handles().filter(|_| jvm.collector().is_concurrent()) {
             jvm.layout.locks.handle_area = handles.area;
             jvm.layout.locks.handles_top = handles.top;

@@ -1,7 +1,8 @@
 //! What happened during a stretch of time. Figures for two stretches add up to those for both.
 
 use super::{
-    Allocations, Calls, Classes, Gc, Jit, Lock, LockId, Profile, Tally, ThreadKey, Usage, tally::additive,
+    Allocations, Calls, Classes, Gc, Jit, Lock, LockId, Profile, Tally, ThreadKey, Usage, Waits,
+    tally::additive,
 };
 
 additive! {
@@ -46,6 +47,7 @@ additive! {
         pub gc: Gc,
         pub jit: Jit,
         pub classes: Classes,
+        pub waits: Waits,
     }
 }
 
@@ -87,5 +89,6 @@ impl Figures {
         }
         self.jit.methods.trim(50);
         self.classes.packages.trim(50);
+        self.waits.condense();
     }
 }

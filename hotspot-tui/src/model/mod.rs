@@ -20,6 +20,7 @@ mod status;
 mod tally;
 mod threads;
 pub mod tree;
+mod waits;
 
 pub use self::{
     allocations::*,
@@ -41,4 +42,5 @@ pub use self::{
     status::*,
     tally::*,
     threads::*,
+    waits::*,
 };

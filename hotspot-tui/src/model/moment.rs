@@ -1,6 +1,8 @@
 //! How things stand, beside the figures of what has happened.
 
-use super::{Blocked, CodeCacheUse, Pool, Thread};
+use std::sync::Arc;
+
+use super::{Blocked, CodeCacheUse, Container, Pool, Thread, VirtualThreads};
 
 /// How things stood at one moment.
 #[derive(Clone, Debug, Default)]
@@ -14,7 +16,9 @@ pub struct Moment {
     pub code_cache: Option<CodeCacheUse>,
     pub thread_count: usize,
     pub threads: Vec<Thread>,
+    pub virtual_threads: Option<Arc<VirtualThreads>>,
     pub blocked: Vec<Blocked>,
+    pub container: Option<Container>,
 }
 
 impl Moment {

@@ -38,7 +38,15 @@ impl Snapshot {
             }
         };
         let leaders = self.leaders.as_ref().filter(|_| matches!(figures, Cow::Borrowed(_)));
-        Scene { snapshot: self, figures, moment, leaders, end, allocation_stacks: OnceCell::new() }
+        Scene {
+            snapshot: self,
+            figures,
+            moment,
+            leaders,
+            end,
+            allocation_stacks: OnceCell::new(),
+            wall_stacks: OnceCell::new(),
+        }
     }
 }
 
@@ -50,6 +58,7 @@ pub struct Scene<'a> {
     pub(super) leaders: Option<&'a Leaders>,
     end: usize,
     allocation_stacks: OnceCell<Profile>,
+    wall_stacks: OnceCell<Profile>,
 }
 
 impl Scene<'_> {
@@ -91,6 +100,12 @@ impl Scene<'_> {
             StackView::Alloc => &self.figures.allocation_stacks,
             StackView::Locks => &self.figures.lock_stacks,
             StackView::Calls => &self.calls().stacks,
+            StackView::Waits => &self.figures.waits.stacks,
+            StackView::Idle => &self.figures.waits.idle_stacks,
+            StackView::Wall => self.wall_stacks.get_or_init(|| {
+                let both = self.figures.sampled_calls.stacks.iter().chain(self.figures.waits.stacks.iter());
+                Profile::with_rows(both.map(|(site, cost)| (site.clone(), *cost)))
+            }),
         }
     }
 

@@ -14,6 +14,19 @@ pub const INCOMPLETE: &str = "[incomplete]";
 /// Follows `INCOMPLETE` in a stack that was too deep to keep whole.
 pub const CUT: &str = "[cut]";
 
+pub const VIRTUAL_ROOT: &str = "jdk.internal.vm.Continuation.enter";
+const PINNED_BY: &str = "[pinned by ";
+
+/// The leaf of a virtual thread that waits and cannot leave its carrier.
+pub fn pinned_label(frame: &str) -> String {
+    format!("{PINNED_BY}{frame}]")
+}
+
+pub fn pinning_frame(stack: &Stack) -> Option<&str> {
+    let leaf = stack.frames().next().filter(|leaf| leaf.kind == FrameKind::Label)?;
+    leaf.method.name.strip_prefix(PINNED_BY)?.strip_suffix(']')
+}
+
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MethodName {
     /// `package.Class.method`
@@ -84,6 +97,13 @@ pub struct Frame {
 impl Frame {
     pub fn label(name: &str) -> Self {
         Self { method: Method::label(name), line: 0, kind: FrameKind::Label }
+    }
+
+    pub fn method_and_line(&self) -> String {
+        match self.line {
+            0 => self.method.name.clone(),
+            line => format!("{}:{line}", self.method.name),
+        }
     }
 
     fn hash_after(&self, caller: u64) -> u64 {

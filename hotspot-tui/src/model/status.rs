@@ -15,6 +15,7 @@ pub enum View {
     Jit,
     Classes,
     Loaders,
+    Waits,
 }
 
 /// The views that have stacks.
@@ -23,6 +24,10 @@ pub enum StackView {
     Alloc,
     Calls,
     Locks,
+    Waits,
+    /// CPU samples and waits together.
+    Wall,
+    Idle,
 }
 
 impl View {
@@ -39,6 +44,7 @@ impl From<StackView> for View {
             StackView::Alloc => Self::Alloc,
             StackView::Calls => Self::Calls,
             StackView::Locks => Self::Locks,
+            StackView::Waits | StackView::Wall | StackView::Idle => Self::Waits,
         }
     }
 }

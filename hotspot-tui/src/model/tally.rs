@@ -136,6 +136,13 @@ impl<K: RowKey, V: Weighed> Tally<K, V> {
         }
     }
 
+    /// Keeps the heaviest `keep` rows as they are, and gives the rest new keys.
+    pub fn fold_all_but(&mut self, keep: usize, new_key: impl Fn(K) -> K) {
+        for (key, value) in self.take_all_but(keep) {
+            self.rows.entry(new_key(key)).or_default().merge(&value);
+        }
+    }
+
     fn take_all_but(&mut self, heaviest: usize) -> Vec<(K, V)> {
         if self.rows.len() <= heaviest {
             return Vec::new();

@@ -29,7 +29,7 @@ impl Weighed for Usage {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ThreadState {
     Runnable,
     Blocked,
@@ -67,4 +67,24 @@ impl Thread {
     pub fn cpu_ns(&self, usage: &Usage) -> Option<u64> {
         (usage.cpu_ns != 0 || self.state != ThreadState::Terminated).then_some(usage.cpu_ns)
     }
+}
+
+/// They stand in for a thread's name where they wait with no carrier.
+pub const VIRTUAL_THREADS: &str = "[virtual threads]";
+
+#[derive(Clone, Debug)]
+pub struct VirtualThreads {
+    pub unmounted: u64,
+    /// Too few for a sample to tell.
+    pub mounted: Option<u64>,
+    pub is_sampled: bool,
+    /// Of the unmounted ones, largest first.
+    pub groups: Vec<VirtualGroup>,
+}
+
+#[derive(Clone, Debug)]
+pub struct VirtualGroup {
+    pub count: u64,
+    pub state: ThreadState,
+    pub stack: Stack,
 }

@@ -44,7 +44,7 @@ pub struct MethodCost {
 
 /// `http-nio-8080-exec-12` belongs to `http-nio-8080-exec-*`.
 pub fn pool_of(thread: &str) -> String {
-    match thread.rfind(|c: char| c.is_ascii_digit()) {
+    match thread.rfind(|c: char| c.is_ascii_digit() || c == '*') {
         Some(last) => format!(
             "{}*{}",
             thread[..last].trim_end_matches(|c: char| c.is_ascii_digit()),

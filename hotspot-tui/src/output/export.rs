@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::pprof;
 use crate::{
-    format::{file::MAX_BYTES, view_name},
+    format::{file::MAX_BYTES, stacks_name},
     model::{Frame, Merge, Scene, StackView, sum},
     units::{self, printable},
     view::{self, stacks},
@@ -51,7 +51,7 @@ fn size_of_stacks(scene: &Scene, view: StackView, format: ExportFormat) -> u64 {
 }
 
 pub fn export(scene: &Scene, view: StackView, format: ExportFormat) -> Result<Vec<u8>> {
-    let name = view_name(view.into());
+    let name = stacks_name(view);
     ensure!(
         scene.has_details(view.into()),
         "this snapshot has no {name} stacks: {}",

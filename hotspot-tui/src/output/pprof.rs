@@ -117,6 +117,8 @@ pub fn encode(scene: &Scene, view: StackView) -> Result<Vec<u8>> {
     let (counted, name, unit, subject) = match view {
         StackView::Alloc => (None, "alloc_space", "bytes", "class"),
         StackView::Locks => (None, "delay", "nanoseconds", "lock"),
+        StackView::Waits | StackView::Idle => (None, "delay", "nanoseconds", "wait"),
+        StackView::Wall => (None, "wall", "nanoseconds", "wait"),
         StackView::Calls if scene.is_exact(view.into()) => (Some("calls"), "wall", "nanoseconds", ""),
         StackView::Calls => (Some("samples"), "cpu", "nanoseconds", ""),
     };

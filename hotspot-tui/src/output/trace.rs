@@ -141,7 +141,7 @@ fn describe(traced: &Traced, text: &mut String) -> Option<Edge> {
                 WaitPhase::Began => "enter",
                 WaitPhase::Ended => "entered",
                 WaitPhase::Unmounted => "unmounted",
-                WaitPhase::OwnerWanted => return None,
+                WaitPhase::OwnerWanted | WaitPhase::Remounted => return None,
             };
             let thread = traced.thread.map_or(UNKNOWN, |thread| &thread.key.name);
             let class = wait.lock.class.as_ref().map_or(UNKNOWN, |class| &class.name);

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{health::Health, thread_table::ThreadTable};
 use crate::{
     bpf::Maps,
-    jvm::perf::PerfCounters,
+    jvm::{chunks::Chunk, perf::PerfCounters},
     model::{Figures, Stack},
 };
 
@@ -27,6 +27,9 @@ pub struct Context<'a> {
 pub trait StillStacks {
     /// The stack of the `JavaThread*` if that is outside Java code. `None` if it runs, or moved meanwhile.
     fn of_still_thread(&mut self, address: u64) -> Option<Stack>;
+
+    /// The stack of an unmounted virtual thread.
+    fn of_chunks(&mut self, chunks: &[Chunk]) -> Stack;
 }
 
 /// What one source has worked out, and others need.

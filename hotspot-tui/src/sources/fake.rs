@@ -2,21 +2,24 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
-use hotspot_common::config::{HookKind, TargetConfig};
+use hotspot_common::{
+    config::{HookKind, TargetConfig},
+    stall::SiteKind,
+};
 
 use super::{
     context::{Context, Coverage, Interval, Notice, StillStacks},
     health::Health,
     source::{Present, Source},
-    thread_table::{JavaThreadState, Task, ThreadReader, ThreadTable},
+    thread_table::{JavaThreadState, Task, TaskTimes, ThreadReader, ThreadTable},
     threads::ThreadSource,
 };
 use crate::{
     bpf::{
         Maps,
-        event::{Event, EventKind, Wait},
+        event::{Event, EventKind, Slumber, Wait},
     },
-    jvm::perf::PerfCounters,
+    jvm::{chunks::Chunk, perf::PerfCounters},
     model::{Figures, Frame, LockKind, Mode, Name, SECOND, Stack, Status, ThreadState, Tick, View},
 };
 
@@ -44,6 +47,8 @@ pub struct FakeMaps {
     pub class_names: BTreeMap<u64, Name>,
     pub threads: BTreeMap<u32, u64>,
     pub waits: BTreeMap<u32, Wait>,
+    pub unmounted_waits: BTreeMap<u64, Wait>,
+    pub slumbers: BTreeMap<u32, Slumber>,
     pub ignored_blockers: Vec<u64>,
 }
 
@@ -61,6 +66,12 @@ impl Maps for FakeMaps {
     fn remove_thread(&mut self, tid: u32) {
         self.threads.remove(&tid);
     }
+
+    fn slumber(&mut self, tid: u32) -> Slumber {
+        self.slumbers.get(&tid).copied().unwrap_or(Slumber::Unknown)
+    }
+
+    fn mark_site(&mut self, _: u64, _: SiteKind) {}
 
     fn skipped_allocations(&self) -> u64 {
         0
@@ -82,6 +93,14 @@ impl Maps for FakeMaps {
 
     fn remove_open_waits(&mut self, kind: LockKind) {
         self.waits.retain(|_, wait| wait.lock.kind != kind);
+    }
+
+    fn unmounted_waits(&mut self) -> Vec<Wait> {
+        self.unmounted_waits.values().cloned().collect()
+    }
+
+    fn has_unmounted_wait(&mut self, java_id: u64) -> bool {
+        self.unmounted_waits.contains_key(&java_id)
     }
 
     fn ignore_blocker(&mut self, symbol: u64) {
@@ -159,8 +178,8 @@ impl ThreadReader for FakeThreads {
         self.0.borrow().keys().map(|&tid| Task { os_id: tid, tid }).collect()
     }
 
-    fn cpu_ns(&self, os_id: u32) -> Option<u64> {
-        Some(self.0.borrow().get(&os_id)?.cpu_ns)
+    fn times(&self, os_id: u32) -> Option<TaskTimes> {
+        Some(TaskTimes { cpu_ns: self.0.borrow().get(&os_id)?.cpu_ns, runnable_ns: 0 })
     }
 
     fn native_name(&self, _: Task) -> Option<String> {
@@ -177,6 +196,10 @@ struct FakeStacks;
 impl StillStacks for FakeStacks {
     fn of_still_thread(&mut self, address: u64) -> Option<Stack> {
         Some(Stack::default().with(Frame::label(&format!("stack of {address}"))))
+    }
+
+    fn of_chunks(&mut self, _: &[Chunk]) -> Stack {
+        Stack::default()
     }
 }
 

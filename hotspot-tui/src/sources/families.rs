@@ -1,6 +1,6 @@
 //! The list of sources.
 
-use super::{allocations, calls, classes, gc, jit, loaders, locks, plan::Family, threads};
+use super::{allocations, calls, classes, gc, jit, loaders, locks, plan::Family, threads, waits};
 use crate::model::View;
 
 pub fn family(view: View) -> &'static Family {
@@ -13,6 +13,7 @@ pub fn family(view: View) -> &'static Family {
         View::Jit => &jit::FAMILY,
         View::Classes => &classes::FAMILY,
         View::Loaders => &loaders::FAMILY,
+        View::Waits => &waits::FAMILY,
     }
 }
 

@@ -42,7 +42,8 @@ impl Health {
         log::warn!("{view:?} falls back: {why}");
         self.failed_hooks.extend(costly);
         if let Some(health) = self.views.get_mut(&view) {
-            let why = format!("{why}, so it does not fit this JDK");
+            let hooked = if costly == Some(HookKind::Switches) { "kernel" } else { "JDK" };
+            let why = format!("{why}, so it does not fit this {hooked}");
             health.status = Status { has_failed_check: true, ..fallen_back(health.fallback.as_ref(), &why) };
         }
     }

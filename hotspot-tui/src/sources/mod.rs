@@ -19,5 +19,6 @@ mod plan;
 mod source;
 pub mod thread_table;
 pub mod threads;
+mod waits;
 
 pub use self::{context::*, families::*, health::*, plan::*, source::*};

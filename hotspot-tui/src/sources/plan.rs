@@ -7,7 +7,7 @@ use hotspot_common::config::{HookKind, TargetConfig};
 
 use super::source::Source;
 use crate::{
-    bpf::hooks::HookGroup,
+    bpf::{KernelTypes, hooks::HookGroup},
     jvm::{JvmProcess, library::Library, perf::PerfCounters},
     model::{Mode, Status, View},
 };
@@ -25,6 +25,7 @@ pub struct Family {
 
 pub struct Setup<'a> {
     pub process: &'a Arc<JvmProcess>,
+    pub kernel: &'a KernelTypes,
     pub counters: &'a PerfCounters,
     /// For what its eBPF program must know.
     pub config: &'a mut TargetConfig,

@@ -69,6 +69,8 @@ pub struct WalkedStack {
     pub stack: Stack,
     pub has_java_frames: bool,
     pub is_complete: bool,
+    /// It is that of a virtual thread which `thread` is only about to carry.
+    pub is_unmounted: bool,
 }
 
 impl WalkedStack {

@@ -83,9 +83,11 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
 }
 
 pub fn tabs(buffer: &mut Buffer, area: Rect, state: &State) {
+    let whole_width: usize = state.tabs.iter().map(|tab| " 1 ".len() + tab.title.len()).sum();
+    let spare = usize::from(area.width).checked_sub(whole_width);
     let labels = state.tabs.iter().enumerate().map(|(index, tab)| {
-        let label = format!(" {} {}", index + 1, if area.width >= 76 { tab.title } else { tab.short_title });
-        let label = if area.width >= 84 { label + " " } else { label };
+        let label = format!(" {} {}", index + 1, if spare.is_some() { tab.title } else { tab.short_title });
+        let label = if spare >= Some(state.tabs.len()) { label + " " } else { label };
         Span::styled(
             label,
             if index == state.tab { theme::accent().reversed().bold() } else { Default::default() },

@@ -30,7 +30,7 @@ pub fn name(text: &str, width: usize) -> String {
     let parts: Vec<&str> = qualified.split('.').collect();
     let packages = parts[..parts.len() - 1]
         .iter()
-        .take_while(|part| part.starts_with(char::is_lowercase))
+        .take_while(|part| part.starts_with(char::is_lowercase) && !part.contains(['-', '/']))
         .count()
         .min(16);
     let abbreviated = |count: usize| {
@@ -79,6 +79,12 @@ mod tests {
                 "…ure.get"
             ]
         );
+    }
+
+    #[test]
+    fn a_thread_or_a_path_is_no_package() {
+        assert_eq!(name("http-nio-127.0.0.1-8080-exec-7", 20), "…7.0.0.1-8080-exec-7");
+        assert_eq!(name("var/log/shop/audit.log", 16), "…/shop/audit.log");
     }
 
     proptest! {

@@ -22,10 +22,15 @@ const PEAK_WIDTH: u16 = 18;
 
 fn trends(buffer: &mut Buffer, area: Rect, state: &State) {
     let snapshot = state.shown();
-    let height = (area.height / TRENDS.len() as u16).max(1);
-    for (trend, y) in TRENDS.iter().zip((area.y..area.bottom()).step_by(height.into())) {
+    let count = TRENDS.len() as u16;
+    let mut y = area.y;
+    for (trend, index) in TRENDS.iter().zip(0..) {
+        // On a small screen the first ones get the lines that are left over.
+        let height =
+            (area.height / count + u16::from(area.height < 2 * count && index < area.height % count)).max(1);
         // A blank line between timelines that are tall enough to run into each other.
         let row = Rect { y, height: height - u16::from(height > 2), ..area }.intersection(area);
+        y = y.saturating_add(height);
         let [label, chart, peak] = Layout::horizontal([
             Constraint::Length(LABEL_WIDTH),
             Constraint::Fill(1),

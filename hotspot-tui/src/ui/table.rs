@@ -1,10 +1,16 @@
 //! Draws a table.
 
-use ratatui::{buffer::Buffer, layout::Rect, style::Style};
+use ratatui::{
+    buffer::Buffer,
+    layout::Rect,
+    style::Style,
+    text::{Line, Span},
+    widgets::Widget,
+};
 use unicode_width::UnicodeWidthStr;
 
 use super::{fit, theme};
-use crate::view::{Alignment, Cell, Column, Row, Table};
+use crate::view::{Alignment, Cell, Column, Row, Table, waits};
 
 /// Figures make way until the names have this much room, or a third of a wide screen.
 const NAME_WIDTH: usize = 22;
@@ -114,6 +120,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Viewport) 
                     let bar = Rect { x: cell.x + PERCENT_WIDTH as u16 + 1, ..cell }.intersection(cell);
                     put(buffer, bar, &fit::bar(*part, bar.width.into()), false, theme::accent());
                 }
+                Cell::Stacked(time) => {
+                    let piece = |(kind, cells)| {
+                        Span::styled(waits::letter(kind).to_string().repeat(cells), theme::wait(kind))
+                    };
+                    Line::from_iter(waits::pieces(time, width).map(piece)).render(cell, buffer);
+                }
                 Cell::Text(_) if index + 1 == table.columns.len() => put(
                     buffer,
                     cell,
@@ -121,6 +133,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Viewport) 
                     false,
                     Style::new(),
                 ),
+                Cell::Text(_) => put(buffer, cell, &fit::name(&value.show(), width), is_right, Style::new()),
                 Cell::Missing => put(buffer, cell, "-", is_right, theme::QUIET),
                 _ => put(buffer, cell, &fit::head(&value.show(), width), is_right, Style::new()),
             }

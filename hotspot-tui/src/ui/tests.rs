@@ -1,4 +1,6 @@
-//! Screens of a recording of the demo, driven by keys.
+//! Screens of the fixtures, driven by keys.
+
+use std::sync::LazyLock;
 
 use crossterm::event::{KeyCode, KeyEvent};
 use proptest::prelude::*;
@@ -7,13 +9,20 @@ use ratatui::{Terminal, backend::TestBackend};
 use super::{Origin, State, keys::BINDINGS, screen};
 use crate::{filter::Filter, model::Snapshot, output::snapshot_file};
 
-static DEMO: std::sync::LazyLock<Snapshot> = std::sync::LazyLock::new(|| {
-    snapshot_file::load(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/demo-v1.hstop").as_ref())
+fn fixture(name: &str) -> Snapshot {
+    snapshot_file::load(format!("{}/tests/fixtures/{name}-v1.hstop", env!("CARGO_MANIFEST_DIR")).as_ref())
         .unwrap()
-});
+}
+
+static DEMO: LazyLock<Snapshot> = LazyLock::new(|| fixture("demo"));
+static SHOP: LazyLock<Snapshot> = LazyLock::new(|| fixture("waits"));
 
 fn after(keys: &str, origin: Origin) -> State {
-    let mut state = State::new(DEMO.clone(), origin, &Filter::default());
+    after_in(&DEMO, keys, origin)
+}
+
+fn after_in(snapshot: &Snapshot, keys: &str, origin: Origin) -> State {
+    let mut state = State::new(snapshot.clone(), origin, &Filter::default());
     for key in keys.chars() {
         state.on_key(KeyEvent::from(if key == '\n' { KeyCode::Enter } else { KeyCode::Char(key) }));
     }
@@ -45,6 +54,21 @@ fn each_screen_at_80_by_24() {
     ];
     for (name, keys) in screens {
         insta::assert_snapshot!(name, draw(&mut after(keys, Origin::Live), 80, 24));
+    }
+}
+
+#[test]
+fn the_screens_of_waits_at_80_by_24() {
+    let virtual_threads = fixture("virtual");
+    for (name, snapshot, keys) in [
+        ("wait_findings", &*SHOP, "1"),
+        ("wait_callers", &SHOP, "1j\n"),
+        ("waits", &SHOP, "9"),
+        ("wait_pools", &SHOP, "9v"),
+        ("longest_waits", &SHOP, "9vvvvv"),
+        ("virtual_threads", &virtual_threads, "9vvvvvvv"),
+    ] {
+        insta::assert_snapshot!(name, draw(&mut after_in(snapshot, keys, Origin::File), 80, 24));
     }
 }
 
@@ -82,8 +106,10 @@ proptest! {
         width in prop_oneof![0..12u16, 0..210u16],
         height in prop_oneof![0..8u16, 0..55u16],
         is_diff in prop::bool::weighted(0.1),
+        is_in_waits in prop::bool::weighted(0.3),
     ) {
-        let mut state = after("", if is_diff { Origin::Diff(Box::default()) } else { Origin::Live });
+        let (snapshot, first_keys) = if is_in_waits { (&*SHOP, "9") } else { (&*DEMO, "") };
+        let mut state = after_in(snapshot, first_keys, if is_diff { Origin::Diff(Box::default()) } else { Origin::Live });
         for key in keys {
             state.on_key(key.into());
             prop_assert_eq!(draw(&mut state, width, height).lines().count(), if width == 0 { 0 } else { height.into() });

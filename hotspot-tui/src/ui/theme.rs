@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use ratatui::style::{Color, Style};
 
+use crate::model::WaitKind;
+
 static HAS_COLOUR: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
 
@@ -22,6 +24,20 @@ pub fn alert() -> Style {
 
 pub fn found() -> Style {
     coloured(Color::Magenta).bold().underlined()
+}
+
+/// `None` is running.
+pub fn wait(kind: Option<WaitKind>) -> Style {
+    match kind {
+        None => coloured(Color::Green),
+        Some(WaitKind::Socket) => coloured(Color::Cyan),
+        Some(WaitKind::File | WaitKind::PageFault) => coloured(Color::Magenta),
+        Some(WaitKind::Lock | WaitKind::Cpu) => coloured(Color::Red),
+        Some(WaitKind::Condition) => coloured(Color::Blue),
+        Some(WaitKind::Safepoint) => coloured(Color::Yellow),
+        Some(WaitKind::Sleep | WaitKind::Other) => Style::new(),
+        Some(WaitKind::Idle) => QUIET,
+    }
 }
 
 pub const STRONG: Style = Style::new().bold();

@@ -2,7 +2,13 @@
 
 use std::cmp::Ordering;
 
-use crate::{model::Name, units};
+use super::waits::{letter, pieces};
+use crate::{
+    model::{Name, ThreadTime, WaitKind, share},
+    units,
+};
+
+const BAR_WIDTH_IN_TEXT: usize = 30;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Alignment {
@@ -49,6 +55,8 @@ pub enum Cell {
     Percent(f64),
     /// A percentage with a bar.
     Share(f64),
+    /// A bar with a part for each kind of wait.
+    Stacked(Box<ThreadTime>),
 }
 
 impl Cell {
@@ -65,6 +73,7 @@ impl Cell {
             Self::Missing | Self::Text(_) => f64::NEG_INFINITY,
             Self::Count(whole) | Self::Id(whole) | Self::Bytes(whole) | Self::Time(whole) => whole as f64,
             Self::Growth(change) => change as f64,
+            Self::Stacked(ref time) => -share(time.of(WaitKind::Idle), time.wall_ns()),
             Self::Rate(real) | Self::ByteRate(real) | Self::Percent(real) | Self::Share(real) => real,
         }
     }
@@ -92,6 +101,9 @@ impl Cell {
             Self::Rate(rate) => format!("{}/s", units::count(rate as u64)),
             Self::ByteRate(rate) => format!("{}/s", units::bytes(rate as u64)),
             Self::Percent(part) | Self::Share(part) => units::percent(part),
+            Self::Stacked(ref time) => pieces(time, BAR_WIDTH_IN_TEXT)
+                .flat_map(|(kind, cells)| std::iter::repeat_n(letter(kind), cells))
+                .collect(),
         }
     }
 }

@@ -46,8 +46,12 @@ pub struct TopRow {
 pub enum FindingKind {
     Deadlock,
     FullCodeCache,
+    Throttled,
     GcShare,
     GrowingHeap,
+    Pinned,
+    EmptyPool,
+    SlowSubject,
     StallingLock,
     SlowSafepoint,
     PilingLoaders,

@@ -5,7 +5,7 @@ use super::{
     description::{Description, Finding, TabDescription, judged_duration},
     gc, jit, loaders, locks,
     page::{Lens, Page},
-    threads,
+    threads, waits,
 };
 use crate::model::{Mode, Scene, Status, View};
 
@@ -19,6 +19,7 @@ pub fn describe(view: View) -> &'static Description {
         View::Jit => &jit::DESCRIPTION,
         View::Classes => &classes::DESCRIPTION,
         View::Loaders => &loaders::DESCRIPTION,
+        View::Waits => &waits::DESCRIPTION,
     }
 }
 
@@ -51,8 +52,12 @@ pub fn findings(scene: &Scene) -> Vec<Finding> {
 pub fn all_clear(scene: &Scene) -> String {
     let present = View::ALL.iter().filter(|&&view| scene.has(view));
     let checked: Vec<_> = present.filter_map(|&view| (describe(view).checked)(scene)).collect();
-    let unseen =
-        "Waits for I/O, databases and pools are not checked: see where each thread is, under Threads.";
+    let unseen = match scene.has(View::Waits) {
+        true => "What else threads wait for is under Waits.",
+        false => {
+            "Waits for I/O, databases and pools are not checked: see where each thread is, under Threads."
+        }
+    };
     match judged_duration(scene) {
         None => "Too early for findings.".to_owned(),
         Some(_) if checked.is_empty() => format!("Nothing could be checked. {unseen}"),

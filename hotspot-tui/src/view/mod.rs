@@ -12,8 +12,10 @@ mod jit;
 pub mod loaders;
 mod locks;
 pub mod overview;
+mod own_code;
 mod page;
 pub mod stacks;
 pub mod threads;
+pub mod waits;
 
 pub use self::{cell::*, description::*, families::*, page::*};

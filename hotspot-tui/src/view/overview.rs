@@ -63,7 +63,7 @@ pub fn time_per_second(nanoseconds: f64) -> String {
 fn table(&Query { scene, .. }: &Query) -> Table {
     let found = findings(scene).into_iter().map(|finding| {
         let cells = vec![Cell::text("Finding"), Cell::Missing, Cell::text(finding.text)];
-        Row::new(finding.kind, cells).leading_to(finding.page)
+        Row::new((finding.kind, finding.subject), cells).leading_to(finding.page)
     });
     let tops = tabs().map(|(view, tab)| {
         let row = |figure, name| Row::new(tab.title, vec![Cell::text(tab.title), figure, name]);

@@ -7,7 +7,10 @@ use rustc_hash::FxHashMap;
 use super::cell::{Cell, Column};
 use crate::{
     filter::Filter,
-    model::{Cost, Distribution, LockId, Method, Name, Scene, StackView, Tally, View, share, tree::Grouping},
+    model::{
+        Cost, Distribution, LockId, Method, Name, Scene, StackView, Tally, View, WaitKey, share,
+        tree::Grouping,
+    },
 };
 
 /// What a row or a page is about.
@@ -21,6 +24,15 @@ pub enum Subject {
     /// By its OS id.
     Thread(u32),
     Loader(u64),
+    Wait(WaitKey),
+    /// The threads of this name, or of this pool.
+    Waiter(Name),
+    LongWait {
+        os_id: u32,
+        at_ns: u64,
+    },
+    /// By its id.
+    Stack(u64),
 }
 
 impl Subject {
@@ -29,7 +41,14 @@ impl Subject {
         match self {
             Self::Class(class) => Some(class.clone()),
             Self::Lock(lock) => Some(lock.label()),
-            Self::All | Self::Method(_) | Self::Thread(_) | Self::Loader(_) => None,
+            Self::Wait(key) => Some(key.label()),
+            Self::All
+            | Self::Method(_)
+            | Self::Thread(_)
+            | Self::Loader(_)
+            | Self::Waiter(_)
+            | Self::LongWait { .. }
+            | Self::Stack(_) => None,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Trees of stacks, which calls, allocation sites and waits for locks all have.
+//! Trees of stacks, which calls, allocation sites and waits all have.
 
 use rustc_hash::FxHashMap;
 
@@ -17,11 +17,7 @@ use crate::{
 const OPEN_FROM: f64 = 0.1;
 
 pub fn method_and_line(frame: &Frame) -> Name {
-    if frame.line == 0 {
-        frame.method.name.as_str().into()
-    } else {
-        format!("{}:{}", frame.method.name, frame.line).into()
-    }
+    frame.method_and_line().into()
 }
 
 pub fn how_it_ran(kind: FrameKind) -> &'static str {
@@ -67,7 +63,9 @@ pub fn flame(scene: &Scene, view: StackView, subject: &Subject, grouping: Groupi
 pub fn amount(view: StackView, amount: u64) -> Cell {
     match view {
         StackView::Alloc => Cell::Bytes(amount),
-        StackView::Calls | StackView::Locks => Cell::Time(amount),
+        StackView::Calls | StackView::Locks | StackView::Waits | StackView::Wall | StackView::Idle => {
+            Cell::Time(amount)
+        }
     }
 }
 
@@ -88,7 +86,7 @@ pub fn tree(
     // The place where something is allocated or awaited matters most, so those trees start from it.
     let (tree, title, from_root) = match subject {
         Subject::Method(method) => (Tree::callers(stacks, Some(method)), "METHOD, THEN ITS CALLERS", false),
-        _ if view != StackView::Calls && lens.grouping == Grouping::Merged => {
+        _ if matches!(view, StackView::Alloc | StackView::Locks) && lens.grouping == Grouping::Merged => {
             (Tree::callers(stacks, None), "SITE, THEN ITS CALLERS", false)
         }
         _ => (Tree::of(stacks, lens.grouping), "METHOD", true),

@@ -6,7 +6,7 @@ use super::{
     stacks::{how_it_ran, method_and_line},
 };
 use crate::{
-    model::{Scene, Thread, ThreadKey, ThreadState, Usage, View, per_second, share, tree::pool_of},
+    model::{Scene, Stack, Thread, ThreadKey, ThreadState, Usage, View, per_second, share, tree::pool_of},
     units::percent,
 };
 
@@ -39,11 +39,20 @@ pub static STACK: PageKind = PageKind {
 fn summary(scene: &Scene) -> String {
     let in_state = |state| scene.moment.threads.iter().filter(|thread| thread.state == state).count();
     let cpu = percent(share(scene.figures.cpu_ns, scene.figures.duration_ns));
+    let unmounted =
+        scene.moment.virtual_threads.as_ref().filter(|threads| threads.unmounted != 0).map(|threads| {
+            format!(
+                "; {}{} virtual unmounted",
+                if threads.is_sampled { "about " } else { "" },
+                threads.unmounted
+            )
+        });
     format!(
-        "{} threads, {} runnable, {} blocked; CPU {cpu} of a core",
+        "{} threads, {} runnable, {} blocked; CPU {cpu} of a core{}",
         scene.moment.thread_count,
         in_state(ThreadState::Runnable),
-        in_state(ThreadState::Blocked)
+        in_state(ThreadState::Blocked),
+        unmounted.unwrap_or_default()
     )
 }
 
@@ -121,6 +130,10 @@ fn stack(&Query { scene, subject, .. }: &Query) -> Table {
         .iter()
         .find(|thread| *subject == Subject::Thread(thread.key.os_id))
         .and_then(|thread| thread.stack.as_ref());
+    frames(stack)
+}
+
+pub fn frames(stack: Option<&Stack>) -> Table {
     let rows = stack.into_iter().flat_map(|stack| stack.frames()).enumerate().map(|(depth, frame)| {
         Row::new(depth, vec![Cell::text(how_it_ran(frame.kind)), Cell::Text(method_and_line(frame))])
     });

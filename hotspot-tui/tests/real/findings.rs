@@ -32,8 +32,9 @@ fn a_jvm_with_no_finding_is_told_what_was_checked_and_not_that_all_is_well() {
     let workload = Workload::start(17, "Calls");
     let text = stdout(&mut tool(&format!("report --view gc --duration 3 -p {}", workload.pid)));
     assert!(
-        text.contains("No findings on allocation, locks, GC, heap growth, the code cache, class loaders.")
-            && text.contains("databases and pools are not checked"),
+        text.contains(
+            "No findings on allocation, locks, GC, heap growth, the code cache, class loaders, waits."
+        ) && text.contains("What else threads wait for is under Waits"),
         "{text}"
     );
 }

@@ -144,32 +144,6 @@ fn exact_mode_counts_wait_and_notify() {
 
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
-fn virtual_threads_show_under_their_carriers_and_get_no_made_up_wait() {
-    for version in [21, 25] {
-        let mut workload = Workload::start(version, "Virtual");
-        let report = workload.measure("--frequency 499");
-        let computing: Vec<_> = rows(&report["calls"]["stacks"])
-            .filter(|stack| frames(stack).contains(&"Virtual.compute"))
-            .collect();
-        assert!(
-            !computing.is_empty()
-                && computing
-                    .iter()
-                    .all(|stack| stack["thread"].as_str().unwrap().starts_with("ForkJoinPool"))
-        );
-        let lock = row(&report["locks"], "class", "java.util.concurrent.locks.ReentrantLock$NonfairSync");
-        assert!(number(&lock["untimed"]) >= 5.0 && lock["wait_ns"].is_null(), "{lock}");
-        let gate = row(&report["locks"], "class", "Virtual$Gate");
-        assert!(
-            gate["max_ns"].as_f64().unwrap_or(0.0) < workload.facts["elapsed"]
-                && (version == 21 || number(&gate["untimed"]) > 0.0),
-            "{gate}"
-        );
-    }
-}
-
-#[test]
-#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_storm_turns_figures_into_estimates_until_it_ends() {
     let mut workload = Workload::start(17, "Trouble parks then-calm");
     workload.go();

@@ -2,6 +2,9 @@ import java.io.ByteArrayOutputStream;
 import java.io.InputStream;
 import java.lang.management.GarbageCollectorMXBean;
 import java.lang.management.ManagementFactory;
+import java.nio.Buffer;
+import java.nio.ByteBuffer;
+import java.nio.channels.Pipe;
 import java.util.concurrent.atomic.AtomicLong;
 
 /**
@@ -45,6 +48,13 @@ public final class Storm {
         return code.toByteArray();
     }
 
+    static void pass(Pipe from, Pipe to, ByteBuffer ball) throws Exception {
+        ((Buffer) ball).clear();
+        from.source().read(ball);
+        ((Buffer) ball).flip();
+        to.sink().write(ball);
+    }
+
     static Workload.Body round(String storm) throws Exception {
         byte[] code = plugin();
         switch (storm) {
@@ -61,6 +71,17 @@ public final class Storm {
                     Workload.sink = new byte[2000];
                     allocated.addAndGet(Workload.allocatedBytes());
                 }).join();
+            case "switches":
+                Pipe there = Pipe.open();
+                Pipe back = Pipe.open();
+                Workload.start("echo", () -> {
+                    for (ByteBuffer ball = ByteBuffer.allocateDirect(1); ; ) {
+                        pass(there, back, ball);
+                    }
+                });
+                ByteBuffer ball = ByteBuffer.allocateDirect(1);
+                there.sink().write(ball);
+                return () -> pass(back, there, ball);
             default:
                 throw new IllegalArgumentException(storm);
         }

@@ -187,6 +187,7 @@ impl Bench<'_> {
             ("safepoints", "Storm safepoints"),
             ("collections", "-XX:+UseSerialGC -Xmn1m Storm collections"),
             ("thread starts", "Storm threads"),
+            ("switches", "Storm switches"),
         ];
         for (name, arguments) in storms {
             let mut jvm = self.workloads.start(self.shell, 17, arguments)?;

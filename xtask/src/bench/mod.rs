@@ -4,6 +4,7 @@ mod accounted;
 mod interrupt;
 mod shapes;
 mod stops;
+mod switches;
 mod throughput;
 
 use std::path::PathBuf;
@@ -27,6 +28,8 @@ enum Part {
     Storms,
     /// How soon the probes go when hotspot-top is stopped
     Stops,
+    /// What the hook on the scheduler adds to a switch, in a JVM and in other processes
+    Switches,
     /// H2's throughput beside JFR and async-profiler
     Peers,
     /// How far the shares of allocation are off, beside async-profiler's
@@ -67,6 +70,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         Part::Long => bench.long(),
         Part::Storms => bench.storms(),
         Part::Stops => bench.stops(),
+        Part::Switches => bench.switches(),
         Part::Peers => bench.peers(),
         Part::Shapes => bench.shapes(),
         Part::Exact => bench.exact(),

@@ -8,8 +8,10 @@ pub use self::{
     rules::{Position, Transition, UnwindRule, ValuePlace},
     x86_64::{
         ELF_ARCHITECTURE, JDK_8_FOLDER, NAME,
+        calls::system_calls,
         frames::{
-            InterpretedFrame, adapter_sender, anchor_pc_slot, call_wrapper_slot, sender_sp, whole_frame,
+            InterpretedFrame, adapter_sender, anchor_pc_slot, call_wrapper_slot, saved_fp_slot, sender_sp,
+            whole_frame,
         },
         jumps::{LOOKAHEAD_BYTES, landing},
         operand::{argument, narrow_argument, parse_operand, pointee},

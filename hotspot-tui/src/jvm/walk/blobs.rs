@@ -20,6 +20,7 @@ const LARGEST_BLOB: u64 = 1 << 20;
 pub struct Call {
     pub frames: Rc<[Frame]>,
     pub frame_bytes: u64,
+    pub monitor_holder: Option<usize>,
     /// The time of the stack for which it was worked out. It holds for any later one.
     pub since: u64,
 }

@@ -28,6 +28,8 @@ pub struct FramesAtPc {
     pub frames: Rc<[Frame]>,
     /// Whether HotSpot recorded this very address, as it does for every call of Java code.
     pub is_exact: bool,
+    /// The innermost that holds a monitor.
+    pub monitor_holder: Option<usize>,
 }
 
 /// What the instructions say of a compiled address at which a thread was interrupted.
@@ -62,6 +64,7 @@ struct MetClass {
 struct Scope {
     frames: Rc<[Frame]>,
     holders: Box<[u64]>,
+    monitor_holder: Option<usize>,
 }
 
 /// Code and metadata are freed and their memory is reused. A stack is walked some time after it was
@@ -244,7 +247,11 @@ impl WalkCache {
         let is_exact = found.is_some_and(|desc| desc.offset == offset)
             || scope.frames.iter().any(|frame| frame.kind == FrameKind::Native);
         let is_current = scope.holders.iter().all(|&holder| self.is_unchanged(holder, time));
-        is_current.then(|| FramesAtPc { frames: scope.frames.clone(), is_exact })
+        is_current.then(|| FramesAtPc {
+            frames: scope.frames.clone(),
+            is_exact,
+            monitor_holder: scope.monitor_holder,
+        })
     }
 
     /// Scope 0 stands for the compiled method itself, at no line.
@@ -256,7 +263,7 @@ impl WalkCache {
         time: u64,
     ) -> Option<Scope> {
         let places = if scope == 0 {
-            vec![Bytecode { method: nmethod.method, index: 0 }]
+            vec![Bytecode { method: nmethod.method, index: 0, holds_monitor: false }]
         } else {
             nmethod.methods_at(jvm, scope)?
         };
@@ -274,7 +281,11 @@ impl WalkCache {
         };
         let (frames, holders): (Vec<_>, Vec<_>) =
             places.iter().enumerate().map(frame).collect::<Option<_>>()?;
-        Some(Scope { frames: frames.into(), holders: holders.into() })
+        Some(Scope {
+            frames: frames.into(),
+            holders: holders.into(),
+            monitor_holder: places.iter().position(|place| place.holds_monitor),
+        })
     }
 
     pub fn rule(&mut self, memory: &impl Memory, code_id: u32, pc: u64) -> Option<UnwindRule> {

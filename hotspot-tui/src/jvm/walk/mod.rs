@@ -2,6 +2,7 @@
 
 mod blobs;
 mod cache;
+mod chunks;
 
 use std::{ops::Range, sync::Arc};
 
@@ -12,10 +13,11 @@ pub use self::cache::WalkCache;
 use super::{
     Jvm,
     arch::{self, InterpretedFrame, Position, Registers, Transition, UnwindRule, ValuePlace},
+    chunks::Chunk,
     code::{Blob, CodeCache},
     memory::{Copied, Memory, Remote},
 };
-use crate::model::{Frame, FrameKind};
+use crate::model::{Frame, FrameKind, stack::VIRTUAL_ROOT};
 
 pub const MAX_FRAMES: usize = 4096;
 const MAX_PROLOGUE_BYTES: u64 = 48;
@@ -27,23 +29,41 @@ pub struct WalkInput<'a> {
     pub anchor: Anchor,
     pub stack: Copied<&'a [u8]>,
     pub base: u64,
+    /// Those of the virtual thread that is mounted. With an empty `stack` they hold all its frames.
+    pub chunks: &'a [Chunk],
     pub time: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ending {
+    #[default]
     Root,
     /// The stack is deeper than was copied, or than `MAX_FRAMES`.
     Cut,
     Incomplete,
 }
 
+#[derive(Default)]
 pub struct Walked {
     /// Leaf first.
     pub frames: Vec<Frame>,
     pub ending: Ending,
     /// The generated stub that was running, if it was one.
     pub stub: Option<String>,
+    /// The innermost frame that holds a monitor. Interpreted frames are looked at only for a thread that waits.
+    pub monitor_holder: Option<usize>,
+}
+
+impl Walked {
+    fn add(&mut self, frames: &[Frame], monitor_holder: Option<usize>) {
+        self.monitor_holder = self.monitor_holder.or(monitor_holder.map(|index| self.frames.len() + index));
+        self.frames.extend_from_slice(frames);
+    }
+
+    /// True once it has reached such a thread's root.
+    pub fn is_of_virtual_thread(&self) -> bool {
+        self.frames.last().is_some_and(|frame| frame.method.name == VIRTUAL_ROOT)
+    }
 }
 
 /// How the walk came to a position, which says how far HotSpot's tables hold there.
@@ -85,7 +105,7 @@ impl<M: Memory> Walker<M> {
     }
 
     pub fn walk(&mut self, sample: &WalkInput) -> Walked {
-        let walked = Walked { frames: Vec::with_capacity(128), ending: Ending::Root, stub: None };
+        let walked = Walked { frames: Vec::with_capacity(128), ..Walked::default() };
         let mut walk = Walk {
             jvm: &self.jvm,
             code: &self.code,
@@ -93,6 +113,9 @@ impl<M: Memory> Walker<M> {
             wrapper_anchor: self.wrapper_anchor,
             sample,
             walked,
+            stack: Copied { start: sample.stack.start, bytes: sample.stack.bytes },
+            chunk_bottom: None,
+            is_at_barrier: false,
         };
         if walk.run().is_none() && walk.walked.ending == Ending::Root {
             walk.walked.ending = Ending::Incomplete;
@@ -108,17 +131,39 @@ struct Walk<'a, M> {
     wrapper_anchor: u32,
     sample: &'a WalkInput<'a>,
     walked: Walked,
+    /// The thread's own, or the chunk that is being walked.
+    stack: Copied<&'a [u8]>,
+    chunk_bottom: Option<u64>,
+    /// The older frames of a virtual thread lie in chunks behind it.
+    is_at_barrier: bool,
 }
 
 impl<M: Memory> Walk<'_, M> {
     fn run(&mut self) -> Option<()> {
+        if self.sample.stack.bytes.is_empty() && !self.sample.chunks.is_empty() {
+            return self.through_chunks();
+        }
+        let walked = self.through_stack();
+        if self.is_at_barrier { self.through_chunks() } else { walked }
+    }
+
+    fn through_stack(&mut self) -> Option<()> {
         let sampled = self.sample.registers.map(Registers::position);
-        let (mut at, mut arrival) = match sampled {
+        let (at, arrival) = match sampled {
             _ if self.sample.anchor.sp != 0 => (self.anchored(self.sample.anchor)?, Arrival::FromAnchor),
             Some(at) if self.code.contains(at.pc) => (at, Arrival::Interrupted),
             at => (self.leave_native_code(at?)?, Arrival::FromLeaf),
         };
+        // A virtual thread's stack ends with its own frames. Those of its carrier say nothing.
+        self.climb(at, arrival).or_else(|| self.walked.is_of_virtual_thread().then_some(()))
+    }
+
+    /// Up to the root, or to the bottom of a chunk.
+    fn climb(&mut self, mut at: Position, mut arrival: Arrival) -> Option<()> {
         for _ in 0..2 * MAX_FRAMES {
+            if self.walked.is_of_virtual_thread() || self.chunk_bottom.is_some_and(|bottom| at.sp >= bottom) {
+                return Some(());
+            }
             if self.walked.frames.len() >= MAX_FRAMES {
                 self.walked.ending = Ending::Cut;
                 return None;
@@ -135,7 +180,7 @@ impl<M: Memory> Walk<'_, M> {
             } else if let Some(call) =
                 self.cache.blobs.call(at.pc, self.sample.time).filter(|_| arrival.is_at_call())
             {
-                self.walked.frames.extend_from_slice(&call.frames);
+                self.walked.add(&call.frames, call.monitor_holder);
                 let whole_frame = arch::whole_frame(call.frame_bytes);
                 (self.sender(at, whole_frame)?, Arrival::FromJava)
             } else {
@@ -155,7 +200,7 @@ impl<M: Memory> Walk<'_, M> {
     }
 
     fn read<T: bytemuck::Pod>(&mut self, address: u64) -> Option<T> {
-        let value = self.sample.stack.peek(address);
+        let value = self.stack.peek(address);
         let copied = self.sample.stack.bytes.len() as u64;
         let was_cut = copied != 0 && self.sample.stack.start.saturating_add(copied) < self.sample.base;
         if value.is_none() && was_cut && (self.sample.stack.start..self.sample.base).contains(&address) {
@@ -175,6 +220,9 @@ impl<M: Memory> Walk<'_, M> {
 
     fn sender(&mut self, at: Position, rule: UnwindRule) -> Option<Position> {
         let slot = rule.return_address.resolve(at);
+        if self.chunk_bottom.is_some() {
+            return self.in_chunk(arch::sender_sp(slot));
+        }
         let fp = rule.saved_fp.map_or(Some(at.fp), |saved| self.word(saved.resolve(at)))?;
         Some(Position { pc: self.word(slot)?, sp: arch::sender_sp(slot), fp })
     }
@@ -222,11 +270,18 @@ impl<M: Memory> Walk<'_, M> {
             return None;
         }
         let slots = InterpretedFrame::at(at.fp);
-        let sender = Position {
-            pc: self.word(slots.return_pc)?,
-            sp: self.word(slots.sender_sp)?,
-            fp: self.word(slots.sender_fp)?,
+        let sender = match self.chunk_bottom {
+            Some(bottom) => self.interpreted_sender_in_chunk(at, &slots, bottom)?,
+            None => Position {
+                pc: self.word(slots.return_pc)?,
+                sp: self.word(slots.sender_sp)?,
+                fp: self.word(slots.sender_fp)?,
+            },
         };
+        let may_be_pinned = self.jvm.layout.chunks.virtual_thread_klass != 0 && self.sample.anchor.sp != 0;
+        if may_be_pinned && self.walked.monitor_holder.is_none() && self.holds_monitor(at, &slots) {
+            self.walked.monitor_holder = Some(self.walked.frames.len());
+        }
         let method = self.word(slots.method)?;
         let [saved, saved_before_jdk_9] = slots.bytecode_pointers.map(|slot| self.word(slot));
         self.push_interpreted(method, &[live_bytecode, saved, saved_before_jdk_9])?;
@@ -261,12 +316,16 @@ impl<M: Memory> Walk<'_, M> {
         if arrival == Arrival::FromJava && !frames_at.is_exact {
             return None;
         }
-        self.walked.frames.extend_from_slice(&frames_at.frames);
+        self.walked.add(&frames_at.frames, frames_at.monitor_holder);
         let whole_frame = arch::whole_frame(blob.frame_bytes);
         if arrival.is_at_call() {
             if frames_at.is_exact {
-                let call =
-                    Call { frames: frames_at.frames, frame_bytes: blob.frame_bytes, since: self.sample.time };
+                let call = Call {
+                    frames: frames_at.frames,
+                    frame_bytes: blob.frame_bytes,
+                    monitor_holder: frames_at.monitor_holder,
+                    since: self.sample.time,
+                };
                 self.cache.blobs.keep_call(blob, at.pc, call);
             }
             return self.sender(at, whole_frame);
@@ -308,8 +367,10 @@ impl<M: Memory> Walk<'_, M> {
             self.walked.stub = Some(blob.name.clone());
         }
         match arrival {
-            // Such as the barrier behind which a virtual thread's older frames lie in the heap.
-            Arrival::FromJava => None,
+            Arrival::FromJava => {
+                self.is_at_barrier = self.chunk_bottom.is_none();
+                None
+            }
             Arrival::FromAnchor if blob.frame_bytes != 0 => {
                 self.sender(at, arch::whole_frame(blob.frame_bytes))
             }
@@ -348,9 +409,10 @@ mod tests {
             let registers: hotspot_common::record::SavedRegisters = stack.peek(stack.start + 8 * first_register as u64).unwrap();
             let code = CodeCache::made_up(seed);
             let mut walker = Walker { jvm: Arc::new(Jvm { memory, structs, flags, layout, excludes_zero: seed.is_multiple_of(2) }), code, wrapper_anchor: 32, cache: WalkCache::default() };
+            let chunks = [Chunk { frames: stack.clone(), bottom: registers[3] }];
             for anchor in [Anchor::zeroed(), Anchor { sp: registers[0], pc: registers[1], fp: registers[2] }] {
                 let stack = Copied { start: stack.start, bytes: &stack.bytes[..] };
-                let walked = walker.walk(&WalkInput { registers: Some(&Registers(registers)), anchor, stack, base: 8192, time: 0 });
+                let walked = walker.walk(&WalkInput { registers: Some(&Registers(registers)), anchor, stack, base: 8192, chunks: &chunks, time: 0 });
                 prop_assert!(walked.frames.len() <= 2 * MAX_FRAMES);
             }
         }

@@ -3,12 +3,13 @@
 use hotspot_common::{config::Program, layout::Peek, site::Role};
 
 use crate::{
-    bpf::hooks::{Hook, HookGroup, group, hook, usdt, wait, with},
+    bpf::hooks::{Hook, HookGroup, exits, group, hook, usdt, wait, with},
     jvm::{JvmProcess, arch, library::Library},
 };
 
 pub const SYMBOLS: &[&str] = &[
     "Unsafe_Park",
+    "_ZL10thaw_entry",
     "_ZL12freeze_entry",
     "_ZN13ObjectMonitor",
     "_ZN18ObjectSynchronizer17inflate_and_enter",
@@ -32,6 +33,10 @@ pub fn monitors(process: &JvmProcess) -> Option<HookGroup> {
     let slow_path = |function| group(Program::Monitor, [wait(library, function, &callers)]);
     slow_path("_ZN13ObjectMonitor6EnterIE")
         .or_else(|| slow_path("_ZN13ObjectMonitor26enter_with_contention_mark"))
+        .map(|mut group| {
+            group.hooks.extend(exits(library, "_ZN13ObjectMonitor16resume_operation", Role::MonitorRetried));
+            group
+        })
         .or_else(|| {
             let probes = [
                 ("monitor__contended__enter", Role::WaitBegin),
@@ -62,10 +67,12 @@ pub fn parks(process: &JvmProcess) -> Option<HookGroup> {
         ],
     )
     .or_else(|| group(Program::Park, [wait(library, "_ZN6Parker4parkE", &["Unsafe_Park"])]))?;
-    // There is one function for each collector that freezes a virtual thread, and this is the one in use.
-    let freeze = library.address("_ZL12freeze_entry").and_then(|entry| process.jvm.memory.pointer(entry, 0));
-    let freeze =
-        freeze.and_then(|address| arch::entry_site(&library.image, address.wrapping_sub(library.bias)));
-    parks.hooks.extend(freeze.map(|address| hook(address, Role::Unmount, &[])));
+    // Each collector has its own functions to freeze and thaw a virtual thread, and these point to the ones in use.
+    for (pointer, role) in [("_ZL12freeze_entry", Role::Unmount), ("_ZL10thaw_entry", Role::Remount)] {
+        let function = library.address(pointer).and_then(|entry| process.jvm.memory.pointer(entry, 0));
+        let site =
+            function.and_then(|address| arch::entry_site(&library.image, address.wrapping_sub(library.bias)));
+        parks.hooks.extend(site.map(|address| hook(address, role, &[])));
+    }
     Some(parks)
 }

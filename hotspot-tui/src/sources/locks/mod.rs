@@ -9,6 +9,7 @@ mod reader;
 mod source;
 #[cfg(test)]
 mod tests;
+mod unmounted;
 mod waits;
 
 pub use self::source::FAMILY;

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use hotspot_common::config::HookKind;
+use hotspot_common::{config::HookKind, site::Role, totals::lock_tag};
 
 use super::{
     hooks,
     names::LockNames,
     ongoing::{OngoingWaits, WaitId, hook_of},
     reader::LockReader,
+    unmounted::UnmountedWaits,
     waits::EndedWaits,
 };
 use crate::{
     bpf::event::{Event, EventKind, LockEvent, StackCause},
-    model::{Blocked, Cost, LockKind, Mode, StackKey, Status, View},
+    model::{Blocked, Cost, LockKind, Mode, StackKey, Status, VIRTUAL_THREADS, View},
     sources::{
         check::{Check, LEAST_EVENTS, RunningCount},
         context::{Context, Coverage, Interval, Notice, scaled},
@@ -36,19 +37,29 @@ fn plan(setup: &mut Setup) -> Plan {
         },
         ..WantedHook::new(kind, &process.library, group, offsets)
     };
+    let monitors = hooks::monitors(process);
+    let parks = hooks::parks(process);
+    let mut source = LockSource::new(process.jvm.clone());
+    for (group, role, kind, tag) in [
+        (&monitors, Role::MonitorRetried, LockKind::Monitor, lock_tag::MONITOR),
+        (&parks, Role::Remount, LockKind::Park, lock_tag::PARK),
+    ] {
+        if layout.chunks.virtual_thread_klass != 0
+            && group.iter().flat_map(|group| &group.hooks).any(|hook| hook.role == role)
+        {
+            setup.config.timed_unmounts |= 1 << tag;
+            source.timed_unmounts.push(kind);
+        }
+    }
     Plan {
-        source: Box::new(LockSource::new(process.jvm.clone())),
+        source: Box::new(source),
         hooks: vec![
             part_time(
                 HookKind::Monitors,
-                hooks::monitors(process),
+                monitors,
                 &[layout.locks.monitor_object, layout.locks.monitor_owner],
             ),
-            part_time(
-                HookKind::Parks,
-                hooks::parks(process),
-                &[layout.threads.object, layout.threads.park_blocker],
-            ),
+            part_time(HookKind::Parks, parks, &[layout.threads.object, layout.threads.park_blocker]),
         ],
         status: Ok(Status::new(Mode::Exact, "every contended wait is timed")),
         fallback: process
@@ -67,11 +78,13 @@ fn plan(setup: &mut Setup) -> Plan {
 struct WaitStack {
     kind: LockKind,
     key: StackKey,
+    is_unmounted: bool,
     nanoseconds: u64,
 }
 
 pub struct LockSource {
     waits: EndedWaits,
+    timed_unmounts: Vec<LockKind>,
     stacks: Vec<WaitStack>,
     /// At the last look. It stays when the JVM is gone.
     blocked: Vec<Blocked>,
@@ -85,6 +98,7 @@ impl LockSource {
     pub fn new(jvm: Arc<dyn LockReader>) -> Self {
         Self {
             waits: EndedWaits::new(LockNames::new(jvm)),
+            timed_unmounts: Vec::new(),
             stacks: Vec::new(),
             blocked: Vec::new(),
             contended_enters: RunningCount::default(),
@@ -130,9 +144,13 @@ impl Source for LockSource {
     }
 
     fn tick(&mut self, interval: &Interval, context: &mut Context) {
-        for WaitStack { kind, key, nanoseconds } in self.stacks.drain(..) {
-            let scale = interval.coverage(hook_of(kind)).scale();
-            context.figures.lock_stacks.add(key, Cost::once(scaled(nanoseconds, scale)));
+        for WaitStack { kind, key, is_unmounted, nanoseconds } in self.stacks.drain(..) {
+            // Then the listing of the heap gives their stacks.
+            if !is_unmounted || !interval.coverage(hook_of(kind)).is_part() {
+                // The hook on a virtual thread's return is among those for parks.
+                let coverage = interval.coverage(if is_unmounted { HookKind::Parks } else { hook_of(kind) });
+                context.figures.lock_stacks.add(key, Cost::once(scaled(nanoseconds, coverage.scale())));
+            }
         }
         let stormy = self.waits.record_short_waits(interval, context);
         if !interval.has_exited {
@@ -156,7 +174,16 @@ impl Source for LockSource {
             && let Some(lock) = self.waits.names.id(lock)
         {
             let nanoseconds = self.waits.uncounted(WaitId { tid: walked.tid, start: *start }, *nanoseconds);
-            self.stacks.push(WaitStack { kind: lock.kind, key: walked.key(lock.label()), nanoseconds });
+            let mut key = walked.key(lock.label());
+            if walked.is_unmounted {
+                key.thread = VIRTUAL_THREADS.into();
+            }
+            self.stacks.push(WaitStack {
+                kind: lock.kind,
+                key,
+                is_unmounted: walked.is_unmounted,
+                nanoseconds,
+            });
         }
     }
 
@@ -168,12 +195,14 @@ impl Source for LockSource {
 
     fn begin(&mut self, warm_up: &Interval, _: bool, context: &mut Context) {
         self.waits = EndedWaits::new(LockNames::new(self.waits.names.jvm.clone()));
+        self.waits.unmounted = UnmountedWaits::new(self.timed_unmounts.clone(), warm_up.end);
         self.waits.ongoing.adopt(&mut self.waits.names, warm_up, context);
     }
 
     fn resume(&mut self, gap: &Interval, context: &mut Context) {
         self.waits.names.places.untraced_move_at = gap.end;
         self.waits.ongoing = OngoingWaits::default();
+        self.waits.unmounted = UnmountedWaits::new(self.timed_unmounts.clone(), gap.end);
         self.waits.ongoing.adopt(&mut self.waits.names, gap, context);
     }
 }

@@ -8,11 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     names::LockNames,
     ongoing::{OngoingWaits, WaitId, hook_of},
+    unmounted::UnmountedWaits,
 };
 use crate::{
     bpf::event::{Event, LockCount, LockKey, Wait, WaitPhase},
     jvm::threads::Owner,
-    model::{Cost, Lock, LockId, LockKind, Merge, Name, RowKey, SECOND, Tally, UNKNOWN},
+    model::{Cost, Lock, LockId, LockKind, Merge, Name, RowKey, SECOND, Tally, UNKNOWN, VIRTUAL_THREADS},
     sources::context::{Context, Interval, scaled},
 };
 
@@ -39,6 +40,7 @@ struct Handover {
 pub struct EndedWaits {
     pub names: LockNames,
     pub ongoing: OngoingWaits,
+    pub unmounted: UnmountedWaits,
     /// What looks have counted of waits that have now ended, for their stacks.
     counted: FxHashMap<WaitId, u64>,
     found_owners: FxHashMap<WaitId, Name>,
@@ -54,6 +56,7 @@ impl EndedWaits {
         Self {
             names,
             ongoing: OngoingWaits::default(),
+            unmounted: UnmountedWaits::default(),
             counted: FxHashMap::default(),
             found_owners: FxHashMap::default(),
             handovers: FxHashMap::default(),
@@ -69,20 +72,25 @@ impl EndedWaits {
         wait: &Wait,
         context: &mut Context,
     ) -> Option<()> {
+        if phase == WaitPhase::Remounted {
+            // It says where the lock was when the wait began, which is no news of where it is now.
+            self.unmounted.on_return(wait, event.time);
+            return None;
+        }
         let lock = self.names.learn(context.maps, wait, event.tid, event.time)?;
         self.ongoing.counts.entry(lock.kind).or_default().timed += 1;
         match phase {
-            WaitPhase::Began => {}
+            WaitPhase::Began | WaitPhase::Remounted => {}
             WaitPhase::OwnerWanted => {
                 let owner = self.names.current_owner(context.threads, &lock, wait, event.tid)?;
                 self.found_owners
                     .insert(WaitId { tid: event.tid, start: wait.start }, owner.key.name.clone());
             }
-            WaitPhase::Unmounted => self
-                .short_details
-                .row(wait.lock.clone())
-                .waiters
-                .add(context.threads.name(event.tid), Cost::once(0)),
+            WaitPhase::Unmounted => {
+                self.unmounted.on_unmount(lock);
+                self.short_details.row(wait.lock.clone()).waiters.add(VIRTUAL_THREADS.into(), Cost::once(0));
+            }
+
             WaitPhase::Ended => self.on_end(event, lock, wait, context),
         }
         Some(())
@@ -173,6 +181,7 @@ impl EndedWaits {
 
     /// Records the tick's short waits. Returns the locks whose figures a part-time hook has given.
     pub fn record_short_waits(&mut self, interval: &Interval, context: &mut Context) -> FxHashSet<LockId> {
+        self.unmounted.tick(&mut self.names, interval, context);
         let mut short = std::mem::take(&mut self.short);
         for (key, details) in std::mem::take(&mut self.short_details).iter() {
             if let Some(lock) = self.names.id(key) {
@@ -194,7 +203,8 @@ impl EndedWaits {
             for cost in row.waiters.values_mut().chain(row.owners.values_mut()).chain([&mut row.waited]) {
                 *cost = Cost { count: scaled(cost.count, scale), amount: scaled(cost.amount, scale) };
             }
-            row.untimed = scaled(row.untimed, scale);
+            row.untimed =
+                if self.unmounted.are_covered(lock.kind, interval) { 0 } else { scaled(row.untimed, scale) };
             context.figures.locks.add(lock.clone(), row);
         }
         self.names.places.end_tick();

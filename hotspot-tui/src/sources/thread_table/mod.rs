@@ -4,8 +4,8 @@ mod reader;
 mod table;
 
 #[cfg(test)]
-pub use self::reader::{JavaThreadState, Task, ThreadReader};
+pub use self::reader::{JavaThreadState, Task, TaskTimes, ThreadReader};
 pub use self::{
     reader::ProcThreads,
-    table::{ThreadChanges, ThreadEntry, ThreadTable, Used},
+    table::{ThreadChanges, ThreadEntry, ThreadTable, UntimedWaiters, Used},
 };

@@ -22,6 +22,13 @@ pub struct Task {
     pub tid: u32,
 }
 
+/// Since the thread began.
+pub struct TaskTimes {
+    pub cpu_ns: u64,
+    /// Runnable and not running, which includes being throttled.
+    pub runnable_ns: u64,
+}
+
 /// What is `None` could not be read, or was not asked for.
 #[derive(Clone, Default)]
 pub struct JavaThreadState {
@@ -43,7 +50,7 @@ pub trait ThreadReader {
     fn allocated_by(&self, address: u64, tid: u32) -> Option<u64>;
     /// All threads, the VM's own too.
     fn tasks(&mut self) -> Vec<Task>;
-    fn cpu_ns(&self, os_id: u32) -> Option<u64>;
+    fn times(&self, os_id: u32) -> Option<TaskTimes>;
     fn native_name(&self, task: Task) -> Option<String>;
     /// Whether the JVM numbers its threads otherwise than we do.
     fn is_contained(&self) -> bool;
@@ -114,13 +121,14 @@ impl ThreadReader for ProcThreads {
         tasks
     }
 
-    fn cpu_ns(&self, os_id: u32) -> Option<u64> {
+    fn times(&self, os_id: u32) -> Option<TaskTimes> {
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;
         let file =
             openat(self.task_folder.as_ref()?, format!("{os_id}/schedstat"), flags, Mode::empty()).ok()?;
         let mut line = [0; 64];
         let length = rustix::io::read(file, &mut line).ok()?;
-        Some(Schedstat::from_read(&line[..length]).ok()?.sum_exec_runtime)
+        let times = Schedstat::from_read(&line[..length]).ok()?;
+        Some(TaskTimes { cpu_ns: times.sum_exec_runtime, runnable_ns: times.run_delay })
     }
 
     fn native_name(&self, Task { os_id, tid }: Task) -> Option<String> {

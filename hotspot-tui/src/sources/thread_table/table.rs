@@ -35,7 +35,11 @@ pub struct ThreadEntry {
     pub recent_cpu_ns: u64,
     /// Whether we saw it start, and so all of its calls.
     pub started_at: Option<u64>,
+    /// If we saw that.
+    pub ended_at: Option<u64>,
     cpu_ns: u64,
+    runnable_ns: u64,
+    unreported_runnable_ns: u64,
     allocated: u64,
     /// What the next look reports.
     unreported: Usage,
@@ -51,6 +55,8 @@ pub struct ThreadTable {
     pub entries: FxHashMap<u32, ThreadEntry>,
     /// What the last look found.
     pub changes: ThreadChanges,
+    /// From a new listing of the virtual threads, until the locks have taken them.
+    pub untimed_waiters: Option<Vec<UntimedWaiters>>,
     by_address: FxHashMap<u64, u32>,
     by_java_id: FxHashMap<u64, u32>,
     look: u64,
@@ -69,8 +75,17 @@ pub struct Used {
     pub tid: u32,
     pub thread: ThreadKey,
     pub usage: Usage,
+    pub runnable_ns: u64,
     /// Both its start and its end were seen.
     pub is_whole_life: bool,
+}
+
+/// Unmounted virtual threads that may wait for a lock, and that no hook has seen begin to.
+pub struct UntimedWaiters {
+    /// `None` for a monitor.
+    pub blocker: Option<u64>,
+    pub stack: Stack,
+    pub count: f64,
 }
 
 /// From one look to the next.
@@ -97,7 +112,10 @@ impl ThreadEntry {
             last_sample: None,
             recent_cpu_ns: 0,
             started_at: None,
+            ended_at: None,
             cpu_ns: 0,
+            runnable_ns: 0,
+            unreported_runnable_ns: 0,
             allocated: 0,
             unreported: Usage::default(),
             idle_looks: 0,
@@ -136,6 +154,7 @@ impl ThreadEntry {
             tid,
             thread: self.key.clone(),
             usage,
+            runnable_ns: std::mem::take(&mut self.unreported_runnable_ns),
             is_whole_life,
         })
     }
@@ -157,6 +176,7 @@ impl ThreadTable {
             reader: Box::new(reader),
             entries: FxHashMap::default(),
             changes: ThreadChanges::default(),
+            untimed_waiters: None,
             by_address: FxHashMap::default(),
             by_java_id: FxHashMap::default(),
             look: 0,
@@ -189,7 +209,7 @@ impl ThreadTable {
         let tid = event.tid;
         match &event.kind {
             EventKind::Thread(ThreadEvent::Started(facts)) => self.on_start(tid, event.time, facts),
-            EventKind::Thread(ThreadEvent::Stopped(facts)) => self.on_stop(tid, facts),
+            EventKind::Thread(ThreadEvent::Stopped(facts)) => self.on_stop(tid, event.time, facts),
             EventKind::Thread(ThreadEvent::CpuUsed(cpu_ns)) => {
                 if let Some(entry) =
                     self.entries.get_mut(&tid).filter(|entry| entry.state == ThreadState::Terminated)
@@ -211,6 +231,7 @@ impl ThreadTable {
                     entry.obstacle = None;
                 }
             }
+            EventKind::Stall(_) => _ = self.entries.entry(tid).and_modify(|entry| entry.idle_looks = 0),
             _ => {}
         }
     }
@@ -223,13 +244,14 @@ impl ThreadTable {
         self.learn(tid, facts).started_at = Some(time);
     }
 
-    fn on_stop(&mut self, tid: u32, facts: &ThreadFacts) {
+    fn on_stop(&mut self, tid: u32, time: u64, facts: &ThreadFacts) {
         let look = self.look;
         let entry = self.learn(tid, facts);
         entry.state = ThreadState::Terminated;
         entry.obstacle = None;
         entry.seen_in_look = look;
         entry.ended_in_look = look;
+        entry.ended_at = Some(time);
         // Only here: on JDK 8 a thread's TLAB is not yet initialised when it starts.
         facts.vm.iter().for_each(|vm| entry.has_allocated(vm.tlab.allocated));
     }
@@ -325,8 +347,11 @@ impl ThreadTable {
             {
                 continue;
             }
-            let cpu_ns = self.reader.cpu_ns(os_id).unwrap_or(entry.cpu_ns);
-            let used = entry.has_run_for(cpu_ns);
+            let used = self.reader.times(os_id).map_or(0, |times| {
+                entry.unreported_runnable_ns += times.runnable_ns.saturating_sub(entry.runnable_ns);
+                entry.runnable_ns = times.runnable_ns;
+                entry.has_run_for(times.cpu_ns)
+            });
             entry.idle_looks = if used == 0 { entry.idle_looks.saturating_add(1) } else { 0 };
             if used != 0 {
                 entry.recent_cpu_ns = used;
@@ -391,6 +416,7 @@ impl ThreadTable {
                 return None;
             }
             entry.state = ThreadState::Runnable;
+            entry.ended_at = None;
             entry.is_described = false;
             if !is_same_thread {
                 entry.allocated = 0;

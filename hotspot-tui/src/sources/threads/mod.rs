@@ -1,5 +1,6 @@
 //! Threads: what each used, its state, and where it is.
 
+mod listing;
 mod source;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,10 @@ use hotspot_common::{
     site::Role,
 };
 
-use super::unseen::{Totals, UnseenThreads};
+use super::{
+    listing::Listing,
+    unseen::{Totals, UnseenThreads},
+};
 use crate::sources::{
     context::{Context, Interval},
     plan::{Family, PartTime, Plan, Setup, WantedHook},
@@ -19,6 +22,7 @@ use crate::{
     jvm::{
         arch::{self, argument},
         library::Library,
+        virtual_threads::VirtualThreadReader,
     },
     model::{Merge, ThreadKey, ThreadState, View, tree::pool_of},
 };
@@ -69,13 +73,14 @@ fn plan(setup: &mut Setup) -> Plan {
     let optional =
         |kind, group| WantedHook { is_optional: true, ..WantedHook::new(kind, library, group, &[]) };
     let process = setup.process.clone();
+    let listing = VirtualThreadReader::new(&process.jvm).map(Listing::new);
     Plan {
         hooks: vec![
             WantedHook { part_time: PART_TIME, ..optional(HookKind::Threads, hooks(library)) },
             optional(HookKind::Shutdown, shutdown),
         ],
         ..Plan::from_tables(
-            ThreadSource::new(move || process.bytes_of_ended_threads()),
+            ThreadSource { listing, ..ThreadSource::new(move || process.bytes_of_ended_threads()) },
             setup.process.jvm.thread_addresses().is_some(),
         )
     }
@@ -85,6 +90,7 @@ pub struct ThreadSource {
     watched_os_id: Option<u32>,
     read_bytes_of_ended: Box<dyn Fn() -> Option<u64>>,
     unseen: UnseenThreads,
+    listing: Option<Listing>,
 }
 
 impl ThreadSource {
@@ -93,6 +99,7 @@ impl ThreadSource {
             watched_os_id: None,
             read_bytes_of_ended: Box::new(read_bytes_of_ended),
             unseen: UnseenThreads::default(),
+            listing: None,
         }
     }
 }
@@ -124,6 +131,9 @@ impl Source for ThreadSource {
         }
         changes.used.extend(unseen);
         changes.used.iter().for_each(|used| figures.allocated.merge(&used.usage.allocated));
+        if let Some(listing) = self.listing.as_mut().filter(|_| !interval.has_exited) {
+            listing.tick(interval.is_thorough, context);
+        }
     }
 
     fn describe(&mut self, interval: &Interval, context: &mut Context, Present { moment, .. }: &mut Present) {
@@ -145,6 +155,7 @@ impl Source for ThreadSource {
             moment.threads.push(entry.row());
         }
         moment.threads.sort_unstable_by_key(|thread| thread.key.os_id);
+        moment.virtual_threads = self.listing.as_ref().and_then(|listing| listing.latest.clone());
         moment.thread_count = moment.threads.len();
     }
 
@@ -163,6 +174,7 @@ impl Source for ThreadSource {
     }
 
     fn begin(&mut self, warm_up: &Interval, is_launched: bool, context: &mut Context) {
+        self.listing.iter_mut().for_each(Listing::begin);
         // No bytecode has run yet.
         if is_launched {
             context.threads.entries.values_mut().for_each(|entry| entry.started_at = Some(warm_up.end));

@@ -107,6 +107,7 @@ impl UnseenThreads {
                 os_id: 0,
             },
             usage: Usage { cpu_ns, allocated },
+            runnable_ns: 0,
             is_whole_life: false,
         };
         let parts = cpu_parts.into_iter().zip(byte_parts).enumerate();

@@ -15,6 +15,10 @@ pub struct InterpretedFrame {
     pub method: u64,
     /// The bytecode pointer is in one of these, by whether the frame has a slot for the class.
     pub bytecode_pointers: [u64; 2],
+    // The next two are as from JDK 9.
+    pub locals: u64,
+    /// Points to the newest of the frame's monitors, which lie below this slot. Each is a lock and an object.
+    pub monitors: u64,
 }
 
 impl InterpretedFrame {
@@ -26,8 +30,15 @@ impl InterpretedFrame {
             sender_sp: slot(-8),
             method: slot(-24),
             bytecode_pointers: [-64, -56].map(slot),
+            locals: slot(-56),
+            monitors: slot(-72),
         }
     }
+}
+
+/// Where a frame that ends at `sp` has saved its caller's frame pointer.
+pub fn saved_fp_slot(sp: u64) -> u64 {
+    sp.wrapping_sub(16)
 }
 
 /// Where the call stub's frame keeps its `JavaCallWrapper*`.

@@ -1,5 +1,6 @@
 //! x86-64: its registers, HotSpot's frames there, operand syntax and instruction decoding.
 
+pub mod calls;
 mod decoder;
 pub mod frames;
 pub mod jumps;

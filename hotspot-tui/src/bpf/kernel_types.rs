@@ -1,0 +1,74 @@
+//! What the programs must be told of this kernel's structs and tracepoints.
+
+use anyhow::{Context, Result};
+use hotspot_common::{config::Program, stall::KernelLayout};
+
+use super::{btf::Btf, hooks::HookGroup, refusals::check_reading_with_interrupts_off};
+
+#[derive(Default)]
+pub struct KernelTypes {
+    /// Where a `task_struct` has the CPU time that it has used.
+    pub task_runtime: Option<u64>,
+    pub layout: Option<KernelLayout>,
+    has_return_tracepoint: bool,
+}
+
+fn layout(btf: &Btf) -> Option<KernelLayout> {
+    let at = |owner, member| btf.offset(owner, member);
+    let path = at("file", "f_path")?;
+    let mount_public_part = at("mount", "mnt")?;
+    let unix_path = || Some(at("unix_address", "name")? + at("sockaddr_un", "sun_path")?);
+    Some(KernelLayout {
+        task_state: at("task_struct", "__state")?,
+        task_run_delay: at("task_struct", "sched_info")? + at("sched_info", "run_delay")?,
+        task_files: at("task_struct", "files")?,
+        files_table: at("files_struct", "fdt")?,
+        table_files: at("fdtable", "fd")?,
+        file_inode: at("file", "f_inode")?,
+        file_socket: at("file", "private_data")?,
+        file_mount: path + at("path", "mnt")?,
+        file_entry: path + at("path", "dentry")?,
+        inode_mode: at("inode", "i_mode")?,
+        socket_sock: at("socket", "sk")?,
+        // A `sock` begins with its `sock_common`.
+        sock_family: at("sock_common", "skc_family")?,
+        sock_state: at("sock_common", "skc_state")?,
+        sock_peer: at("sock_common", "skc_daddr")?,
+        sock_peer_port: at("sock_common", "skc_dport")?,
+        sock_peer_v6: at("sock_common", "skc_v6_daddr").unwrap_or(0),
+        unix_peer: at("unix_sock", "peer").unwrap_or(0),
+        unix_address: at("unix_sock", "addr").unwrap_or(0),
+        address_path: unix_path().unwrap_or(0),
+        entry_parent: at("dentry", "d_parent")?,
+        entry_name: at("dentry", "d_name")? + at("qstr", "name")?,
+        mount_public_part,
+        mount_root: mount_public_part + at("vfsmount", "mnt_root")?,
+        mount_parent: at("mount", "mnt_parent")?,
+        mount_point: at("mount", "mnt_mountpoint")?,
+        padding: 0,
+    })
+}
+
+impl KernelTypes {
+    pub fn read() -> Self {
+        let bytes = std::fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
+        Btf::parse(&bytes).map_or_else(Self::default, |btf| {
+            let runtime = btf.offset("task_struct", "se").zip(btf.offset("sched_entity", "sum_exec_runtime"));
+            Self {
+                task_runtime: runtime.map(|(entity, member)| u64::from(entity + member)),
+                layout: layout(&btf),
+                has_return_tracepoint: btf.has_tracepoint("sched_exit_tp"),
+            }
+        })
+    }
+
+    /// The hook on the scheduler's switches.
+    pub fn switches(&self) -> Result<HookGroup> {
+        self.layout.context(
+            "use a kernel of 5.15 or later, built with CONFIG_DEBUG_INFO_BTF and CONFIG_SCHED_INFO",
+        )?;
+        check_reading_with_interrupts_off("waits are not timed")?;
+        let program = if self.has_return_tracepoint { Program::SwitchIn } else { Program::SwitchInProbe };
+        Ok(HookGroup { program, hooks: Vec::new() })
+    }
+}
