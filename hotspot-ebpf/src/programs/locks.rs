@@ -140,7 +140,7 @@ fn unmount(hit: &Hit, wait: &mut OpenWait) -> Option<()> {
     let key = mounted_key(hit);
     if key != 0 && hit.config.timed_unmounts >> (wait.lock.tag & 63) & 1 != 0 {
         // What does not fit is estimated by the front end.
-        let _ = UNMOUNTED_WAITS.insert(key, &*wait, 0);
+        let _ = UNMOUNTED_WAITS.insert(key, wait, 0);
     }
     Some(())
 }
