@@ -17,6 +17,7 @@ use super::{
     stack::{self, StackRequest},
 };
 
+const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1_000_000_000;
 /// A site that is not idle gets a stack this often, however light it is.
 const REFRESH_NS: u64 = 4 * SECOND;
@@ -108,7 +109,10 @@ fn weigh_stack(hit: &Hit, stall: &StallRecord, weight: &mut u64) -> bool {
         extra.longest_ns = stall.asleep_ns;
     }
     let with_peer = hit.address_key(mix(stall.site, u64::from(stall.peer_port) + 1));
+    // The front end tells a site's callers apart by the length of their waits, so it needs a stack for each length.
+    let with_length = hit.address_key(mix(!stall.site, stall.asleep_ns.leading_zeros().into()));
     is_due(hit, stall.site, &mut extra.taken[0], budget)
+        || stall.asleep_ns >= MILLISECOND && is_due(hit, with_length, &mut extra.taken[0], budget)
         || stall.peer_port != 0 && is_due(hit, with_peer, &mut extra.taken[1], budget / 4)
         || *weight != 0
         || is_longest && stall.began_unseen == 0

@@ -30,6 +30,7 @@ impl Terminal {
         command.cwd(folder);
         command.env("TERM", "xterm-256color");
         command.env_remove("NO_COLOR");
+        command.env_remove("SUDO_UID");
         let child = pair.slave.spawn_command(command).unwrap();
         let screen = Arc::new(Mutex::new(vt100::Parser::new(size(24), size(80), 0)));
         let mut output = pair.master.try_clone_reader().unwrap();

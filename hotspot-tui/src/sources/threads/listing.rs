@@ -18,6 +18,7 @@ const SAMPLED_RUN_BINS: usize = 32;
 /// No record is read meanwhile.
 const WHOLE_PATIENCE_NS: u64 = 2 * SECOND;
 const SAMPLE_PATIENCE_NS: u64 = SECOND / 5;
+const ATTEMPTS: usize = 3;
 const RETRY: std::time::Duration = std::time::Duration::from_millis(5);
 /// Listing gets one part in this many of our time.
 const SAMPLE_PACE: u64 = 400;
@@ -159,13 +160,24 @@ impl Listing {
             return;
         }
         let began = thread_cpu_ns();
-        let all = if wants_all { self.list(true, context) } else { None };
-        if let Some((tallies, count, is_whole)) = all.or_else(|| self.list(false, context)) {
+        // A collection moves the objects that threads wait for, so their addresses need a listing that met none.
+        for attempt in 0..ATTEMPTS {
+            let epoch = self.reader.epoch();
+            let all = if wants_all && attempt == 0 { self.list(true, context) } else { None };
+            let Some((tallies, count, is_whole)) = all.or_else(|| self.list(false, context)) else { break };
             let scale = if is_whole { 1.0 } else { count as f64 / tallies.members as f64 };
-            self.latest = Some(self.summarise(&tallies, scale, is_whole).into());
-            let waiters =
-                |((blocker, stack), count)| UntimedWaiters { blocker, stack, count: count as f64 * scale };
-            context.threads.untimed_waiters = Some(tallies.untimed.into_iter().map(waiters).collect());
+            if attempt == 0 {
+                self.latest = Some(self.summarise(&tallies, scale, is_whole).into());
+            }
+            if tallies.untimed.is_empty() || epoch.is_some() && self.reader.epoch() == epoch {
+                let waiters = |((blocker, stack), count)| UntimedWaiters {
+                    blocker,
+                    stack,
+                    count: count as f64 * scale,
+                };
+                context.threads.untimed_waiters = Some(tallies.untimed.into_iter().map(waiters).collect());
+                break;
+            }
         }
         let cost_ns = thread_cpu_ns() - began;
         match wants_all {
