@@ -80,8 +80,10 @@ pub fn kprobe_event_type() -> Option<u32> {
     setting("/sys/bus/event_source/devices/kprobe/type")?.parse().ok()
 }
 
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+
 pub fn has_btf() -> bool {
-    Path::new("/sys/kernel/btf/vmlinux").exists()
+    Path::new(BTF_PATH).exists()
 }
 
 #[cfg(test)]

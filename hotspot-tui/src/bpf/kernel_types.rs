@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use hotspot_common::{config::Program, stall::KernelLayout};
 
-use super::{btf::Btf, hooks::HookGroup, refusals::check_reading_with_interrupts_off};
+use super::{btf::Btf, hooks::HookGroup, kernel::BTF_PATH, refusals::check_reading_with_interrupts_off};
 
 #[derive(Default)]
 pub struct KernelTypes {
@@ -51,7 +51,7 @@ fn layout(btf: &Btf) -> Option<KernelLayout> {
 
 impl KernelTypes {
     pub fn read() -> Self {
-        let bytes = std::fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
+        let bytes = std::fs::read(BTF_PATH).unwrap_or_default();
         Btf::parse(&bytes).map_or_else(Self::default, |btf| {
             let runtime = btf.offset("task_struct", "se").zip(btf.offset("sched_entity", "sum_exec_runtime"));
             Self {

@@ -270,10 +270,13 @@ impl Maps for Slot {
             .ok()
             .and_then(|site| tables.sites.get(&site, 0).ok());
         match tables.last_switches.get(&self.thread_key(tid), 0).ok().zip(site) {
-            Some((Plain(last), Plain(site))) if last.time > site.on_since && last.sleep_state != 0 => {
-                Slumber::Since(last.time)
+            Some((Plain(last), Plain(site))) if last.time > site.on_since => {
+                if last.sleep_state == 0 {
+                    Slumber::Awake
+                } else {
+                    Slumber::Since(last.time)
+                }
             }
-            Some((Plain(last), Plain(site))) if last.time > site.on_since => Slumber::Awake,
             _ => Slumber::Unknown,
         }
     }

@@ -142,8 +142,8 @@ impl<M, S: Stored<M>> Stored<Arc<M>> for Box<S> {
 }
 
 macro_rules! stored_as_a_list {
-    ($([$($generics:tt)*] $list:ty),*) => {$(
-        impl<S: Stored<M>, $($generics)*> Stored<$list> for Vec<S> {
+    ($([$($generics:tt)*] $list:ty: $item:ty),*) => {$(
+        impl<S: Stored<$item>, $($generics)*> Stored<$list> for Vec<S> {
             fn store(model: &$list, stacks: &mut StackNumbering) -> Self {
                 model.iter().map(|item| S::store(item, stacks)).collect()
             }
@@ -155,17 +155,13 @@ macro_rules! stored_as_a_list {
     )*};
 }
 
-stored_as_a_list!([M] Vec<M>, [M] VecDeque<M>, [M: Ord] BTreeSet<M>, [M, const LIMIT: usize] Latest<M, LIMIT>);
-
-impl<S: Stored<LongWait>> Stored<LongestWaits> for Vec<S> {
-    fn store(model: &LongestWaits, stacks: &mut StackNumbering) -> Self {
-        model.iter().map(|wait| S::store(wait, stacks)).collect()
-    }
-
-    fn restore(self, stacks: &[Stack]) -> Option<LongestWaits> {
-        self.into_iter().map(|wait| wait.restore(stacks)).collect()
-    }
-}
+stored_as_a_list!(
+    [M] Vec<M>: M,
+    [M] VecDeque<M>: M,
+    [M: Ord] BTreeSet<M>: M,
+    [M, const LIMIT: usize] Latest<M, LIMIT>: M,
+    [] LongestWaits: LongWait
+);
 
 impl<K: Ord, V, SK: Stored<K> + Ord, SV: Stored<V>> Stored<BTreeMap<K, V>> for BTreeMap<SK, SV> {
     fn store(model: &BTreeMap<K, V>, stacks: &mut StackNumbering) -> Self {

@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use procfs::process::{MountInfo, Process as ProcProcess};
+use procfs::{
+    ProcessCGroup,
+    process::{MountInfo, Process as ProcProcess},
+};
 
 use super::process::{Process, open_regular_file};
 use crate::model::{Container, Name};
@@ -48,8 +51,12 @@ impl Groups {
     }
 
     /// In our own mounts, which show the parents too, or else in the process's.
-    fn of(process: &Process, controller: &str) -> Option<Self> {
-        let memberships = process.proc.cgroups().ok()?.0;
+    fn of(
+        process: &Process,
+        memberships: &[ProcessCGroup],
+        own_mounts: &[MountInfo],
+        controller: &str,
+    ) -> Option<Self> {
         let in_version_1 =
             memberships.iter().find(|group| group.controllers.iter().any(|name| name == controller));
         let group = in_version_1.or(memberships.iter().find(|group| group.hierarchy == 0))?;
@@ -57,14 +64,13 @@ impl Groups {
             Some(_) => mount.fs_type == "cgroup" && mount.super_options.contains_key(controller),
             None => mount.fs_type == "cgroup2",
         };
-        let search = |viewer: &ProcProcess, root: &Path| {
-            let mounts = viewer.mountinfo().ok()?.0;
+        let search = |mounts: &[MountInfo], root: &Path| {
             let found =
                 mounts.iter().filter(is_wanted).filter_map(|mount| Self::under(root, mount, &group.pathname));
             found.max_by_key(|groups| groups.folders.len())
         };
-        search(&ProcProcess::myself().ok()?, "/".as_ref())
-            .or_else(|| search(&process.proc, &process.path("root")))
+        search(own_mounts, "/".as_ref())
+            .or_else(|| search(&process.proc.mountinfo().ok()?.0, &process.path("root")))
     }
 
     fn read(&self, folder: &Path, file: &str) -> Option<String> {
@@ -129,8 +135,11 @@ pub struct Cgroup {
 impl Cgroup {
     /// `None` if the groups are not mounted where we can see them.
     pub fn of(process: &Process) -> Option<Self> {
-        let id = process.proc.cgroups().ok()?.0.iter().find_map(|group| container_id(&group.pathname));
-        Some(Self::new(id, Groups::of(process, "cpu")?, Groups::of(process, "memory").unwrap_or_default()))
+        let memberships = process.proc.cgroups().ok()?.0;
+        let own_mounts = ProcProcess::myself().ok()?.mountinfo().map(|mounts| mounts.0).unwrap_or_default();
+        let groups = |controller| Groups::of(process, &memberships, &own_mounts, controller);
+        let id = memberships.iter().find_map(|group| container_id(&group.pathname));
+        Some(Self::new(id, groups("cpu")?, groups("memory").unwrap_or_default()))
     }
 
     fn new(id: Option<Name>, cpu: Groups, memory: Groups) -> Self {

@@ -10,6 +10,7 @@ use super::{
 };
 
 const MAX_FIELD_BYTES: usize = 1 << 20;
+const MAX_ANCESTORS: usize = 64;
 const MAX_BOOT_CLASSES: usize = 1 << 17;
 const INJECTED: u32 = 1 << 1;
 /// Each of these flags adds a number to a field's entry: initial value, generic signature, group.
@@ -130,7 +131,14 @@ impl<M: Memory> Jvm<M> {
 
     /// The names of a class and of all that it extends.
     pub fn lineage(&self, klass: u64) -> Option<Vec<String>> {
-        let classes = chain(&self.memory, Some(klass), self.structs.offset("Klass::_super")?, 64);
-        classes.map(|klass| self.class_name(&self.memory, klass)).collect()
+        self.with_ancestors(&self.memory, klass)?.map(|klass| self.class_name(&self.memory, klass)).collect()
+    }
+
+    pub(super) fn with_ancestors(
+        &self,
+        memory: &impl Memory,
+        klass: u64,
+    ) -> Option<impl Iterator<Item = u64>> {
+        Some(chain(memory, Some(klass), self.structs.offset("Klass::_super")?, MAX_ANCESTORS))
     }
 }

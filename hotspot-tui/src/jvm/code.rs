@@ -18,7 +18,7 @@ const NMETHOD: &str = "nmethod";
 const NEARBY_SEGMENTS: u64 = 512;
 const NEARBY_SCOPE_BYTES: u32 = 1024;
 const NEARBY_METHODS: u32 = 256;
-/// Three numbers of up to five bytes.
+/// Six numbers of up to five bytes fit.
 const SCOPE_BYTES: u32 = 32;
 
 pub struct CodeHeap {

@@ -9,10 +9,9 @@ use rustc_hash::FxHashMap;
 use super::{
     Jvm,
     classes::field_offset,
-    memory::{Memory, Paged, chain},
+    memory::{Memory, Paged},
 };
 
-const MAX_ANCESTORS: usize = 64;
 const MAX_REMEMBERED: usize = 4096;
 
 /// Only for classes that are never unloaded, such as the JDK's own.
@@ -34,7 +33,7 @@ impl Fields {
         let jvm = &self.jvm;
         *self.offsets.entry((klass, name)).or_insert_with(|| {
             let memory = &Paged::new(&jvm.memory);
-            let mut lineage = chain(memory, Some(klass), jvm.structs.offset("Klass::_super")?, MAX_ANCESTORS);
+            let mut lineage = jvm.with_ancestors(memory, klass)?;
             lineage.find_map(|klass| field_offset(memory, &jvm.structs, &jvm.layout.metadata, klass, name))
         })
     }

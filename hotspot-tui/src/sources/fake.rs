@@ -47,7 +47,6 @@ pub struct FakeMaps {
     pub class_names: BTreeMap<u64, Name>,
     pub threads: BTreeMap<u32, u64>,
     pub waits: BTreeMap<u32, Wait>,
-    pub unmounted_waits: BTreeMap<u64, Wait>,
     pub slumbers: BTreeMap<u32, Slumber>,
     pub ignored_blockers: Vec<u64>,
 }
@@ -96,11 +95,11 @@ impl Maps for FakeMaps {
     }
 
     fn unmounted_waits(&mut self) -> Vec<Wait> {
-        self.unmounted_waits.values().cloned().collect()
+        Vec::new()
     }
 
-    fn has_unmounted_wait(&mut self, java_id: u64) -> bool {
-        self.unmounted_waits.contains_key(&java_id)
+    fn has_unmounted_wait(&mut self, _: u64) -> bool {
+        false
     }
 
     fn ignore_blocker(&mut self, symbol: u64) {

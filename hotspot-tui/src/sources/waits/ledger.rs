@@ -112,6 +112,13 @@ impl Clerk<'_> {
     }
 }
 
+impl EndedStall {
+    /// How many stalls like it it stands for.
+    fn sampling(&self) -> f64 {
+        share(self.stall.weight_ns, self.end - self.stall.start).max(1.0)
+    }
+}
+
 impl Ongoing {
     fn is(&self, ended: &EndedStall) -> bool {
         (ended.stall.start..=ended.end).contains(&self.counted_until)
@@ -146,7 +153,7 @@ impl Account {
         }
         let amount = |ended: &EndedStall| {
             let watched_ns = ended.stall.asleep_ns.saturating_sub(since.saturating_sub(ended.stall.start));
-            scaled(watched_ns, share(ended.stall.weight_ns, ended.end - ended.stall.start).max(1.0))
+            scaled(watched_ns, ended.sampling())
         };
         let seen_ns: u64 = stalls.iter().map(amount).sum();
         self.was_unwatched |= coverage.is_part();
@@ -157,10 +164,10 @@ impl Account {
         let scale =
             if are_samples { share(self.owed_ns.max(0) as u64, seen_ns).min(most).max(1.0) } else { 1.0 };
         for ended in &stalls {
-            let EndedStall { end, stall, own_place } = ended;
+            let EndedStall { stall, own_place, .. } = ended;
             let place = own_place.clone().or_else(|| place_of(stall));
             let key = classify(&stall.cause, place.as_ref().map_or(Posture::Unknown, |place| place.posture));
-            let sampling = share(stall.weight_ns, end - stall.start).max(1.0);
+            let sampling = ended.sampling();
             // Rounding at random keeps the sum of counts right.
             let count = (sampling * coverage.scale() + fastrand::f64()) as u64;
             let cost = Cost {

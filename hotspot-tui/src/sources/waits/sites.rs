@@ -56,18 +56,14 @@ struct History {
 }
 
 pub struct Sites {
-    mixes: LruCache<u64, Mix, FxBuildHasher>,
-    histories: LruCache<u64, History, FxBuildHasher>,
+    mixes: LruCache<u64, Mix>,
+    histories: LruCache<u64, History>,
     pub tick: u64,
 }
 
 impl Default for Sites {
     fn default() -> Self {
-        Self {
-            mixes: LruCache::with_hasher(MAX_MIXES, FxBuildHasher),
-            histories: LruCache::with_hasher(MAX_MIXES, FxBuildHasher),
-            tick: 0,
-        }
+        Self { mixes: LruCache::sparse(MAX_MIXES), histories: LruCache::sparse(MAX_MIXES), tick: 0 }
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::{
-        Cost, Merge, Name, OTHER, Scene, Stack, StackKey, WaitKey, WaitKind, Waited, share, tree::pool_of,
+        Cost, Name, OTHER, Scene, Stack, StackKey, WaitKey, WaitKind, Waited, share, sum, tree::pool_of,
     },
     units::duration,
     view::{
@@ -51,6 +51,8 @@ const LISTENERS: &[&str] = &[
     "JedisPubSub.process",
     "JedisPubSubBase.process",
 ];
+/// A task can be a loop that waits for work of its own.
+const TAKERS: &[&str] = &["Queue.take", "Queue.poll", "Deque.take", "Deque.poll"];
 const TASK_RUNNERS: &[&str] = &[
     "ThreadPoolExecutor.runWorker",
     "ForkJoinTask.doExec",
@@ -64,23 +66,13 @@ fn resource(stack: &Stack) -> Option<&'static str> {
     stack.frames().take(FRAMES_SEARCHED).find_map(|frame| of_frame(&frame.method.name))
 }
 
+/// Whether one of the innermost `depth` frames has a name with such an end.
+fn has_frame(stack: &Stack, depth: usize, ends: &[&str]) -> bool {
+    stack.frames().take(depth).any(|frame| ends.iter().any(|end| frame.method.name.ends_with(end)))
+}
+
 fn is_in_a_task(stack: &Stack) -> bool {
-    stack.frames().any(|frame| TASK_RUNNERS.iter().any(|end| frame.method.name.ends_with(end)))
-}
-
-fn is_listening(stack: &Stack) -> bool {
-    stack
-        .frames()
-        .take(FRAMES_SEARCHED)
-        .any(|frame| LISTENERS.iter().any(|end| frame.method.name.ends_with(end)))
-}
-
-/// A task can be a loop that waits for work of its own.
-fn takes_from_a_queue(stack: &Stack) -> bool {
-    let takes = |name: &str| {
-        ["Queue.take", "Queue.poll", "Deque.take", "Deque.poll"].iter().any(|end| name.ends_with(end))
-    };
-    stack.frames().take(FRAMES_SEARCHED).any(|frame| takes(&frame.method.name))
+    has_frame(stack, usize::MAX, TASK_RUNNERS)
 }
 
 /// One pool's waits for one subject.
@@ -124,8 +116,7 @@ fn crowds<'a>(scene: &'a Scene, kinds: &[WaitKind], accepts: impl Fn(&Stack) -> 
         grouped(scene, |thread| pool_of(&thread.name).into())
     };
     let crowd = |((label, pool), sites): ((&Name, Name), Vec<(&'a StackKey, &'a Cost)>)| {
-        let mut waited_ns = 0;
-        sites.iter().for_each(|(_, cost)| waited_ns.merge(&cost.amount));
+        let waited_ns = sum(sites.iter().map(|(_, cost)| cost.amount));
         let (_, (_, stack)) = by_place(sites.into_iter())
             .into_iter()
             .max_by_key(|((place, _), (amount, _))| (*amount, place.clone()))?;
@@ -220,7 +211,7 @@ fn held_up(scene: &Scene, kinds: &[WaitKind], accepts: impl Fn(&Stack) -> bool) 
 }
 
 pub fn slow_peer(scene: &Scene) -> Option<Finding> {
-    held_up(scene, &[WaitKind::Socket], |stack| !is_listening(stack))
+    held_up(scene, &[WaitKind::Socket], |stack| !has_frame(stack, FRAMES_SEARCHED, LISTENERS))
 }
 
 pub fn slow_disk(scene: &Scene) -> Option<Finding> {
@@ -228,7 +219,9 @@ pub fn slow_disk(scene: &Scene) -> Option<Finding> {
 }
 
 pub fn slow_condition(scene: &Scene) -> Option<Finding> {
-    held_up(scene, &[WaitKind::Condition], |stack| resource(stack).is_none() && !takes_from_a_queue(stack))
+    held_up(scene, &[WaitKind::Condition], |stack| {
+        resource(stack).is_none() && !has_frame(stack, FRAMES_SEARCHED, TAKERS)
+    })
 }
 
 pub fn throttled(scene: &Scene) -> Option<Finding> {

@@ -29,7 +29,7 @@ pub static PLACES: PageKind = PageKind {
     why_empty: "No stack was taken for these waits yet.",
     shape: Shape::SelfFiltered,
     table: places,
-    panels: |query, selected| panels(query, selected).into_iter().skip(1).collect(),
+    panels: lengths_and_waiters,
     ..SUBJECTS
 };
 
@@ -109,20 +109,23 @@ fn waiters(scene: &Scene, label: &Name) -> Table {
     Table::of_times("POOL", &by_thread.iter().map(|(thread, cost)| (pool_of(thread).into(), *cost)).collect())
 }
 
-fn panels(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
+fn lengths_and_waiters(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
     let Subject::Wait(key) = selected else { return Vec::new() };
     let Some(row) = scene.figures.waits.rows.get(key) else { return Vec::new() };
-    let label = key.label();
-    let places = by_place(scene.figures.waits.stacks.iter().filter(|(site, _)| site.subject == label));
+    vec![
+        Panel::Histogram("Waits", row.lengths.clone(), duration),
+        Panel::Table("Who", waiters(scene, &key.label())),
+    ]
+}
+
+fn panels(query: &Query, selected: &Subject) -> Vec<Panel> {
+    let mut panels = lengths_and_waiters(query, selected);
+    let Some(label) = selected.label().filter(|_| !panels.is_empty()) else { return panels };
+    let places = by_place(query.scene.figures.waits.stacks.iter().filter(|(site, _)| site.subject == label));
     let rows = places.into_iter().map(|((place, _), (amount, _))| {
         Row::new(&place, vec![Cell::Time(amount), Cell::Text(place.clone())])
     });
-    vec![
-        Panel::Table(
-            "Where",
-            Table::sorted(&[Column::right("TIME", 8), Column::name("METHOD:LINE")], 0, rows),
-        ),
-        Panel::Histogram("Waits", row.lengths.clone(), duration),
-        Panel::Table("Who", waiters(scene, &label)),
-    ]
+    let columns = [Column::right("TIME", 8), Column::name("METHOD:LINE")];
+    panels.insert(0, Panel::Table("Where", Table::sorted(&columns, 0, rows)));
+    panels
 }
