@@ -84,7 +84,7 @@ impl LockNames {
         let time = if self.moves_concurrently { wait.start } else { time };
         let place_at_end = wait.place_at_end.filter(|_| !self.moves_concurrently);
         let monitor = if kind == LockKind::Monitor && self.keeps_monitors { wait.subject } else { 0 };
-        let sighting = Sighting { time, tid, stack_bytes: wait.stack_bytes, monitor };
+        let sighting = Sighting { time, tid, caller: wait.stack_bytes, monitor };
         let Some(class) = &wait.lock.class else {
             let lock = self.find_unnamed(wait, sighting);
             self.unnamed.put(wait.subject, lock.clone());

@@ -17,8 +17,10 @@ const HABITS: usize = 32;
 #[derive(Clone, Copy, Default)]
 pub struct Sighting {
     pub time: u64,
+    /// 0 if it is no thread's in particular.
     pub tid: u32,
-    pub stack_bytes: u64,
+    /// The same for waits from the same code.
+    pub caller: u64,
     /// 0 if there is none, or it says nothing.
     pub monitor: u64,
 }
@@ -30,6 +32,8 @@ struct KnownLock {
     monitor: u64,
     /// When it was last surely at `address`.
     seen_at: u64,
+    /// The kernel follows only those at which it has seen a thread.
+    is_followed: bool,
     callers: Vec<u64>,
     waiters: Vec<u32>,
 }
@@ -118,7 +122,8 @@ impl LockPlaces {
                     lock.seen_at = sighting.time;
                     lock.monitor = if sighting.monitor == 0 { lock.monitor } else { sighting.monitor };
                 }
-                remember(&mut lock.callers, sighting.stack_bytes);
+                lock.is_followed |= sighting.tid != 0;
+                remember(&mut lock.callers, sighting.caller);
                 remember(&mut lock.waiters, sighting.tid);
                 lock.id.clone()
             }
@@ -162,10 +167,13 @@ impl LockPlaces {
         let newest = |locks: Vec<(usize, &KnownLock)>| {
             locks.into_iter().max_by_key(|(_, lock)| lock.seen_at).map(|(index, _)| index)
         };
+        let is_from_another_epoch =
+            |lock: &KnownLock| places.iter().any(|&place| epoch_of(place) != lock.epoch);
         // A young collection leaves its trail even if a full one follows in the same pause.
-        let is_lost = |lock: &KnownLock| lock.seen_at <= self.untraced_move_at;
-        let may_have_moved =
-            |lock: &KnownLock| is_lost(lock) || places.iter().any(|&place| epoch_of(place) != lock.epoch);
+        let is_lost = |lock: &KnownLock| {
+            lock.seen_at <= self.untraced_move_at || !lock.is_followed && is_from_another_epoch(lock)
+        };
+        let may_have_moved = |lock: &KnownLock| is_lost(lock) || is_from_another_epoch(lock);
         let by_monitor = || {
             newest(those(&|lock| {
                 sighting.monitor != 0 && lock.monitor == sighting.monitor && may_have_moved(lock)
@@ -174,8 +182,8 @@ impl LockPlaces {
         let by_address =
             || places.iter().rev().find_map(|&place| newest(those(&|lock| lock.address == identity(place))));
         let by_habit = || {
-            let caller = |lock: &KnownLock| lock.callers.contains(&sighting.stack_bytes);
-            let waiter = |lock: &KnownLock| lock.waiters.contains(&sighting.tid);
+            let caller = |lock: &KnownLock| lock.callers.contains(&sighting.caller);
+            let waiter = |lock: &KnownLock| sighting.tid != 0 && lock.waiters.contains(&sighting.tid);
             // Where monitors outlive pauses, another monitor means another lock.
             let gone = those(&|lock| {
                 is_lost(lock)
@@ -208,6 +216,7 @@ impl LockPlaces {
             epoch: epoch_of(place),
             monitor: 0,
             seen_at: 0,
+            is_followed: false,
             callers: Vec::new(),
             waiters: Vec::new(),
         });
@@ -225,8 +234,8 @@ mod tests {
         places.resolve(&"Gate".into(), LockKind::Park, &[epoch << 42 | address], sighting, |_| false).address
     }
 
-    fn from(stack_bytes: u64) -> Sighting {
-        Sighting { stack_bytes, tid: 1, ..Sighting::default() }
+    fn from(caller: u64) -> Sighting {
+        Sighting { caller, tid: 1, ..Sighting::default() }
     }
 
     #[test]
@@ -257,6 +266,15 @@ mod tests {
         places.untraced_move_at = 10;
         assert_eq!(row(&mut places, 1, 8000, from(64)), 800);
         assert_eq!(row(&mut places, 1, 9600, from(96)), 9600, "either of two could be meant");
+    }
+
+    #[test]
+    fn a_lock_that_only_a_listing_has_met_keeps_its_row_through_a_young_collection() {
+        let mut places = LockPlaces::default();
+        let listed = |caller| Sighting { caller, ..Sighting::default() };
+        row(&mut places, 0, 800, listed(64));
+        assert_eq!(row(&mut places, 1, 9600, listed(96)), 9600, "other code waits for this one");
+        assert_eq!(row(&mut places, 1, 8000, listed(64)), 800);
     }
 
     #[test]

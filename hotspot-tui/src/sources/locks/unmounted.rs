@@ -125,6 +125,8 @@ impl UnmountedWaits {
                     .extend(monitors.iter().map(|(lock, &own)| estimate(lock.clone(), share(own, enters)))),
                 Some(blocker) => {
                     let wait = names.wait_at(context.maps, Obstacle::Blocker(blocker), 0, now());
+                    // An unmounted stack has no depth to be known by.
+                    let wait = wait.map(|wait| Wait { stack_bytes: stack.id(), ..wait });
                     let lock = wait.and_then(|wait| names.learn(context.maps, &wait, 0, wait.start));
                     estimates.extend(lock.map(|lock| estimate(lock, 1.0)));
                 }
