@@ -50,7 +50,7 @@ fn documented_setcap(shell: &Shell) -> Result<String> {
 /// Needs no JVM, and so is quick.
 pub fn run_doctor(shell: &Shell) -> Result<()> {
     let guest = Guest::new(shell, &tools::target_dir().join("debug/hotspot-top"))?;
-    let too_old = ["is too old for the eBPF program", "the verifier refused", "unknown func"];
+    let too_old = ["is too old for the eBPF program", "the verifier refused", "invalid func unknown#"];
     run_steps(&guest, TOO_OLD, &[step("hotspot-top doctor --log /tmp/log; cat /tmp/log", &too_old)])?;
     let steps = [
         step(
