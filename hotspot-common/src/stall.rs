@@ -99,7 +99,7 @@ plain! {
         pub threshold_bits: u64,
     }
 
-    /// Stacks that are taken beside the sampled ones, in the current second.
+    /// Stacks that are taken beside the sampled ones, in the current second or part-time turn.
     pub struct ExtraStacks {
         pub window_start: u64,
         pub longest_ns: u64,

@@ -12,7 +12,7 @@ use super::{
     emit::{send, send_text_once},
     hit::Hit,
     locks::{class_name, monitor_object},
-    maps::STALL_SITES,
+    maps::{SITES, STALL_SITES},
     memory::{User, make_opaque, opaque},
     stack::{self, StackRequest},
 };
@@ -101,7 +101,9 @@ fn weigh_stack(hit: &Hit, stall: &StallRecord, weight: &mut u64) -> bool {
         return *weight != 0;
     }
     let extra = &mut state.extra_stacks;
-    if hit.time > extra.window_start + SECOND {
+    // A part-time hook's turn stands for all the time since the last, so its new sites must not go without.
+    let on_since = SITES.get(hit.site.into()).map_or(0, |site| site.on_since);
+    if hit.time > extra.window_start + SECOND || extra.window_start < on_since {
         *extra = ExtraStacks { window_start: hit.time, longest_ns: 0, taken: [0; 2] };
     }
     let is_longest = stall.asleep_ns > extra.longest_ns + extra.longest_ns / 8 && budget != 0;
