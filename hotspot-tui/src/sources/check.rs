@@ -16,7 +16,10 @@ impl RunningCount {
     pub const FROM_ZERO: Self = Self(Some(0));
 
     pub fn growth(&mut self, now: Option<u64>) -> u64 {
-        now.zip(std::mem::replace(&mut self.0, now)).map_or(0, |(now, before)| now.saturating_sub(before))
+        let before = self.0;
+        // A JVM that is slow to start has not made it by the first tick.
+        self.0 = now.or(before.filter(|&count| count == 0));
+        now.zip(before).map_or(0, |(now, before)| now.saturating_sub(before))
     }
 }
 
@@ -105,6 +108,12 @@ mod tests {
                 prop_assert_eq!(check.compare(&second(1), expected, seen, &0), None);
             }
         }
+    }
+
+    #[test]
+    fn a_counter_that_is_made_late_still_counts_from_zero() {
+        let mut count = RunningCount::FROM_ZERO;
+        assert_eq!([None, Some(700), Some(900)].map(|now| count.growth(now)), [0, 700, 200]);
     }
 
     #[test]
