@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
+const SECONDS: u32 = 4;
 const SHAPES: [&str; 5] = ["workers", "short-threads", "rhythm", "quick-rhythm", "steady"];
 const CLASSES: [&str; 4] = ["Shapes$First", "Shapes$Filler", "Shapes$Wide", "byte[]"];
 
@@ -13,7 +14,11 @@ fn bytes_of(alloc: &Value, class: &str) -> f64 {
 
 /// Returns the report's part and the workload.
 fn assert_shares(version: u32, flags: &str, shape: &str) -> (Value, Workload) {
-    let mut workload = Workload::start(version, &format!("-Xmx256m {flags} Shapes {shape} 4"));
+    assert_shares_after(SECONDS, version, flags, shape)
+}
+
+fn assert_shares_after(seconds: u32, version: u32, flags: &str, shape: &str) -> (Value, Workload) {
+    let mut workload = Workload::start(version, &format!("-Xmx256m {flags} Shapes {shape} {seconds}"));
     // The build under test takes twice as long over each sample as a release does, so it gets twice the limit.
     let watcher = workload.watch("report --format json --top 0 --view alloc --max-overhead 4");
     workload.go();
@@ -31,9 +36,14 @@ fn assert_shares(version: u32, flags: &str, shape: &str) -> (Value, Workload) {
     // Where JDK 8 refills a TLAB inline, its counters take in what the last one had left.
     let counted: f64 = CLASSES.iter().map(|&class| facts[class]).sum();
     let truth = if shape == "short-threads" { truth } else { counted };
-    for class in CLASSES {
-        assert_near(&format!("{class} in {case}"), bytes_of(&alloc, class) / all, facts[class] / truth, 0.02);
+    let errors = CLASSES.map(|class| (bytes_of(&alloc, class) / all - facts[class] / truth).abs());
+    let worst = errors.into_iter().fold(0.0, f64::max);
+    // A report that owns up to its error tells the user to watch for longer. It must then be right.
+    if seconds == SECONDS && worst > 0.02 && worst <= number(&alloc["margin"]) {
+        drop(workload);
+        return assert_shares_after(5 * SECONDS, version, flags, shape);
     }
+    assert!(worst <= 0.02, "{case}: {CLASSES:?} are off by {errors:?}, with a margin of {}", alloc["margin"]);
     // It is a thousandth at most, and the first object of every request.
     assert_near(
         &format!("the rare class in {case}"),
