@@ -3,6 +3,7 @@
 use std::{io::Write, time::Duration};
 
 use nix::sys::signal::Signal;
+use procfs::CurrentSI;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -34,9 +35,24 @@ fn assert_time(what: &str, measured: f64, truth: f64, slack_ns: f64, tolerance: 
     assert_near(what, measured, truth - slack_ns / 2.0, tolerance * truth + slack_ns / 2.0);
 }
 
+/// What the hypervisor has taken from all CPUs.
+fn stolen_ns() -> f64 {
+    1e6 * procfs::KernelStats::current().unwrap().total.steal_ms().unwrap_or(0) as f64
+}
+
+/// With `stolen_ns` added to the report.
+fn measure(workload: &mut Workload) -> Value {
+    let before = stolen_ns();
+    let mut report = workload.measure("");
+    report["stolen_ns"] = (stolen_ns() - before).into();
+    report
+}
+
+/// The kernel leaves stolen time out of a thread's CPU time, so it shows as `other`.
 fn time_awake(report: &Value, thread: &str) -> f64 {
     let thread = row(&report["waits"]["threads"], "name", thread);
-    number(&thread["running_ns"]) + number(&thread["kinds"]["cpu"])
+    let stolen = report["stolen_ns"].as_f64().unwrap_or(0.0).min(number(&thread["kinds"]["other"]));
+    number(&thread["running_ns"]) + number(&thread["kinds"]["cpu"]) + stolen
 }
 
 fn time_in(report: &Value, thread: &str, method: &str) -> f64 {
@@ -115,7 +131,7 @@ fn assert_stuck_threads_are_shown(report: &Value, workload: &Workload) {
 fn each_wait_is_where_the_workloads_clock_says() {
     for version in jdks() {
         let (mut workload, folder) = start(version);
-        let report = workload.measure("");
+        let report = measure(&mut workload);
         assert_subjects_and_threads(&report, &workload, &format!("{}/audit.log", folder.path().display()));
         assert_wall_clock_adds_up(&report);
         assert_idle_is_apart(&report, &workload);
