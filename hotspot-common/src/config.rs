@@ -24,6 +24,8 @@ plain! {
         pub stall_budget: u64,
         pub code_low: u64,
         pub code_high: u64,
+        pub heap_low: u64,
+        pub heap_high: u64,
         /// The perf counter that holds the cause of the current collection, or 0.
         pub gc_cause: u64,
         /// Where a `GCMemoryManager` points to its last `GCStatInfo`, or 0.
@@ -88,6 +90,7 @@ plain! {
         pub mixed_stacks: StackSampling,
         pub uniform_stacks: StackSampling,
         pub idle_stacks: StackSampling,
+        pub fault_stacks: StackSampling,
         pub extra_stacks: ExtraStacks,
         pub stall_paces: [StallPace; 2],
     }
@@ -95,6 +98,8 @@ plain! {
 
 pub const NO_SITE: u64 = u64::MAX;
 pub const ALARM_WINDOW_NS: u64 = 50_000_000;
+/// A prime, so that it falls in with no program's rhythm.
+pub const FAULTS_PER_SAMPLE: u64 = 31;
 
 /// What is attached, detached and paid for as one. Each has a slot in the map of costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, IntoStaticStr, VariantArray)]
@@ -114,6 +119,8 @@ pub enum HookKind {
     Switches,
     /// The CPU clock.
     Samples,
+    /// The sample of page faults.
+    Faults,
     /// Exact modes and traces, which the cost limit does not cover.
     Exact,
 }
@@ -144,7 +151,7 @@ impl HookKind {
             Self::Alloc | Self::Monitors | Self::Parks | Self::Gc | Self::FreedCode => 500,
             Self::Jit | Self::Classes => 2000,
             Self::Threads => 3000,
-            Self::Shutdown | Self::Switches | Self::Samples | Self::Exact => 0,
+            Self::Shutdown | Self::Switches | Self::Samples | Self::Faults | Self::Exact => 0,
         }
     }
 }
@@ -155,6 +162,7 @@ impl HookKind {
 #[repr(u32)]
 pub enum Program {
     Sample,
+    Fault,
     TaskFreed,
     SwitchOut,
     SwitchIn,

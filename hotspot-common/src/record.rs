@@ -37,6 +37,8 @@ pub mod kind {
     /// A `StackRecord` with one of a virtual thread's chunks, whose bottom is its `base`. They come before the stack.
     pub const CHUNK: u16 = 20;
     pub const WAIT_REMOUNTED: u16 = 21;
+    /// Its subject's id is the address.
+    pub const FAULT_STACK: u16 = 22;
 }
 
 plain! {
@@ -154,7 +156,7 @@ plain! {
         /// 0 for a thread that is not known. One that is known and has no Java frames has no `start`.
         pub base: u64,
         pub in_kernel: u64,
-        /// What the stack stands for: samples, bytes or nanoseconds.
+        /// What the stack stands for: samples, faults, bytes or nanoseconds.
         pub weight: u64,
         pub subject: Key,
         pub wait_start: u64,

@@ -4,6 +4,10 @@ pub fn bytes(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }
 
+pub fn signed_bytes(change: i64) -> String {
+    format!("{}{}", if change < 0 { '-' } else { '+' }, bytes(change.unsigned_abs()))
+}
+
 fn three_digits(value: f64) -> String {
     format!("{value:.*}", if value < 9.995 { 2 } else { usize::from(value < 99.95) })
 }

@@ -7,6 +7,7 @@ mod cost;
 mod count;
 mod descriptors;
 mod emit;
+mod faults;
 mod gc;
 mod hit;
 mod jit;

@@ -17,7 +17,7 @@ use super::{
 
 /// For a thread whose start was not seen.
 #[inline(always)]
-fn thread_in_java_code(hit: &Hit, registers: u64) -> Option<u64> {
+pub fn thread_in_java_code(hit: &Hit, registers: u64) -> Option<u64> {
     let config = hit.config;
     (config.code_low..config.code_high).contains(&arch::pc(registers)).then_some(())?;
     let thread = arch::java_thread(registers);

@@ -152,6 +152,7 @@ impl Decoder {
                 nanoseconds: record.weight,
             },
             kind::STALL_STACK => StackCause::Stall { start: record.wait_start, nanoseconds: record.weight },
+            kind::FAULT_STACK => StackCause::Fault { address: record.subject.id, faults: record.weight },
             _ => StackCause::Cpu { samples: record.weight, in_kernel: record.in_kernel != 0 },
         };
         Some(StackCopy {

@@ -302,6 +302,7 @@ pub enum StackCause {
     Allocation { object: HookedObject, bytes: u64 },
     Wait { lock: LockKey, start: u64, nanoseconds: u64 },
     Stall { start: u64, nanoseconds: u64 },
+    Fault { address: u64, faults: u64 },
 }
 
 /// A thread's registers, and where its copied stack was.

@@ -13,8 +13,8 @@ use aya::{
     Ebpf,
     maps::{Map, MapData},
 };
-use aya_obj::generated::{BPF_ALU64, BPF_JMP, bpf_insn};
-use hotspot_common::config::Program;
+use aya_obj::generated::{BPF_ALU64, BPF_JMP, bpf_insn, perf_sw_ids};
+use hotspot_common::config::{FAULTS_PER_SAMPLE, Program};
 
 use super::{
     keeper::{Keeper, KeptLinks},
@@ -122,7 +122,7 @@ impl Programs {
         let parsed = self.code.programs.get(name).context("no such eBPF program")?;
         let function = self.code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
         let kind = match program {
-            Program::Sample => ProgramType::Clock,
+            Program::Sample | Program::Fault => ProgramType::PerfEvent,
             Program::TaskFreed | Program::SwitchOut | Program::SwitchIn => ProgramType::RawTracepoint,
             Program::SwitchInProbe => ProgramType::Probe,
             _ if self.has_multi_links() => ProgramType::MultiUprobe,
@@ -219,12 +219,33 @@ impl Programs {
     /// at each context switch, and the JVM would pay for that.
     pub fn start_sampling(&self, period_ns: u64) -> Result<KeptLinks> {
         refusals::check_reading_with_interrupts_off("no CPU samples are taken")?;
-        let program = self.loaded(Program::Sample)?;
+        self.count_on_each_cpu(
+            Program::Sample,
+            perf_sw_ids::PERF_COUNT_SW_CPU_CLOCK,
+            period_ns,
+            "the CPU clock",
+        )
+    }
+
+    /// Minor faults are counted once they have mapped a page, which leaves out the JVM's deliberate traps.
+    pub fn sample_faults(&self) -> Result<KeptLinks> {
+        refusals::check_reading_with_interrupts_off("no page faults are sampled")?;
+        let counter = perf_sw_ids::PERF_COUNT_SW_PAGE_FAULTS_MIN;
+        self.count_on_each_cpu(Program::Fault, counter, FAULTS_PER_SAMPLE, "a sample of page faults")
+    }
+
+    fn count_on_each_cpu(
+        &self,
+        program: Program,
+        counter: perf_sw_ids,
+        period: u64,
+        what: &str,
+    ) -> Result<KeptLinks> {
+        let program = self.loaded(program)?;
         let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
-        let link = |cpu| sys::clock_link(program, cpu, period_ns);
+        let link = |cpu| sys::counter_link(program, counter, cpu, period);
         self.keeper.keep(
-            cpus.into_iter()
-                .map(|cpu| link(cpu).map_err(|error| refusals::of_perf_event("the CPU clock", &error))),
+            cpus.into_iter().map(|cpu| link(cpu).map_err(|error| refusals::of_perf_event(what, &error))),
         )
     }
 }

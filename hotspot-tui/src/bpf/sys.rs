@@ -34,7 +34,7 @@ pub enum ProgramType {
     /// A uprobe or a kprobe.
     Probe,
     MultiUprobe,
-    Clock,
+    PerfEvent,
     RawTracepoint,
 }
 
@@ -52,7 +52,7 @@ pub fn load(code: &Code, log: &mut [u8]) -> io::Result<OwnedFd> {
         let load = unsafe { &mut attributes.__bindgen_anon_3 };
         load.prog_type = match code.kind {
             ProgramType::Probe | ProgramType::MultiUprobe => bpf_prog_type::BPF_PROG_TYPE_KPROBE,
-            ProgramType::Clock => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
+            ProgramType::PerfEvent => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
             ProgramType::RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
         } as u32;
         if let ProgramType::MultiUprobe = code.kind {
@@ -147,11 +147,12 @@ pub fn kprobe_link(program: BorrowedFd, event_type: u32, function: &CStr) -> io:
     })
 }
 
-pub fn clock_link(program: BorrowedFd, cpu: u32, period_ns: u64) -> io::Result<OwnedFd> {
+/// It runs once in each `period` of the kernel's `counter` on that CPU.
+pub fn counter_link(program: BorrowedFd, counter: perf_sw_ids, cpu: u32, period: u64) -> io::Result<OwnedFd> {
     perf_link(program, ANY, cpu as i32, 0, |event| {
         event.type_ = perf_type_id::PERF_TYPE_SOFTWARE as u32;
-        event.config = perf_sw_ids::PERF_COUNT_SW_CPU_CLOCK as u64;
-        event.__bindgen_anon_1.sample_period = period_ns;
+        event.config = counter as u64;
+        event.__bindgen_anon_1.sample_period = period;
     })
 }
 

@@ -16,8 +16,8 @@ use crate::{
     output::export,
 };
 
-/// A live dashboard for a running HotSpot JVM: allocations, calls, locks, waits, GC, threads, JIT and
-/// class loaders, with no flag, restart or agent.
+/// A live dashboard for a running HotSpot JVM: allocations, calls, locks, waits, memory, GC, threads, JIT
+/// and class loaders, with no flag, restart or agent.
 ///
 /// With no target it watches the only JVM, or offers a choice.
 #[derive(Parser)]
@@ -113,7 +113,7 @@ pub struct Lists {
     /// Rows in each list; 0 is all
     #[arg(long, value_name = "N", default_value_t = 25)]
     pub top: usize,
-    /// Only these views
+    /// Only these views; a census of the heap is taken only if `heap` is named
     #[arg(long, value_name = "VIEWS", value_delimiter = ',', value_parser = ViewName(View::ALL, view_name), ignore_case = true)]
     pub view: Vec<View>,
 }

@@ -36,7 +36,9 @@ async fn show(
     let (watch, snapshot, launched) = found.watch(target, collecting)?;
     launched.iter().for_each(Launched::release);
     if collecting.ask_jvm {
-        watch.instructions.send(Instruction::Survey { loaders: Some(Urgency::AskJvm) })?;
+        watch
+            .instructions
+            .send(Instruction::Survey { loaders: Some(Urgency::AskJvm), awaits_census: false })?;
     }
     let mut state = State::new(snapshot, Origin::Live, &target.filter());
     state.notice = notice;

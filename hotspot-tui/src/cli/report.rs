@@ -22,11 +22,13 @@ use crate::{
     model::{Snapshot, View, Window},
     output::{files, snapshot_file, text},
     signals::{self, Stop, Suspension},
-    sources::Urgency,
+    sources::{CensusOrder, Urgency},
 };
 
 const READER_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
+const AWAITING_CENSUS: &str =
+    "waiting for the census: Ctrl-C reports what there is, and with --max-overhead 100 it runs at full speed";
 const CANNOT_WRITE: &str = "cannot write the report";
 
 /// A report on its way to a reader, who may have stalled.
@@ -109,11 +111,20 @@ async fn follow(
     // Each survey that is under way ends in a report.
     let mut surveys = 0u32;
     let mut is_ending = false;
+    let wants_census =
+        report.lists.view.contains(&View::Heap) && snapshot.scene(Window::All, None).has(View::Heap);
+    let mut awaits_census = false;
+    if wants_census {
+        let _ = watch.instructions.send(Instruction::Census(CensusOrder::Start));
+    }
     loop {
         let wake = [end, ending.writing.is_none().then_some(next_report)].into_iter().flatten().min();
         let wants_report = tokio::select! {
-            () = stop.requested(), if !ending.is_signalled => {
+            () = stop.requested(), if !ending.is_signalled || awaits_census => {
                 ending.is_signalled = true;
+                if std::mem::take(&mut awaits_census) {
+                    let _ = watch.instructions.send(Instruction::Census(CensusOrder::Cancel));
+                }
                 !std::mem::replace(&mut is_ending, true)
             }
             () = suspension.requested() => {
@@ -148,9 +159,12 @@ async fn follow(
             }
         };
         if wants_report {
-            let _ = watch
-                .instructions
-                .send(Instruction::Survey { loaders: urgency_of_loaders(report, is_ending) });
+            awaits_census = wants_census && is_ending && ending.write_failure.is_none();
+            if awaits_census {
+                say(AWAITING_CENSUS);
+            }
+            let loaders = urgency_of_loaders(report, is_ending);
+            let _ = watch.instructions.send(Instruction::Survey { loaders, awaits_census });
             surveys += 1;
         }
     }

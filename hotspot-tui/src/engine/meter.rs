@@ -79,7 +79,7 @@ impl Meter {
             if kind == HookKind::Samples {
                 figures.cost_ns += run_ns + count * INTERRUPT_NS;
                 costs.sampling_ns += run_ns;
-            } else if kind == HookKind::Switches {
+            } else if matches!(kind, HookKind::Switches | HookKind::Faults) {
                 figures.cost_ns += run_ns + count * kind.hit_ns();
                 costs.other_ns += run_ns;
             } else {

@@ -52,8 +52,13 @@ mod tests {
         for second in 1..=3600 {
             let tick =
                 Tick { moment: Default::default(), figures: Figures { allocated: 1, ..Figures::default() } };
-            let update =
-                Update { tick, statuses: Default::default(), loaders: None, has_exited: second == 3600 };
+            let update = Update {
+                tick,
+                statuses: Default::default(),
+                loaders: None,
+                censuses: Default::default(),
+                has_exited: second == 3600,
+            };
             outbox.send(Message { update, answered_surveys: (second % 100 == 0).into() });
         }
         tokio::spawn(outbox.close());

@@ -145,12 +145,12 @@ impl Unwinder {
     pub fn unwind(&mut self, copy: &StackCopy, bytes: &[u8]) -> Unwound {
         let StackCopy { time, registers, .. } = *copy;
         let pc = registers.position().pc;
-        let is_cpu_sample = matches!(copy.cause, StackCause::Cpu { .. });
+        let is_anywhere = matches!(copy.cause, StackCause::Cpu { .. } | StackCause::Fault { .. });
         self.walker.cache.prepare_for(time, now());
         let in_java_code = self.walker.code_bounds().contains(&pc);
         let stack = Copied { start: copy.start, bytes: if copy.start == 0 { &[] } else { bytes } };
         let mut walked = match copy.base {
-            0 if in_java_code || !is_cpu_sample => Walked { ending: Ending::Incomplete, ..Walked::default() },
+            0 if in_java_code || !is_anywhere => Walked { ending: Ending::Incomplete, ..Walked::default() },
             0 => Walked::default(),
             _ if copy.start == 0 && copy.chunks.is_empty() => Walked::default(),
             base => self.walker.walk(&WalkInput {
@@ -164,7 +164,7 @@ impl Unwinder {
         };
         let leaf = match walked.stub.take() {
             _ if matches!(copy.cause, StackCause::Stall { .. }) => self.pinned_leaf(&walked),
-            _ if !is_cpu_sample => None,
+            _ if !is_anywhere => None,
             _ if matches!(copy.cause, StackCause::Cpu { in_kernel: true, .. }) => {
                 Some(self.label("[kernel]"))
             }

@@ -14,7 +14,7 @@ use crate::{
     bpf::{Capacity, Object, Purpose, keeper::Keeper, readable},
     jvm::{JvmProcess, process::Process},
     model::{Snapshot, View},
-    sources::{Request, Urgency, calls},
+    sources::{CensusOrder, Request, Urgency, calls},
 };
 
 const FIRST_TICK: Duration = Duration::from_millis(40);
@@ -25,9 +25,11 @@ pub enum Instruction {
     Exact(View, bool),
     WatchThread(Option<u32>),
     RefreshLoaders,
-    /// Finds where every thread is, and may measure the loaders. The next update answers it.
+    Census(CensusOrder),
+    /// Finds where every thread is, and may measure the loaders and wait for a census. The next update answers it.
     Survey {
         loaders: Option<Urgency>,
+        awaits_census: bool,
     },
     /// The sender is dropped once the tick is over.
     Tick(std::sync::mpsc::Sender<()>),
@@ -143,10 +145,18 @@ async fn run(
                 ticks_now |= thread.is_some();
             }
             Some(Instruction::RefreshLoaders) => host.targets[0].request(&Request::RefreshLoaders),
-            Some(Instruction::Survey { loaders: None }) => answers_survey = true,
-            Some(Instruction::Survey { loaders: Some(urgency) }) => {
+            Some(Instruction::Census(order)) => {
+                host.targets[0].request(&Request::Census(order));
+                next_tick = next_tick.min(Instant::now() + FIRST_TICK * 4);
+            }
+            Some(Instruction::Survey { loaders, awaits_census }) => {
                 let (pending, finished) = mpsc::channel(1);
-                host.targets[0].request(&Request::Survey { urgency, pending });
+                if awaits_census {
+                    host.targets[0].request(&Request::AwaitCensus(pending.clone()));
+                }
+                if let Some(urgency) = loaders {
+                    host.targets[0].request(&Request::Survey { urgency, pending });
+                }
                 surveys.push_back(finished);
             }
             Some(Instruction::Tick(ref _pending)) => ticks_now = true,

@@ -7,6 +7,7 @@ use super::{
     gc::{StoredGc, StoredPool},
     jit::{StoredCodeCache, StoredJit},
     locks::{StoredBlocked, StoredLock, StoredLockId},
+    memory::{StoredFootprint, StoredMemoryGrowth},
     stored::{Rows, StoredProfile, stored},
     threads::{StoredThread, StoredThreadKey, StoredUsage, StoredVirtualThreads},
     waits::{StoredContainer, StoredWaits},
@@ -43,6 +44,7 @@ stored! {
         jit => jit: StoredJit,
         classes => classes: StoredClasses,
         waits => waits: StoredWaits,
+        memory => memory: StoredMemoryGrowth,
     }
 
     #[derive(Default)]
@@ -79,5 +81,6 @@ stored! {
         virtual_threads => virtual_threads: Option<Box<StoredVirtualThreads>>,
         blocked => blocked: Vec<StoredBlocked>,
         container => container: Option<StoredContainer>,
+        footprint => footprint: Option<StoredFootprint>,
     }
 }

@@ -19,6 +19,8 @@ pub fn view_name(view: View) -> &'static str {
         View::Classes => "classes",
         View::Loaders => "loaders",
         View::Waits => "waits",
+        View::Memory => "memory",
+        View::Heap => "heap",
     }
 }
 
@@ -26,7 +28,12 @@ pub fn stacks_name(stacks: StackView) -> &'static str {
     match stacks {
         StackView::Wall => "wall",
         StackView::Idle => "idle",
-        StackView::Alloc | StackView::Calls | StackView::Locks | StackView::Waits => view_name(stacks.into()),
+        StackView::Alloc
+        | StackView::Calls
+        | StackView::Locks
+        | StackView::Waits
+        | StackView::Memory
+        | StackView::Heap => view_name(stacks.into()),
     }
 }
 
@@ -47,6 +54,7 @@ pub fn finding_name(kind: FindingKind) -> &'static str {
         FindingKind::EmptyPool => "pool",
         FindingKind::SlowSubject => "waits",
         FindingKind::GcShare => "gc",
+        FindingKind::GrowingClass | FindingKind::GrowingRss => "memory",
         FindingKind::GrowingHeap => "heap",
         FindingKind::StallingLock => "lock",
         FindingKind::SlowSafepoint => "safepoint",
@@ -61,5 +69,6 @@ pub fn unit_name(unit: Unit) -> &'static str {
         Unit::NsPerSecond => "ns_per_second",
         Unit::PerSecond => "per_second",
         Unit::Count => "count",
+        Unit::Bytes => "bytes",
     }
 }

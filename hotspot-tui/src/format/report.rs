@@ -5,7 +5,7 @@ use std::io::Write;
 use serde::{Serialize, Serializer};
 
 use super::{
-    allocations, calls, classes, gc, jit, loaders, locks,
+    allocations, calls, classes, gc, heap, jit, loaders, locks, memory,
     names::{JSON_VERSION, finding_name, mode_name, view_name},
     rows::{Reporter, Selection},
     threads, waits,
@@ -98,6 +98,8 @@ enum ViewReport {
     Classes(classes::ClassesReport),
     Loaders(Option<loaders::LoadersReport>),
     Waits(waits::WaitsReport),
+    Memory(Option<memory::MemoryReport>),
+    Heap(Option<heap::HeapReport>),
     VirtualThreads(threads::VirtualThreadsReport),
 }
 
@@ -115,6 +117,8 @@ fn views(reporter: &Reporter) -> Fields<Option<ViewReport>> {
             View::Classes => ViewReport::Classes(classes::report(reporter)),
             View::Loaders => ViewReport::Loaders(loaders::report(reporter)),
             View::Waits => ViewReport::Waits(waits::report(reporter)),
+            View::Memory => ViewReport::Memory(memory::report(reporter)),
+            View::Heap => ViewReport::Heap(heap::report(reporter)),
         });
         fields.push((view_name(view), part));
         if view == View::Locks {

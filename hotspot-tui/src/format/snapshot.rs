@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     figures::{StoredFigures, StoredMoment, StoredTick},
+    heap::StoredCensus,
     loaders::StoredLoaders,
     stack_table::StackNumbering,
     stored::{Stored, stored, stored_words},
 };
-use crate::model::{JvmFacts, Mode, Snapshot, Stack, Status, Statuses, View};
+use crate::model::{Censuses, JvmFacts, Mode, Snapshot, Stack, Status, Statuses, View};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +25,7 @@ pub struct StoredSnapshot {
     #[expect(clippy::vec_box, reason = "a box is how a shared value is stored")]
     history: Vec<Box<StoredTick>>,
     loaders: Option<Box<StoredLoaders>>,
+    census: Option<Box<StoredCensus>>,
 }
 
 impl Stored<Snapshot> for StoredSnapshot {
@@ -37,6 +39,7 @@ impl Stored<Snapshot> for StoredSnapshot {
             now: Stored::store(&snapshot.now, stacks),
             history: Stored::store(&snapshot.history, stacks),
             loaders: Stored::store(&snapshot.loaders, stacks),
+            census: Stored::store(&snapshot.censuses.latest, stacks),
         }
     }
 
@@ -50,6 +53,7 @@ impl Stored<Snapshot> for StoredSnapshot {
             now: self.now.restore(stacks)?,
             history: self.history.restore(stacks)?,
             loaders: self.loaders.restore(stacks)?,
+            censuses: Censuses { latest: self.census.restore(stacks)?, ..Censuses::default() },
             leaders: None,
         })
     }
@@ -94,6 +98,8 @@ stored_words! {
         Classes => "classes",
         Loaders => "loaders",
         Waits => "waits",
+        Memory => "memory",
+        Heap => "heap",
     }
 }
 

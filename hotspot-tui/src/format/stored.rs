@@ -96,7 +96,7 @@ macro_rules! stored_as_it_is {
     )*};
 }
 
-stored_as_it_is!(bool, f64, i32, u32, u64, usize, String, Name);
+stored_as_it_is!(bool, f64, i32, i64, u32, u64, usize, String, Name);
 
 #[derive(Serialize, Deserialize)]
 pub struct StackNumber(usize);

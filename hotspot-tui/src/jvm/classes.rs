@@ -1,6 +1,6 @@
 //! Classes: their names, their ancestors and where their Java fields are.
 
-use hotspot_common::layout::{Metadata, Peek};
+use hotspot_common::layout::Metadata;
 
 use super::{
     Jvm,
@@ -12,6 +12,7 @@ use super::{
 const MAX_FIELD_BYTES: usize = 1 << 20;
 const MAX_ANCESTORS: usize = 64;
 const MAX_BOOT_CLASSES: usize = 1 << 17;
+const STATIC: u32 = 1 << 3;
 const INJECTED: u32 = 1 << 1;
 /// Each of these flags adds a number to a field's entry: initial value, generic signature, group.
 const OPTIONAL_ITEMS: u32 = 1 | 1 << 2 | 1 << 4;
@@ -20,6 +21,7 @@ struct JavaField {
     /// In the constant pool.
     name_index: u16,
     offset: u32,
+    is_static: bool,
 }
 
 /// Those that the class file declares.
@@ -37,9 +39,10 @@ fn fields(memory: &impl Memory, structs: &Structs, klass: u64) -> Option<Vec<Jav
         let slots: Vec<u16> =
             bytemuck::pod_collect_to_vec(&array(structs.offset("InstanceKlass::_fields")?, 2)?);
         let (entries, _) = slots.as_chunks();
-        let field = |&[_access, name_index, _signature, _initial, low, high]: &[u16; 6]| JavaField {
+        let field = |&[access, name_index, _signature, _initial, low, high]: &[u16; 6]| JavaField {
             name_index,
             offset: (u32::from(high) << 16 | u32::from(low)) >> 2,
+            is_static: u32::from(access) & STATIC != 0,
         };
         return Some(entries.iter().take(declared.into()).map(field).collect());
     };
@@ -48,11 +51,15 @@ fn fields(memory: &impl Memory, structs: &Structs, klass: u64) -> Option<Vec<Jav
     let declared = reader.unsigned()?;
     let _injected = reader.unsigned()?;
     let mut next = || {
-        let [name, _signature, offset, _access, flags] = [(); 5].map(|()| reader.unsigned());
+        let [name, _signature, offset, access, flags] = [(); 5].map(|()| reader.unsigned());
         for _ in 0..(flags? & OPTIONAL_ITEMS).count_ones() {
             reader.unsigned()?;
         }
-        (flags? & INJECTED == 0).then_some(JavaField { name_index: name? as u16, offset: offset? })
+        (flags? & INJECTED == 0).then_some(JavaField {
+            name_index: name? as u16,
+            offset: offset?,
+            is_static: access? & STATIC != 0,
+        })
     };
     Some((0..declared).map_while(|_| next()).collect())
 }
@@ -77,7 +84,17 @@ pub fn field_offset(
         .map(|field| field.offset)
 }
 
-/// Finds classes of the bootstrap loader by their internal names, from JDK 9.
+/// As `Class.field`, if this very class declares it.
+pub fn field_name(jvm: &Jvm, klass: u64, offset: u32, is_static: bool) -> Option<String> {
+    let memory = &jvm.memory;
+    let fields = fields(memory, &jvm.structs, klass)?;
+    let field = fields.iter().find(|field| field.offset == offset && field.is_static == is_static)?;
+    let pool = jvm.get(klass, "InstanceKlass::_constants")?;
+    let name = memory.span(jvm.layout.metadata.pool_symbol(memory, pool, field.name_index)?)?;
+    Some(format!("{}.{}", jvm.class_name(memory, klass)?, text::modified_utf8(&name)))
+}
+
+/// Finds classes of the bootstrap loader by their internal names. On JDK 8 they must extend `Object` directly.
 pub struct BootClasses<const N: usize> {
     names: [&'static str; N],
     found: [Option<u64>; N],
@@ -93,9 +110,13 @@ impl<const N: usize> BootClasses<N> {
     fn search<M: Memory>(&mut self, jvm: &Jvm<M>) -> Option<()> {
         let memory = &Paged::new(&jvm.memory);
         let object = jvm.structs.well_known_klass(memory, "Object")?;
-        let loader = jvm.get(object, "Klass::_class_loader_data|InstanceKlass::_class_loader_data")?;
-        let first = memory.pointer(loader, jvm.structs.offset("ClassLoaderData::_klasses")?);
-        let classes = chain(memory, first, jvm.structs.offset("Klass::_next_link")?, MAX_BOOT_CLASSES);
+        let (first, next) = match jvm.structs.offset("Klass::_next_link") {
+            Some(next) => {
+                (jvm.get(jvm.get(object, "Klass::_class_loader_data")?, "ClassLoaderData::_klasses"), next)
+            }
+            None => (jvm.get(object, "Klass::_subklass"), jvm.structs.offset("Klass::_next_sibling")?),
+        };
+        let classes = chain(memory, first, next, MAX_BOOT_CLASSES);
         let searched_from = std::mem::replace(&mut self.searched_from, first);
         for klass in classes.take_while(|&klass| Some(klass) != searched_from) {
             let Some(span) = jvm.layout.metadata.klass_name(memory, klass) else { continue };

@@ -54,11 +54,7 @@ impl Fields {
     /// A static field lies in its class's `java.lang.Class`.
     fn place_of_static(&mut self, klass: u64, name: &'static str) -> Option<(u64, u32)> {
         let offset = self.offset(klass, name)?;
-        let jvm = &self.jvm;
-        Some((
-            jvm.layout.objects.root(&jvm.memory, klass, jvm.structs.offset("Klass::_java_mirror")?, true)?,
-            offset,
-        ))
+        Some((self.jvm.mirror(&self.jvm.memory, klass)?, offset))
     }
 
     pub fn static_value<T: Pod>(&mut self, klass: u64, name: &'static str) -> Option<T> {

@@ -41,6 +41,8 @@ const READ_SYMBOLS: &[&str] = &[
     "_ZN13NonJavaThread9_the_list",
     "_ZN13ThreadService23_exited_allocated_bytes",
     "_ZN14MetaspaceUtils11_used_words",
+    "_ZN17PSParallelCompact12_mark_bitmap",
+    "_ZN17PSParallelCompact13_summary_data",
     "_ZN20SafepointSynchronize",
     "_ZN9Metaspace11_space_list",
     "_ZN9Metaspace17_class_space_list",

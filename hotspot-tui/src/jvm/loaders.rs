@@ -129,17 +129,22 @@ impl LoaderReader {
         Some(found)
     }
 
+    /// Each `Klass*`, with its `ClassLoaderData*`.
+    pub fn all_classes(&self) -> Vec<(u64, u64)> {
+        let classes = self.loader_data().and_then(|data| self.classes(&data)).unwrap_or_default();
+        classes.iter().map(|class| (class.klass, class.data)).collect()
+    }
+
     /// The names of all loaded classes.
     pub fn class_names(&self) -> Vec<String> {
-        let classes = self.loader_data().and_then(|data| self.classes(&data)).unwrap_or_default();
         // Not by name: some JDKs give their filler array that of a plain class.
         let is_array = |klass| {
             self.jvm.layout.layout_helper(&self.jvm.memory, klass).is_some_and(|helper| helper.is_array())
         };
-        classes
-            .iter()
-            .filter(|class| !is_array(class.klass))
-            .filter_map(|class| self.jvm.class_name(&self.jvm.memory, class.klass))
+        self.all_classes()
+            .into_iter()
+            .filter(|&(klass, _)| !is_array(klass))
+            .filter_map(|(klass, _)| self.jvm.class_name(&self.jvm.memory, klass))
             .collect()
     }
 

@@ -10,7 +10,7 @@ use nix::{
     unistd::Pid,
 };
 
-const PAGE: u64 = 4096;
+pub const PAGE: u64 = 4096;
 const MAX_C_STRING: usize = 1024;
 
 pub trait Memory: Peek {
@@ -51,9 +51,22 @@ fn length(range: &Range<u64>) -> usize {
     range.end.saturating_sub(range.start) as usize
 }
 
+/// In order of address, and with those that touch as one.
+pub fn joined(ranges: impl IntoIterator<Item = Range<u64>>) -> Vec<Range<u64>> {
+    let mut ranges: Vec<_> = ranges.into_iter().collect();
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, range| {
+        let touches = next.start <= range.end;
+        range.end = if touches { range.end.max(next.end) } else { range.end };
+        touches
+    });
+    ranges
+}
+
 macro_rules! peek_by_reading {
     ($($header:tt)*) => {
         $($header)* {
+            #[inline]
             fn peek<T: Pod>(&self, address: u64) -> Option<T> {
                 let mut value = T::zeroed();
                 self.read(address, bytemuck::bytes_of_mut(&mut value))?;
@@ -62,6 +75,7 @@ macro_rules! peek_by_reading {
         }
     };
 }
+pub(crate) use peek_by_reading;
 
 #[derive(Clone, Copy)]
 pub struct Remote(Pid);
@@ -117,7 +131,11 @@ impl<'a, M: Memory> Paged<'a, M> {
     const MAX_PAGES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
     pub fn new(memory: &'a M) -> Self {
-        Self { memory, pages: LruCache::sparse(Self::MAX_PAGES).into() }
+        Self::keeping(memory, Self::MAX_PAGES)
+    }
+
+    pub fn keeping(memory: &'a M, pages: NonZeroUsize) -> Self {
+        Self { memory, pages: LruCache::sparse(pages).into() }
     }
 }
 

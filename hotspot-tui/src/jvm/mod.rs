@@ -2,6 +2,7 @@
 
 pub mod arch;
 pub mod attach;
+pub mod buffers;
 pub mod cgroup;
 pub mod chunks;
 pub mod classes;
@@ -10,6 +11,7 @@ pub mod code_use;
 pub mod discover;
 mod fields;
 mod flags;
+pub mod footprint;
 pub mod gc;
 pub mod heap;
 pub mod image;
@@ -21,9 +23,11 @@ pub mod memory;
 mod metadata_size;
 mod methods;
 mod open;
+pub mod pages;
 pub mod perf;
 pub mod permission;
 pub mod process;
+pub mod references;
 pub mod stalls;
 pub mod strings;
 mod structs;

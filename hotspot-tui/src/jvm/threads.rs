@@ -111,6 +111,12 @@ impl Jvm {
         Some(JavaThread { jvm: self, memory: Overlay(copy, &self.memory), address })
     }
 
+    fn stack_of(&self, memory: &impl Peek, thread: u64) -> Option<Range<u64>> {
+        let threads = &self.layout.threads;
+        let base = memory.pointer(thread, threads.stack_base)?;
+        Some(base.saturating_sub(memory.field(thread, threads.stack_size)?)..base)
+    }
+
     pub fn monitor_owner(&self, word: u64) -> Option<Owner> {
         const DEFLATING: u64 = 2;
         match word {
@@ -155,6 +161,20 @@ impl JvmProcess {
         self.jvm.memory.peek(self.library.address("_ZN13ThreadService23_exited_allocated_bytesE")?)
     }
 
+    /// Those that are not Java threads. Empty on JDK 8, and without symbols.
+    fn vm_threads(&self) -> impl Iterator<Item = u64> {
+        let memory = &self.jvm.memory;
+        let first = self.library.address("_ZN13NonJavaThread9_the_listE").and_then(|list| memory.peek(list));
+        // The link is the only field that a NonJavaThread adds to a Thread.
+        let link = self.jvm.structs.size("Thread");
+        link.into_iter().flat_map(move |link| chain(memory, first, link, MAX_THREADS))
+    }
+
+    pub fn thread_stacks(&self) -> Option<Vec<Range<u64>>> {
+        let threads = self.jvm.thread_addresses()?.into_iter().chain(self.vm_threads());
+        Some(threads.filter_map(|thread| self.jvm.stack_of(&self.jvm.memory, thread)).collect())
+    }
+
     /// The whole name of one of the VM's own threads, of which the kernel keeps only `comm`.
     pub fn vm_thread_name(&self, tid: u32, comm: &str) -> Option<String> {
         // The one such thread that does not store its name.
@@ -163,12 +183,10 @@ impl JvmProcess {
         }
         let jvm = &self.jvm;
         let memory = &self.jvm.memory;
-        // The link is the only field that a NonJavaThread adds to a Thread.
-        let first = memory.peek(self.library.address("_ZN13NonJavaThread9_the_listE")?);
         let has_tid = |&thread: &u64| {
             jvm.get(thread, OS_THREAD).and_then(|os| jvm.get(os, "OSThread::_thread_id")) == Some(tid)
         };
-        let thread = chain(memory, first, jvm.structs.size("Thread")?, MAX_THREADS).find(has_tid)?;
+        let thread = self.vm_threads().find(has_tid)?;
         let name = memory.c_string(jvm.get(thread, "NamedThread::_name")?)?;
         name.starts_with(comm.split("..").next()?).then_some(name)
     }
@@ -186,9 +204,7 @@ impl JavaThread<'_> {
 
     /// It grows down from its end.
     pub fn stack(&self) -> Option<Range<u64>> {
-        let threads = &self.jvm.layout.threads;
-        let base = self.memory.pointer(self.address, threads.stack_base)?;
-        Some(base.saturating_sub(self.memory.field(self.address, threads.stack_size)?)..base)
+        self.jvm.stack_of(&self.memory, self.address)
     }
 
     /// `None` while the thread runs Java code, or has never run any.
@@ -221,16 +237,15 @@ impl JavaThread<'_> {
 
     pub fn status(&self, object: u64) -> Option<(ThreadState, Option<Obstacle>)> {
         let layout = &self.jvm.layout;
-        if let Some(monitor) =
-            self.pointer("JavaThread::_current_pending_monitor|Thread::_current_pending_monitor")
-        {
+        let monitor_at =
+            |offset| Some(offset).filter(|&at| at != 0).and_then(|at| self.memory.pointer(self.address, at));
+        if let Some(monitor) = monitor_at(layout.threads.pending_monitor) {
             return Some((ThreadState::Blocked, Some(Obstacle::Monitor(monitor))));
         }
         let bits: u32 =
             self.memory.field(layout.thread_fields(&self.memory, object)?, layout.threads.status)?;
         if bits & BLOCKED_ON_MONITOR != 0 {
-            let monitor =
-                self.pointer("JavaThread::_current_waiting_monitor|Thread::_current_waiting_monitor");
+            let monitor = monitor_at(layout.threads.waiting_monitor);
             return Some((ThreadState::Blocked, monitor.map(Obstacle::Reentry)));
         }
         let status = match bits {

@@ -1,8 +1,8 @@
 //! What happened during a stretch of time. Figures for two stretches add up to those for both.
 
 use super::{
-    Allocations, Calls, Classes, Gc, Jit, Lock, LockId, Profile, Tally, ThreadKey, Usage, Waits,
-    tally::additive,
+    Allocations, Calls, Classes, Gc, Jit, Lock, LockId, MemoryGrowth, Profile, Tally, ThreadKey, Usage,
+    Waits, tally::additive,
 };
 
 additive! {
@@ -48,6 +48,7 @@ additive! {
         pub jit: Jit,
         pub classes: Classes,
         pub waits: Waits,
+        pub memory: MemoryGrowth,
     }
 }
 
@@ -90,5 +91,6 @@ impl Figures {
         self.jit.methods.trim(50);
         self.classes.packages.trim(50);
         self.waits.condense();
+        self.memory.stacks.iter_mut().for_each(|stacks| stacks.trim(100));
     }
 }

@@ -71,7 +71,13 @@ mod tests {
         figures.sampled_calls.stacks = stacks;
         let moment = Moment { at_ns: snapshot.now.at_ns + SECOND, ..Moment::default() };
         let tick = Tick { moment, figures };
-        snapshot.apply(Update { tick, statuses: Default::default(), loaders: None, has_exited: false });
+        snapshot.apply(Update {
+            tick,
+            statuses: Default::default(),
+            loaders: None,
+            censuses: Default::default(),
+            has_exited: false,
+        });
     }
 
     proptest! {

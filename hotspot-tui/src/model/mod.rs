@@ -3,6 +3,7 @@
 mod allocations;
 mod basics;
 mod calls;
+mod census;
 mod classes;
 mod distribution;
 mod figures;
@@ -11,6 +12,7 @@ mod jit;
 mod leaders;
 mod loaders;
 mod locks;
+mod memory;
 mod moment;
 mod profile;
 mod scene;
@@ -26,6 +28,7 @@ pub use self::{
     allocations::*,
     basics::*,
     calls::*,
+    census::*,
     classes::*,
     distribution::*,
     figures::*,
@@ -34,6 +37,7 @@ pub use self::{
     leaders::AllocationSite,
     loaders::*,
     locks::*,
+    memory::*,
     moment::*,
     profile::*,
     scene::*,

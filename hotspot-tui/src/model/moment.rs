@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Blocked, CodeCacheUse, Container, Pool, Thread, VirtualThreads};
+use super::{Blocked, CodeCacheUse, Container, Footprint, Pool, Thread, VirtualThreads};
 
 /// How things stood at one moment.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,7 @@ pub struct Moment {
     pub virtual_threads: Option<Arc<VirtualThreads>>,
     pub blocked: Vec<Blocked>,
     pub container: Option<Container>,
+    pub footprint: Option<Footprint>,
 }
 
 impl Moment {

@@ -1,12 +1,14 @@
 //! A window of time in a snapshot, and the questions that every view asks of it.
 
-use std::{borrow::Cow, cell::OnceCell};
+use std::{borrow::Cow, cell::OnceCell, sync::LazyLock};
 
 use super::{
-    AllocationSite, Allocations, Calls, Figures, Merge, Method, Mode, Moment, Profile, SECOND, Snapshot,
-    StackView, Status, Tally, Tick, View,
+    AllocationSite, Allocations, Calls, Census, Figures, Merge, Method, Mode, Moment, Profile, SECOND,
+    Snapshot, StackView, Status, Tally, Tick, View,
     leaders::{Leaders, methods, sites},
 };
+
+static NO_STACKS: LazyLock<Profile> = LazyLock::new(Profile::default);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Window {
@@ -46,6 +48,7 @@ impl Snapshot {
             end,
             allocation_stacks: OnceCell::new(),
             wall_stacks: OnceCell::new(),
+            holders: OnceCell::new(),
         }
     }
 }
@@ -59,12 +62,18 @@ pub struct Scene<'a> {
     end: usize,
     allocation_stacks: OnceCell<Profile>,
     wall_stacks: OnceCell<Profile>,
+    holders: OnceCell<Profile>,
 }
 
 impl Scene<'_> {
     /// The history up to the moment, oldest first.
     pub fn past(&self) -> impl DoubleEndedIterator<Item = &Tick> {
         self.snapshot.history.range(..self.end).map(|tick| &**tick)
+    }
+
+    /// The latest, whatever the window.
+    pub fn census(&self) -> Option<&Census> {
+        self.snapshot.censuses.latest.as_deref()
     }
 
     pub fn is_exact(&self, view: View) -> bool {
@@ -102,6 +111,10 @@ impl Scene<'_> {
             StackView::Calls => &self.calls().stacks,
             StackView::Waits => &self.figures.waits.stacks,
             StackView::Idle => &self.figures.waits.idle_stacks,
+            StackView::Memory => self.figures.memory.stacks.as_ref().unwrap_or(&NO_STACKS),
+            StackView::Heap => {
+                self.holders.get_or_init(|| self.census().map(Census::by_holder).unwrap_or_default())
+            }
             StackView::Wall => self.wall_stacks.get_or_init(|| {
                 let both = self.figures.sampled_calls.stacks.iter().chain(self.figures.waits.stacks.iter());
                 Profile::with_rows(both.map(|(site, cost)| (site.clone(), *cost)))
@@ -145,7 +158,13 @@ mod tests {
         for second in 1..=1000 {
             let figures = Figures { duration_ns: SECOND, cpu_ns: second, ..Figures::default() };
             let tick = Tick { moment: Moment { at_ns: second * SECOND, ..Moment::default() }, figures };
-            snapshot.apply(Update { tick, statuses: Statuses::default(), loaders: None, has_exited: false });
+            snapshot.apply(Update {
+                tick,
+                statuses: Statuses::default(),
+                loaders: None,
+                censuses: Default::default(),
+                has_exited: false,
+            });
         }
         let cpu = |window, cursor| snapshot.scene(window, cursor).figures.cpu_ns;
         assert_eq!(cpu(Window::All, None), 500_500);

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{Figures, Loaders, Merge, Moment, SECOND, Statuses, ThreadState, leaders::Leaders};
+use super::{Censuses, Figures, Loaders, Merge, Moment, SECOND, Statuses, ThreadState, leaders::Leaders};
 
 /// Five minutes, and some to spare for the short ticks at the start and for reports.
 const HISTORY_NS: u64 = 310 * SECOND;
@@ -33,6 +33,7 @@ pub struct Update {
     pub tick: Tick,
     pub statuses: Statuses,
     pub loaders: Option<Arc<Loaders>>,
+    pub censuses: Censuses,
     pub has_exited: bool,
 }
 
@@ -50,6 +51,7 @@ pub struct Snapshot {
     /// Of `total`. A snapshot from a file has none.
     pub leaders: Option<Leaders>,
     pub loaders: Option<Arc<Loaders>>,
+    pub censuses: Censuses,
 }
 
 impl Snapshot {
@@ -58,13 +60,14 @@ impl Snapshot {
     }
 
     pub fn apply(&mut self, update: Update) {
-        let Update { mut tick, statuses, loaders, has_exited } = update;
+        let Update { mut tick, statuses, loaders, censuses, has_exited } = update;
         self.total.merge(&tick.figures);
         self.leaders.iter_mut().for_each(|leaders| leaders.add(&tick.figures));
         self.now = tick.moment.clone();
         self.statuses = statuses;
         self.has_exited = has_exited;
         self.loaders = loaders;
+        self.censuses = censuses;
         tick.figures.condense();
         if tick.moment.threads.len() > THREADS_PER_TICK {
             let busy = &tick.figures.threads;

@@ -16,6 +16,8 @@ pub enum View {
     Classes,
     Loaders,
     Waits,
+    Memory,
+    Heap,
 }
 
 /// The views that have stacks.
@@ -28,6 +30,9 @@ pub enum StackView {
     /// CPU samples and waits together.
     Wall,
     Idle,
+    Memory,
+    /// Chains of fields, and not of calls.
+    Heap,
 }
 
 impl View {
@@ -45,6 +50,8 @@ impl From<StackView> for View {
             StackView::Calls => Self::Calls,
             StackView::Locks => Self::Locks,
             StackView::Waits | StackView::Wall | StackView::Idle => Self::Waits,
+            StackView::Memory => Self::Memory,
+            StackView::Heap => Self::Heap,
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     format::{file::MAX_BYTES, stacks_name},
     model::{Frame, Merge, Scene, StackView, sum},
     units::{self, printable},
-    view::{self, stacks},
+    view::{self, Cell, stacks},
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -25,7 +25,7 @@ fn folded(scene: &Scene, view: StackView) -> Vec<String> {
     for (site, cost) in stacks::merged(scene.profile(view).iter()) {
         let mut names = stacks::names(site);
         // The VM's own threads have only a leaf, which alone would not tell them apart.
-        if site.stack.innermost_java().is_none() {
+        if site.stack.innermost_java().is_none() && view != StackView::Heap {
             names.insert(0, &site.thread);
         }
         names.extend(Some(&*site.subject).filter(|subject| !subject.is_empty()));
@@ -57,6 +57,10 @@ pub fn export(scene: &Scene, view: StackView, format: ExportFormat) -> Result<Ve
         "this snapshot has no {name} stacks: {}",
         printable(&view::status(scene, view.into()).reason)
     );
+    ensure!(
+        view != StackView::Heap || scene.census().is_some(),
+        "this snapshot has no census: save one with `report --view heap`, or after opening the page Heap"
+    );
     let size = size_of_stacks(scene, view, format);
     ensure!(
         size <= MAX_BYTES,
@@ -74,7 +78,8 @@ pub fn export(scene: &Scene, view: StackView, format: ExportFormat) -> Result<Ve
             );
             let mut options = inferno::flamegraph::Options::default();
             options.title = format!("{name}: {}", super::text::describe_jvm(&scene.snapshot.jvm));
-            options.count_name = if view == StackView::Alloc { "bytes" } else { "ns" }.to_owned();
+            options.count_name =
+                if matches!(stacks::amount(view, 0), Cell::Bytes(_)) { "bytes" } else { "ns" }.to_owned();
             options.deterministic = true;
             let mut svg = Vec::new();
             inferno::flamegraph::from_lines(

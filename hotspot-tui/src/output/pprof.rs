@@ -116,6 +116,8 @@ pub fn encode(scene: &Scene, view: StackView) -> Result<Vec<u8>> {
     // The names are the ones that pprof's own profiles use, which is how stores recognise them.
     let (counted, name, unit, subject) = match view {
         StackView::Alloc => (None, "alloc_space", "bytes", "class"),
+        StackView::Memory => (None, "alloc_space", "bytes", ""),
+        StackView::Heap => (None, "inuse_space", "bytes", ""),
         StackView::Locks => (None, "delay", "nanoseconds", "lock"),
         StackView::Waits | StackView::Idle => (None, "delay", "nanoseconds", "wait"),
         StackView::Wall => (None, "wall", "nanoseconds", "wait"),
@@ -132,7 +134,7 @@ pub fn encode(scene: &Scene, view: StackView) -> Result<Vec<u8>> {
     for (site, cost) in scene.profile(view).ranked() {
         let labels = [("thread", &site.thread), (subject, &site.subject)]
             .into_iter()
-            .filter(|(key, _)| !key.is_empty());
+            .filter(|(key, text)| !key.is_empty() && !text.is_empty());
         let sample = Sample {
             labels: labels
                 .map(|(key, text)| Label { key: builder.string(key), text: builder.string(text) })

@@ -1,6 +1,8 @@
 //! The list of sources.
 
-use super::{allocations, calls, classes, gc, jit, loaders, locks, plan::Family, threads, waits};
+use super::{
+    allocations, calls, classes, gc, heap, jit, loaders, locks, memory, plan::Family, threads, waits,
+};
 use crate::model::View;
 
 pub fn family(view: View) -> &'static Family {
@@ -14,6 +16,8 @@ pub fn family(view: View) -> &'static Family {
         View::Classes => &classes::FAMILY,
         View::Loaders => &loaders::FAMILY,
         View::Waits => &waits::FAMILY,
+        View::Memory => &memory::FAMILY,
+        View::Heap => &heap::FAMILY,
     }
 }
 

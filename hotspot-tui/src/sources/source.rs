@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     bpf::event::{Event, StackCause},
-    model::{Loaders, Moment, Name, Stack, StackKey, View},
+    model::{Censuses, Loaders, Moment, Name, Stack, StackKey, View},
 };
 
 /// Only the first two are needed. The others are for sources that have stacks, a state, or work between ticks.
@@ -60,6 +60,7 @@ pub trait Source {
 pub struct Present {
     pub moment: Moment,
     pub loaders: Option<Arc<Loaders>>,
+    pub censuses: Censuses,
 }
 
 pub struct WalkedStack {
@@ -90,6 +91,20 @@ pub enum Request {
         urgency: Urgency,
         pending: tokio::sync::mpsc::Sender<()>,
     },
+    Census(CensusOrder),
+    /// The sender is dropped when a fresh census is whole.
+    AwaitCensus(tokio::sync::mpsc::Sender<()>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CensusOrder {
+    /// One follows another from then on.
+    Start,
+    /// For the one under way, or the next.
+    FullSpeed,
+    /// A wider search for the holders of this class.
+    Trace(Name),
+    Cancel,
 }
 
 /// How much a survey of the loaders may cost.

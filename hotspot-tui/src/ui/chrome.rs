@@ -86,7 +86,8 @@ pub fn tabs(buffer: &mut Buffer, area: Rect, state: &State) {
     let whole_width: usize = state.tabs.iter().map(|tab| " 1 ".len() + tab.title.len()).sum();
     let spare = usize::from(area.width).checked_sub(whole_width);
     let labels = state.tabs.iter().enumerate().map(|(index, tab)| {
-        let label = format!(" {} {}", index + 1, if spare.is_some() { tab.title } else { tab.short_title });
+        let label =
+            format!(" {} {}", (index + 1) % 10, if spare.is_some() { tab.title } else { tab.short_title });
         let label = if spare >= Some(state.tabs.len()) { label + " " } else { label };
         Span::styled(
             label,
@@ -187,7 +188,7 @@ pub fn footer(frame: &mut Frame, area: Rect, state: &State) {
 pub fn help(buffer: &mut Buffer, screen: Rect) {
     let key = |binding: &super::keys::Binding| {
         Line::from(vec![
-            Span::styled(format!("{:<21}", binding.keys), theme::accent().bold()),
+            Span::styled(format!("{:<24}", binding.keys), theme::accent().bold()),
             Span::raw(binding.help),
         ])
     };

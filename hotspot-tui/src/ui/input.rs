@@ -11,9 +11,9 @@ use super::{
 use crate::{
     engine::Instruction,
     filter::Filter,
-    model::{View, Window, tree::Grouping},
-    sources::{Urgency, exact_flag},
-    view::{Lens, Subject, overview},
+    model::{CensusStage, View, Window, tree::Grouping},
+    sources::{CensusOrder, Urgency, exact_flag},
+    view::{Lens, Subject, heap, overview},
 };
 
 /// What the state cannot do by itself.
@@ -34,7 +34,7 @@ impl State {
             Some(Prompt::Help) => (action == Some(Action::Quit)).then_some(Effect::Quit),
             Some(Prompt::AskJvm) => (key.code == KeyCode::Char('y')).then(|| {
                 self.notice = Some("Asking the JVM…".to_owned());
-                Effect::Send(Instruction::Survey { loaders: Some(Urgency::AskJvm) })
+                Effect::Send(Instruction::Survey { loaders: Some(Urgency::AskJvm), awaits_census: false })
             }),
             Some(Prompt::Filter { mut input, before }) => {
                 input.handle_event(&Event::Key(key));
@@ -64,7 +64,10 @@ impl State {
             Action::Earlier | Action::Later | Action::Window | Action::Save => !self.is_diff(),
             Action::Flame => !self.is_diff() && place.page.view().is_some_and(View::has_stacks),
             Action::Group => {
-                !self.is_diff() && place.is_tree() && !matches!(place.page.subject, Subject::Method(_))
+                !self.is_diff()
+                    && place.is_tree()
+                    && !matches!(place.page.subject, Subject::Method(_))
+                    && place.page.view() != Some(View::Heap)
             }
             Action::Filter => !place.page.is(&overview::PAGE) || self.is_diff(),
             Action::Sort | Action::Invert => {
@@ -72,6 +75,11 @@ impl State {
             }
             Action::Exact => self.is_live() && place.page.view().and_then(exact_flag).is_some(),
             Action::Ask => self.is_live() && matches!(place.page.view(), Some(View::Loaders | View::Classes)),
+            Action::Census | Action::FullSpeed => {
+                self.is_live()
+                    && place.page.view() == Some(View::Heap)
+                    && self.live.scene(Window::All, None).has(View::Heap)
+            }
             _ => true,
         }
     }
@@ -88,6 +96,16 @@ impl State {
             // The terminal sees to it, whatever the state.
             Action::Suspend => {}
             Action::Exact => return self.toggle_exact(),
+            Action::FullSpeed => return Some(Effect::Send(Instruction::Census(CensusOrder::FullSpeed))),
+            Action::Census => {
+                let is_off = self.live.censuses.stage == CensusStage::Off;
+                self.notice = (!is_off).then(|| "The census is cancelled. c starts it again.".to_owned());
+                return Some(Effect::Send(Instruction::Census(if is_off {
+                    CensusOrder::Start
+                } else {
+                    CensusOrder::Cancel
+                })));
+            }
             Action::Up
             | Action::Down
             | Action::PageUp
@@ -152,8 +170,19 @@ impl State {
         if view != Some(View::Loaders) && self.place().page.view() == Some(View::Loaders) {
             return Some(Effect::Send(Instruction::RefreshLoaders));
         }
+        if let Some(order) = self.census_order(action, view) {
+            return Some(Effect::Send(Instruction::Census(order)));
+        }
         (self.watched_thread() != watched)
             .then(|| Effect::Send(Instruction::WatchThread(self.watched_thread())))
+    }
+
+    /// For the page that `action` has led to, from one of the view `before`.
+    fn census_order(&self, action: Action, before: Option<View>) -> Option<CensusOrder> {
+        let page = Some(&self.place().page).filter(|page| page.view() == Some(View::Heap))?;
+        let has_no_chain = page.is(&heap::CHAIN) && self.selected_row().is_none() && action == Action::Drill;
+        let class = page.subject.label().filter(|_| has_no_chain);
+        class.map(CensusOrder::Trace).or((before != Some(View::Heap)).then_some(CensusOrder::Start))
     }
 
     fn watched_thread(&self) -> Option<u32> {
@@ -228,7 +257,7 @@ impl State {
         let Some(row) = self.selected_row().cloned() else { return };
         let Some(page) = row.target.clone() else { return self.fold(row.is_open != Some(true)) };
         self.place_mut().selected = Some(row.id);
-        if self.place().page.is(&overview::PAGE) {
+        if self.place().page.is(&overview::PAGE) || page.subject == Subject::All {
             self.tab = self
                 .tabs
                 .iter()
@@ -270,9 +299,11 @@ impl State {
     fn toggle_flame(&mut self) {
         let mut wants_flame = self.place().flame_root.is_none();
         if !self.place().is_tree() {
+            let view = self.place().page.view();
             let tab = &mut self.tabs[self.tab];
             tab.drilled.clear();
-            tab.current = tab.pages.iter().position(Place::is_tree).unwrap_or(tab.current);
+            let is_wanted = |place: &Place| place.is_tree() && place.page.view() == view;
+            tab.current = tab.pages.iter().position(is_wanted).unwrap_or(tab.current);
             wants_flame = tab.place().is_tree();
         }
         let place = self.place_mut();

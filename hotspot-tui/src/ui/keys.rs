@@ -31,6 +31,8 @@ pub enum Action {
     Group,
     Exact,
     Ask,
+    Census,
+    FullSpeed,
     Help,
     Suspend,
     Quit,
@@ -59,13 +61,14 @@ const CTRL_Z: KeyCode = Char('\x1a');
 pub const BINDINGS: &[Binding] = &[
     Binding { keys: "?", help: "This help", hint: Some(Hint { key: "?", word: "help" }), actions: &[(Char('?'), Action::Help)] },
     Binding { keys: "q, Ctrl-C; Ctrl-Z", help: "Quit; detach and suspend", hint: Some(Hint { key: "q", word: "quit" }), actions: &[(Char('q'), Action::Quit), (CTRL_C, Action::Quit), (CTRL_Z, Action::Suspend)] },
-    Binding { keys: "1-9, Tab, Shift-Tab", help: "Choose a tab", hint: None, actions: &[
+    Binding { keys: "1-9, 0, Tab, Shift-Tab", help: "Choose a tab", hint: None, actions: &[
         (Tab, Action::NextTab), (BackTab, Action::PreviousTab),
         (Char('1'), Action::Tab(0)), (Char('2'), Action::Tab(1)), (Char('3'), Action::Tab(2)), (Char('4'), Action::Tab(3)),
         (Char('5'), Action::Tab(4)), (Char('6'), Action::Tab(5)), (Char('7'), Action::Tab(6)), (Char('8'), Action::Tab(7)),
-        (Char('9'), Action::Tab(8)),
+        (Char('9'), Action::Tab(8)), (Char('0'), Action::Tab(9)),
     ] },
     Binding { keys: "v", help: "Next list of this tab", hint: Some(Hint { key: "v", word: "list" }), actions: &[(Char('v'), Action::NextPage)] },
+    Binding { keys: "F, c", help: "Heap: census at full speed; cancel or start it", hint: Some(Hint { key: "F/c", word: "fast/stop" }), actions: &[(Char('F'), Action::FullSpeed), (Char('c'), Action::Census)] },
     Binding { keys: "arrows, h j k l", help: "Move; fold and unfold in a tree", hint: None, actions: &[
         (Up, Action::Up), (Char('k'), Action::Up), (Down, Action::Down), (Char('j'), Action::Down),
         (Left, Action::Left), (Char('h'), Action::Left), (Right, Action::Right), (Char('l'), Action::Right),

@@ -56,7 +56,8 @@ impl State {
         let tab = |title, short_title, kinds: &[&'static PageKind]| {
             let mut kinds = kinds.to_vec();
             if matches!(origin, Origin::Diff(_)) {
-                kinds.dedup_by_key(|kind| kind.view);
+                let mut seen = std::collections::BTreeSet::new();
+                kinds.retain(|kind| seen.insert(kind.view));
             }
             let place = |kind: &'static PageKind| {
                 Place::new(kind.whole(), Lens { filter: filter.clone(), ..Lens::default() })

@@ -48,6 +48,7 @@ pub enum Cell {
     Count(u64),
     Id(u64),
     Growth(i64),
+    ByteGrowth(i64),
     Bytes(u64),
     Time(u64),
     Rate(f64),
@@ -72,7 +73,7 @@ impl Cell {
         match *self {
             Self::Missing | Self::Text(_) => f64::NEG_INFINITY,
             Self::Count(whole) | Self::Id(whole) | Self::Bytes(whole) | Self::Time(whole) => whole as f64,
-            Self::Growth(change) => change as f64,
+            Self::Growth(change) | Self::ByteGrowth(change) => change as f64,
             Self::Stacked(ref time) => -share(time.of(WaitKind::Idle), time.wall_ns()),
             Self::Rate(real) | Self::ByteRate(real) | Self::Percent(real) | Self::Share(real) => real,
         }
@@ -93,8 +94,9 @@ impl Cell {
             Self::Text(ref text) => units::printable(text).into_owned(),
             Self::Count(count) => units::count(count),
             Self::Id(id) => id.to_string(),
-            Self::Growth(0) => "0".to_owned(),
+            Self::Growth(0) | Self::ByteGrowth(0) => "0".to_owned(),
             Self::Growth(change) => format!("{change:+}"),
+            Self::ByteGrowth(change) => units::signed_bytes(change),
             Self::Bytes(bytes) => units::bytes(bytes),
             Self::Time(nanoseconds) => units::duration(nanoseconds),
             Self::Rate(rate) if rate < 10.0 => format!("{rate:.1}/s"),

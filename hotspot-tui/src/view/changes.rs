@@ -1,4 +1,4 @@
-//! What grew and shrank between two snapshots. Figures are per second, so the two may differ in length.
+//! What grew and shrank between two snapshots. What adds up over time is per second, so the two may differ in length.
 
 use std::collections::BTreeMap;
 
@@ -21,6 +21,7 @@ impl Unit {
             Self::BytesPerSecond => format!("{}/s", bytes(value as u64)),
             Self::NsPerSecond => time_per_second(value),
             Self::PerSecond => Cell::Rate(value).show(),
+            Self::Bytes => bytes(value as u64),
             Self::Count => Cell::Count(value as u64).show(),
         }
     }
@@ -47,7 +48,9 @@ fn stable(name: Name) -> Name {
 
 /// The largest change first. Empty if either snapshot lacks the view; `None` stands for the totals.
 pub fn between(before: &Scene, after: &Scene, view: Option<View>) -> Vec<Change> {
-    if view.is_some_and(|view| !before.has_details(view) || !after.has_details(view)) {
+    let has =
+        |scene: &Scene, view| scene.has_details(view) && (view != View::Heap || scene.census().is_some());
+    if view.is_some_and(|view| !has(before, view) || !has(after, view)) {
         return Vec::new();
     }
     let mut rows = BTreeMap::<(Name, Unit), [Option<f64>; 2]>::new();

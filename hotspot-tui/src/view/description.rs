@@ -48,6 +48,8 @@ pub enum FindingKind {
     FullCodeCache,
     Throttled,
     GcShare,
+    GrowingClass,
+    GrowingRss,
     GrowingHeap,
     Pinned,
     EmptyPool,
@@ -79,6 +81,7 @@ pub enum Unit {
     NsPerSecond,
     PerSecond,
     Count,
+    Bytes,
 }
 
 /// A figure to compare. It is named by what stays the same from one JVM to the next: no addresses, ids or numbers.
@@ -91,6 +94,10 @@ pub struct Measure {
 impl Measure {
     pub fn rate(name: &str, unit: Unit, amount: u64, duration_ns: u64) -> Self {
         Self { name: name.into(), unit, value: per_second(amount, duration_ns) }
+    }
+
+    pub fn bytes(name: &str, bytes: u64) -> Self {
+        Self { name: name.into(), unit: Unit::Bytes, value: bytes as f64 }
     }
 
     pub fn time(scene: &Scene, name: &str, nanoseconds: u64) -> Self {

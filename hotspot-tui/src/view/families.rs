@@ -3,7 +3,7 @@
 use super::{
     allocations, calls, classes,
     description::{Description, Finding, TabDescription, judged_duration},
-    gc, jit, loaders, locks,
+    gc, heap, jit, loaders, locks, memory,
     page::{Lens, Page},
     threads, waits,
 };
@@ -20,6 +20,8 @@ pub fn describe(view: View) -> &'static Description {
         View::Classes => &classes::DESCRIPTION,
         View::Loaders => &loaders::DESCRIPTION,
         View::Waits => &waits::DESCRIPTION,
+        View::Memory => &memory::DESCRIPTION,
+        View::Heap => &heap::DESCRIPTION,
     }
 }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
-    Shape, Subject, Table, Unit,
+    Shape, Subject, Table, Unit, heap,
 };
 use crate::{
     model::{Fates, LoadedClass, Loader, Scene, View, sum},
@@ -30,13 +30,26 @@ pub static TYPES: PageKind = PageKind {
     why_empty: "The loaders are being read.",
     shape: Shape::List,
     table: loader_types,
-    panels: load_timeline,
+    panels: |query, selected| {
+        let holder = query.scene.census().map(|_| heap::holder_note(query, selected));
+        load_timeline(query, selected).into_iter().chain(holder.into_iter().flatten()).collect()
+    },
 };
-pub static TREE: PageKind =
-    PageKind { title: "Loader tree", shape: Shape::SelfFiltered, table: loaders, ..TYPES };
+pub static TREE: PageKind = PageKind {
+    title: "Loader tree",
+    shape: Shape::SelfFiltered,
+    table: loaders,
+    panels: load_timeline,
+    ..TYPES
+};
 static OF_TYPE: PageKind = PageKind { title: "Loaders", table: loaders, ..TREE };
-static CLASSES: PageKind =
-    PageKind { title: "Classes", why_empty: "This loader has no classes.", table: of_loader, ..TYPES };
+static CLASSES: PageKind = PageKind {
+    title: "Classes",
+    why_empty: "This loader has no classes.",
+    table: of_loader,
+    panels: load_timeline,
+    ..TYPES
+};
 
 fn summary(scene: &Scene) -> String {
     let Some(loaders) = &scene.snapshot.loaders else { return "the loaders are being read".to_owned() };
@@ -71,7 +84,9 @@ fn loader_types(&Query { scene, .. }: &Query) -> Table {
             dead,
             Cell::Text(kind.clone()),
         ];
-        Row::new(kind, cells).leading_to(OF_TYPE.of(Subject::Class(kind.clone())))
+        Row::new(kind, cells)
+            .about(Subject::Class(kind.clone()))
+            .leading_to(OF_TYPE.of(Subject::Class(kind.clone())))
     });
     Table::sorted(
         &[
@@ -185,10 +200,11 @@ fn piling_loaders(scene: &Scene) -> Option<Finding> {
             group.growth >= NEW_LOADERS || group.growth >= 5 && group.class_growth >= 500 && !kind.is_empty()
         })?;
     let text = format!(
-        "Class loaders pile up: {} more {kind} than at the attach, {} in all with {}.",
+        "Class loaders pile up: {} more {kind} than at the attach, {} in all with {}{}.",
         group.growth,
         group.loaders,
-        bytes(group.bytes)
+        bytes(group.bytes),
+        heap::short_chain(scene, kind).map(|chain| format!(", held by {chain}")).unwrap_or_default()
     );
     Some(Finding {
         kind: FindingKind::PilingLoaders,

@@ -18,18 +18,25 @@ const LIBRARIES: &[&str] = &[
 /// Tomcat compiles the user's pages into this package.
 const PAGES: &str = "org.apache.jsp.";
 
-fn is_in(packages: &[&str], frame: &Frame) -> bool {
-    packages.iter().any(|package| frame.method.name.starts_with(package))
+fn is_in(packages: &[&str], name: &str) -> bool {
+    packages.iter().any(|package| name.starts_with(package))
+}
+
+pub fn is_of_jdk(class: &str) -> bool {
+    is_in(JDK, class)
 }
 
 /// The innermost frame that is not the JDK's or a known library's. Failing that, not the JDK's; failing that, any.
 pub fn first_own_frame(stack: &Stack) -> Option<&Frame> {
     let outside_jdk = || {
         stack.frames().filter(|frame| {
-            frame.kind != FrameKind::Label && !is_in(JDK, frame) && !frame.method.name.contains("$$Lambda")
+            frame.kind != FrameKind::Label
+                && !is_of_jdk(&frame.method.name)
+                && !frame.method.name.contains("$$Lambda")
         })
     };
-    let own = outside_jdk().find(|frame| !is_in(LIBRARIES, frame) || frame.method.name.starts_with(PAGES));
+    let own = outside_jdk()
+        .find(|frame| !is_in(LIBRARIES, &frame.method.name) || frame.method.name.starts_with(PAGES));
     own.or_else(|| outside_jdk().next()).or_else(|| stack.innermost_java()).or_else(|| stack.frames().next())
 }
 

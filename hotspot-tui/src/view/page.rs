@@ -8,7 +8,7 @@ use super::cell::{Cell, Column};
 use crate::{
     filter::Filter,
     model::{
-        Cost, Distribution, LockId, Method, Name, Scene, StackView, Tally, View, WaitKey, share,
+        Cost, Distribution, LockId, Method, Name, Part, Scene, StackView, Tally, View, WaitKey, share,
         tree::Grouping,
     },
 };
@@ -33,6 +33,7 @@ pub enum Subject {
     },
     /// By its id.
     Stack(u64),
+    Part(Part),
 }
 
 impl Subject {
@@ -48,7 +49,8 @@ impl Subject {
             | Self::Loader(_)
             | Self::Waiter(_)
             | Self::LongWait { .. }
-            | Self::Stack(_) => None,
+            | Self::Stack(_)
+            | Self::Part(_) => None,
         }
     }
 }

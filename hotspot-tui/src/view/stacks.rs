@@ -62,7 +62,7 @@ pub fn flame(scene: &Scene, view: StackView, subject: &Subject, grouping: Groupi
 
 pub fn amount(view: StackView, amount: u64) -> Cell {
     match view {
-        StackView::Alloc => Cell::Bytes(amount),
+        StackView::Alloc | StackView::Memory | StackView::Heap => Cell::Bytes(amount),
         StackView::Calls | StackView::Locks | StackView::Waits | StackView::Wall | StackView::Idle => {
             Cell::Time(amount)
         }
@@ -86,9 +86,12 @@ pub fn tree(
     // The place where something is allocated or awaited matters most, so those trees start from it.
     let (tree, title, from_root) = match subject {
         Subject::Method(method) => (Tree::callers(stacks, Some(method)), "METHOD, THEN ITS CALLERS", false),
-        _ if matches!(view, StackView::Alloc | StackView::Locks) && lens.grouping == Grouping::Merged => {
+        _ if matches!(view, StackView::Alloc | StackView::Locks | StackView::Memory)
+            && lens.grouping == Grouping::Merged =>
+        {
             (Tree::callers(stacks, None), "SITE, THEN ITS CALLERS", false)
         }
+        _ if view == StackView::Heap => (Tree::of(stacks, Grouping::Merged), "ROOT, FIELDS AND CLASS", true),
         _ => (Tree::of(stacks, lens.grouping), "METHOD", true),
     };
     let counts_calls = from_root && view == StackView::Calls && scene.is_exact(View::Calls);

@@ -8,7 +8,7 @@ use crate::jvm::{
     memory::{Memory, Paged},
 };
 
-const MAX_REGIONS: usize = 1 << 16;
+pub(super) const MAX_REGIONS: usize = 1 << 16;
 const Z_GRANULE_SHIFT: u32 = 21;
 /// ZGC reserves this many times the heap's size.
 const Z_ADDRESS_RATIO: u64 = 16;

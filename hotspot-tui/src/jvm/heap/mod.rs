@@ -4,6 +4,8 @@ mod areas;
 mod metaspace;
 pub mod objects;
 mod pools;
+mod tables;
+pub mod zones;
 
 pub use self::{areas::Areas, pools::LivePool};
 use super::{Jvm, library::Library};

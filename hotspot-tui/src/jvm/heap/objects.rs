@@ -15,7 +15,7 @@ use crate::jvm::{
 };
 
 /// Mark word, class and array length, in the widest layout.
-const HEADER_BYTES: u64 = 24;
+pub const HEADER_BYTES: u64 = 24;
 /// How far back a header is looked for at no extra cost.
 const NEAR_BYTES: u64 = 384;
 const SHORT_SEARCH_BYTES: u64 = 4096;
@@ -52,6 +52,35 @@ pub struct Class {
     pub name: std::sync::Arc<str>,
     pub helper: LayoutHelper,
     pub sizing: Sizing,
+}
+
+impl Class {
+    /// `int` reads a field of the object at `start`, of which `copy` need have only the header.
+    #[inline]
+    pub fn bytes_at(
+        &self,
+        layout: &Layout,
+        copy: &impl Peek,
+        start: u64,
+        int: impl Fn(u32) -> Option<u32>,
+    ) -> Option<u64> {
+        let plain = layout.object_bytes(copy, start, self.helper)?;
+        match self.sizing {
+            Sizing::Plain => Some(plain),
+            Sizing::Mirror(offset) => Some(8 * u64::from(int(offset)?)),
+            Sizing::Chunk(offset) => {
+                // After the stack comes a bit for each place in it that could hold a reference.
+                let stack = u64::from(int(offset)?);
+                let bitmap = (stack << layout.objects.compressed_oops.min(1)).div_ceil(64);
+                (plain + 8 * (stack + bitmap)).checked_next_multiple_of(layout.objects.alignment.into())
+            }
+        }
+    }
+
+    /// From JDK 19. Before it, HotSpot fills gaps with plain objects and `int[]`.
+    pub fn is_filler(name: &str) -> bool {
+        name.contains("jdk.internal.vm.Filler")
+    }
 }
 
 /// What the reader needs of a JVM.
@@ -200,23 +229,8 @@ impl ObjectReader {
         let layout = heap.layout();
         let klass = layout.objects.klass(&self.copy, start)?;
         let class = self.classes.get(&klass)?;
-        let plain = layout.object_bytes(&self.copy, start, class.helper)?;
-        let words = |offset| {
-            self.copy
-                .field::<u32>(start, offset)
-                .or_else(|| heap.memory().field(start, offset))
-                .map(u64::from)
-        };
-        let bytes = match class.sizing {
-            Sizing::Plain => plain,
-            Sizing::Mirror(offset) => 8 * words(offset)?,
-            Sizing::Chunk(offset) => {
-                // After the stack comes a bit for each place in it that could hold a reference.
-                let stack = words(offset)?;
-                let bitmap = (stack << layout.objects.compressed_oops.min(1)).div_ceil(64);
-                (plain + 8 * (stack + bitmap)).checked_next_multiple_of(layout.objects.alignment.into())?
-            }
-        };
+        let int = |offset| self.copy.field(start, offset).or_else(|| heap.memory().field(start, offset));
+        let bytes = class.bytes_at(layout, &self.copy, start, int)?;
         let has_filler_mark = self.copy.peek(start) == Some(FILLER_MARK);
         (bytes != 0 && bytes <= filled.end.checked_sub(start)?).then_some(HeapObject {
             start,

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::jvm::heap::objects::HeapObject;
+use crate::jvm::heap::objects::{Class, HeapObject};
 
 #[derive(Default)]
 pub struct Fillers {
@@ -19,7 +19,7 @@ impl Fillers {
     pub fn has(&self, object: &HeapObject, class: &str) -> bool {
         let is_at_an_end = || self.ends.range(object.start..object.end()).next().is_some();
         let is_assumed = self.assumed_from.is_some_and(|bytes| object.bytes >= bytes);
-        class.contains("jdk.internal.vm.Filler")
+        Class::is_filler(class)
             || class == PLAIN_FILLER && (object.has_filler_mark || is_assumed || is_at_an_end())
     }
 }

@@ -9,7 +9,7 @@ use hotspot_common::record::Tlab;
 use rustc_hash::FxHashMap;
 
 use super::{fillers::Fillers, spans::MAX_PENDING};
-use crate::jvm::heap::Space;
+use crate::jvm::{heap::Space, memory::joined};
 
 #[derive(Default)]
 pub struct Growth {
@@ -26,17 +26,11 @@ pub struct Growth {
 }
 
 /// `ranges` without `holes`, in order of address. Ranges that touch become one.
-fn without(mut ranges: Vec<Range<u64>>, mut holes: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    ranges.sort_unstable_by_key(|range| range.start);
-    ranges.dedup_by(|next, range| {
-        let touches = next.start <= range.end;
-        range.end = if touches { range.end.max(next.end) } else { range.end };
-        touches
-    });
+fn without(ranges: Vec<Range<u64>>, mut holes: Vec<Range<u64>>) -> Vec<Range<u64>> {
     holes.sort_unstable_by_key(|hole| hole.start);
     let mut left = Vec::new();
     let mut holes = holes.into_iter().filter(|hole| !hole.is_empty()).peekable();
-    for mut range in ranges {
+    for mut range in joined(ranges) {
         while let Some(hole) = holes.peek().filter(|hole| hole.start < range.end) {
             left.push(range.start..hole.start);
             range.start = range.start.max(hole.end);

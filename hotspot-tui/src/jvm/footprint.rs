@@ -1,0 +1,152 @@
+//! What the process's resident memory is used for.
+
+use std::{ops::Range, sync::Arc};
+
+use anyhow::{Context, Result};
+use procfs::{
+    FromRead,
+    process::{MMPermissions, MMapPath, MemoryMap, Status},
+};
+
+use super::{
+    JvmProcess,
+    memory::{PAGE, joined},
+    pages::{PageMap, Resident, ResidentBytes},
+};
+use crate::model::{Part, Parts};
+
+const KIB: u64 = 1024;
+/// Such pages are in no RSS.
+const EXPLICIT_HUGE_PAGES: &str = "/anon_hugepage";
+
+pub struct FootprintReader {
+    watched: Arc<JvmProcess>,
+    memory: Resident,
+    pub heap: Range<u64>,
+    code: Vec<Range<u64>>,
+    /// `None` until they are first needed.
+    tables: Option<Vec<Range<u64>>>,
+}
+
+fn range_of(map: &MemoryMap) -> Range<u64> {
+    map.address.0..map.address.1
+}
+
+/// The parts of `range` that are in `ranges`, which have been joined.
+fn overlaps<'a>(ranges: &'a [Range<u64>], range: &'a Range<u64>) -> impl Iterator<Item = Range<u64>> + 'a {
+    let later = &ranges[ranges.partition_point(|earlier| earlier.end <= range.start)..];
+    let touching = later.iter().take_while(|other| other.start < range.end);
+    touching.map(|other| other.start.max(range.start)..other.end.min(range.end))
+}
+
+impl FootprintReader {
+    pub fn new(watched: Arc<JvmProcess>) -> Result<Self> {
+        let jvm = &watched.jvm;
+        Ok(Self {
+            memory: Resident {
+                memory: jvm.memory,
+                pages: PageMap::of(&watched.process)?,
+                guarded: 0..u64::MAX,
+            },
+            heap: jvm.heap_addresses().context("this JVM's VMStructs do not say where its heap is")?,
+            code: jvm.code_heaps().into_iter().flatten().map(|heap| heap.memory).collect(),
+            tables: None,
+            watched,
+        })
+    }
+
+    pub fn is_resident(&self, address: u64) -> bool {
+        self.memory.pages.has(address)
+    }
+
+    /// It is quick, as the kernel keeps count.
+    pub fn rss(&self) -> Option<u64> {
+        Some(self.watched.process.proc.statm().ok()?.resident * PAGE).filter(|&rss| rss != 0)
+    }
+
+    fn find_tables(&self, maps: &[MemoryMap], stacks: &[Range<u64>]) -> Vec<Range<u64>> {
+        let is_anonymous = |map: &&MemoryMap| matches!(map.pathname, MMapPath::Anonymous | MMapPath::Heap);
+        let anonymous = joined(maps.iter().filter(is_anonymous).map(range_of));
+        let known = joined(self.code.iter().chain(stacks).chain([&self.heap]).cloned());
+        let is_spare = |range: &Range<u64>| {
+            overlaps(&anonymous, range).next().as_ref() == Some(range)
+                && overlaps(&known, range).next().is_none()
+        };
+        joined(self.watched.collector_tables(&self.memory, is_spare).unwrap_or_default())
+    }
+
+    /// They add up to the RSS. The two that have no place of their own are taken from what the others leave.
+    pub fn parts(&mut self, metaspace: u64, direct_buffers: u64) -> Option<Parts<u64>> {
+        let maps = self.watched.process.maps().ok()?;
+        let stacks = joined(self.watched.thread_stacks()?);
+        if self.tables.is_none() {
+            self.tables = Some(self.find_tables(&maps, &stacks));
+        }
+        let is_usable = |map: &&MemoryMap| {
+            map.perms.contains(MMPermissions::READ)
+                && !super::process::mapped_path(map).is_some_and(|path| path.starts_with(EXPLICIT_HUGE_PAGES))
+        };
+        let usable = joined(maps.iter().filter(is_usable).map(range_of));
+        let count = |ranges: &[Range<u64>]| {
+            let mut pieces = ranges.iter().flat_map(|range| overlaps(&usable, range));
+            pieces.try_fold(ResidentBytes::default(), |sum, piece| {
+                let ResidentBytes { anonymous, of_files } = self.memory.pages.count(&piece)?;
+                Some(ResidentBytes {
+                    anonymous: sum.anonymous + anonymous,
+                    of_files: sum.of_files + of_files,
+                })
+            })
+        };
+        // What is written to a private mapping is no longer the file's.
+        let is_copied = |map: &&MemoryMap| {
+            matches!(map.pathname, MMapPath::Path(_))
+                && map.perms.contains(MMPermissions::WRITE | MMPermissions::PRIVATE)
+                && !self.heap.contains(&map.address.0)
+        };
+        let copied = count(&maps.iter().filter(is_copied).map(range_of).collect::<Vec<_>>())?.anonymous;
+        let code = count(&self.code)?.anonymous;
+        let stacks = count(&stacks)?.anonymous;
+        let tables = count(self.tables.as_ref()?)?.anonymous;
+        let heap = count(std::slice::from_ref(&self.heap))?;
+
+        // Lossy, because the process's name may be anything.
+        let status = std::fs::read(self.watched.process.path("status")).ok()?;
+        let status = Status::from_read(String::from_utf8_lossy(&status).as_bytes()).ok()?;
+        let of_files = (status.rssfile? + status.rssshmem?) * KIB;
+        let mut left = status.vmrss? * KIB;
+        let mut parts = Parts::default();
+        for (part, bytes) in [
+            (Part::Heap, heap.anonymous + heap.of_files),
+            (Part::Code, code),
+            (Part::Stacks, stacks),
+            (Part::Tables, tables),
+            (Part::Files, of_files.saturating_sub(heap.of_files) + copied),
+            (Part::Metaspace, metaspace),
+            (Part::DirectBuffers, direct_buffers),
+            (Part::Other, u64::MAX),
+        ] {
+            parts[part] = bytes.min(left);
+            left -= parts[part];
+        }
+        Some(parts)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_address_is_counted_once_however_many_ranges_have_it(ranges in prop::collection::vec((0..80u64, 1..20u64), 0..8), start in 0..80u64, length in 0..40u64) {
+            let ranges: Vec<_> = ranges.into_iter().map(|(start, length)| start..start + length).collect();
+            let wanted = start..start + length;
+            let expected: Vec<u64> = wanted.clone().filter(|at| ranges.iter().any(|range| range.contains(at))).collect();
+            prop_assert_eq!(overlaps(&joined(ranges), &wanted).flatten().collect::<Vec<_>>(), expected);
+        }
+    }
+}

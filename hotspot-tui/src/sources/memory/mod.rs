@@ -1,0 +1,123 @@
+//! The process's resident memory, part by part, and the stacks that made it grow outside the heap.
+
+mod touches;
+
+use self::touches::Touches;
+use crate::{
+    bpf::event::{Event, StackCause},
+    clock::{now, thread_cpu_ns},
+    jvm::{buffers::DirectBuffers, footprint::FootprintReader, memory::PAGE},
+    model::{Footprint, Mode, Name, Status},
+    sources::{
+        context::{Context, Interval},
+        plan::{Family, Plan, Setup},
+        source::{Present, Source, WalkedStack},
+    },
+};
+
+/// Measuring takes about as long as the RSS is large, so it gets one part in this many of our time.
+const PACE: u64 = 1000;
+const PACE_OF_REPORTS: u64 = 100;
+/// While the RSS stays within one part in this many, it is measured only now and then.
+const STEADY_WITHIN: u64 = 2000;
+const STEADY_PACE: u64 = 10 * PACE;
+
+pub static FAMILY: Family = Family { symbols: &[], exact_flag: None, plan };
+
+fn plan(setup: &mut Setup) -> Plan {
+    let reader = FootprintReader::new(setup.process.clone());
+    let faults = setup.faults.clone();
+    let stacks = match &faults {
+        Ok(()) => "stacks are from a sample of page faults".to_owned(),
+        Err(why) => format!("no stacks: {why}"),
+    };
+    let (reader, status) = match reader {
+        Ok(reader) => {
+            setup.config.heap_low = reader.heap.start;
+            setup.config.heap_high = reader.heap.end;
+            (Some(reader), Ok(Status::new(Mode::Sampled, format!("parts from the page tables; {stacks}"))))
+        }
+        Err(why) => (None, Err(why)),
+    };
+    let source = MemorySource {
+        touches: faults.ok().map(|()| Touches::default()),
+        reader,
+        buffers: DirectBuffers::new(setup.process.jvm.clone()),
+        footprint: None,
+        measured_at: 0,
+        took_ns: 0,
+        has_begun: false,
+    };
+    Plan::new(source, status)
+}
+
+struct MemorySource {
+    reader: Option<FootprintReader>,
+    buffers: DirectBuffers,
+    touches: Option<Touches>,
+    footprint: Option<Footprint>,
+    measured_at: u64,
+    took_ns: u64,
+    has_begun: bool,
+}
+
+impl MemorySource {
+    fn measure(&mut self, interval: &Interval, present: &Present) -> Option<Footprint> {
+        let reader = self.reader.as_mut().filter(|_| self.has_begun && !interval.has_exited)?;
+        let last = self.footprint.as_ref();
+        let rss = reader.rss()?;
+        let is_steady = last.is_some_and(|last| last.parts.total().abs_diff(rss) < rss / STEADY_WITHIN);
+        let pace = match (interval.is_thorough, is_steady) {
+            (true, _) => PACE_OF_REPORTS,
+            (false, true) => STEADY_PACE,
+            (false, false) => PACE,
+        };
+        // The first time also finds out where things are, and says little about the next.
+        let is_due = interval.end >= self.measured_at + self.took_ns * pace;
+        is_due.then_some(())?;
+        let direct_buffers = self.buffers.read().or(last.and_then(|last| last.direct_buffers));
+        let began = thread_cpu_ns();
+        let metaspace = present.moment.pools.iter().find(|pool| &*pool.name == "Metaspace");
+        let parts = reader.parts(
+            metaspace.map_or(0, |pool| pool.committed),
+            direct_buffers.map_or(0, |buffers| buffers.amount),
+        )?;
+        self.took_ns = if last.is_some() { thread_cpu_ns() - began } else { 0 };
+        self.measured_at = now();
+        Some(Footprint { parts, direct_buffers })
+    }
+}
+
+impl Source for MemorySource {
+    fn on_event(&mut self, _: &Event, _: &mut Context) {}
+
+    fn on_stack(&mut self, walked: &WalkedStack, _: &mut Context) {
+        if let StackCause::Fault { address, faults } = walked.cause
+            && let Some(touches) = self.touches.as_mut().filter(|_| self.has_begun)
+        {
+            touches.add(now(), address, walked.key(Name::default()), faults.saturating_mul(PAGE));
+        }
+    }
+
+    fn tick(&mut self, interval: &Interval, context: &mut Context) {
+        if let Some((touches, reader)) = self.touches.as_mut().zip(self.reader.as_ref()) {
+            let is_resident = |address| reader.is_resident(address);
+            context.figures.memory.stacks =
+                Some(touches.settle(interval.end, interval.is_thorough, is_resident));
+        }
+    }
+
+    /// Only now are the pools known.
+    fn describe(&mut self, interval: &Interval, context: &mut Context, present: &mut Present) {
+        if let Some(footprint) = self.measure(interval, present) {
+            let before = self.footprint.as_ref().unwrap_or(&footprint);
+            context.figures.memory.parts = footprint.parts.growth_since(&before.parts);
+            self.footprint = Some(footprint);
+        }
+        present.moment.footprint = self.footprint.clone();
+    }
+
+    fn begin(&mut self, _: &Interval, _: bool, _: &mut Context) {
+        self.has_begun = true;
+    }
+}

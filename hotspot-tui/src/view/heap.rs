@@ -1,0 +1,211 @@
+//! The census of the heap.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
+    Shape, Subject, Table,
+    memory::is_starting_up,
+    own_code::{is_of_jdk, shorten},
+    stacks,
+};
+use crate::{
+    model::{Census, CensusStage, ClassCount, Holder, Name, Scene, StackView, View, sum},
+    units::{bytes, count, duration, percent},
+};
+
+const HOLDERS_IN_A_REPORT: usize = 10;
+
+pub static DESCRIPTION: Description = Description {
+    tab: None,
+    summary,
+    qualify: |_, status| status,
+    findings: &[growing_class],
+    checked: |scene| scene.census()?.since_last_ns.map(|_| "classes in the heap"),
+    diff_total: |_| None,
+    diff_rows,
+    report,
+};
+
+pub static CLASSES: PageKind = PageKind {
+    view: Some(View::Heap),
+    title: "Heap",
+    why_empty: "No census has been taken yet.",
+    shape: Shape::List,
+    table: classes,
+    panels: holder_note,
+};
+pub static HOLDERS: PageKind = PageKind {
+    title: "By holder",
+    shape: Shape::Tree(StackView::Heap),
+    table: |query| stacks::tree(query, StackView::Heap, None),
+    panels: |_, _| Vec::new(),
+    ..CLASSES
+};
+pub static CHAIN: PageKind = PageKind {
+    title: "Holders",
+    why_empty: "No chain from a root to such an object has been found. It may be garbage, be held by native code, or lie in a part of a large collection that was not sampled.",
+    table: chain,
+    panels: |query, _| holder_note(query, query.subject),
+    ..CLASSES
+};
+
+fn progress(scene: &Scene) -> Option<String> {
+    let censuses = &scene.snapshot.censuses;
+    let pace = if censuses.is_at_full_speed { "at full speed" } else { "within the cost limit" };
+    match censuses.stage {
+        CensusStage::Off | CensusStage::Resting => None,
+        CensusStage::Counting(done) => Some(format!("Counting {pace}: {:.0}%", 100.0 * done)),
+        CensusStage::Tracing => Some(format!("Looking for holders {pace}")),
+        CensusStage::Thwarted => Some("The last census failed, as the collector never rested".to_owned()),
+    }
+}
+
+fn summary(scene: &Scene) -> String {
+    let totals = |census: &Census| {
+        let total = |measure: fn(&ClassCount) -> u64| sum(census.classes.iter().map(measure));
+        let figures = format!(
+            "{} in {} objects, and {} new",
+            bytes(total(|class| class.survivors.amount)),
+            count(total(|class| class.survivors.count)),
+            bytes(total(|class| class.new.amount))
+        );
+        let age = duration(scene.snapshot.now.at_ns.saturating_sub(census.at_ns));
+        let growth = census.since_last_ns.map(|since| format!("; growth is over {}", duration(since)));
+        match census.is_estimate {
+            true => format!("An estimate from {} of the heap: {figures}", percent(census.coverage())),
+            false => format!(
+                "{figures}; {} of the heap read, {age} ago{}",
+                percent(census.coverage()),
+                growth.unwrap_or_default()
+            ),
+        }
+    };
+    let sentences: Vec<_> = [progress(scene), scene.census().map(totals)].into_iter().flatten().collect();
+    if sentences.is_empty() {
+        "no census was taken: open this page, or give --view heap".to_owned()
+    } else {
+        sentences.join(". ")
+    }
+}
+
+/// Without its packages, as in `HashMap$Node.value`.
+fn short_link(link: &str) -> &str {
+    match link {
+        _ if link.contains('"') => link,
+        _ if link.ends_with("[]") => short_class(link),
+        _ => shorten(link),
+    }
+}
+
+fn short_class(class: &str) -> &str {
+    class.rsplit('.').next().unwrap_or(class)
+}
+
+fn found_holder(class: &ClassCount) -> Option<&Holder> {
+    class.holder.as_ref().filter(|holder| !holder.links.is_empty())
+}
+
+/// As in `Cache.ENTRIES → HashMap.table`.
+pub fn short_chain(scene: &Scene, class: &str) -> Option<String> {
+    let links = &found_holder(scene.census()?.class(class)?)?.links;
+    Some(links.iter().map(|link| short_link(link)).collect::<Vec<_>>().join(" → "))
+}
+
+fn classes(&Query { scene, .. }: &Query) -> Table {
+    let row = |class: &ClassCount| {
+        let holder = found_holder(class);
+        let cells = vec![
+            Cell::Bytes(class.survivors.amount),
+            Cell::Count(class.survivors.count),
+            Cell::or_missing(class.growth, Cell::ByteGrowth),
+            Cell::or_missing(holder, |holder| Cell::text(short_link(&holder.links[0]))),
+            Cell::or_missing(holder, |holder| Cell::Percent(holder.share)),
+            Cell::Bytes(class.new.amount),
+            Cell::Text(class.name.clone()),
+        ];
+        let subject = Subject::Class(class.name.clone());
+        Row::new(&class.name, cells).about(subject.clone()).leading_to(CHAIN.of(subject))
+    };
+    let columns = [
+        Column::right("BYTES", 10),
+        Column::right("OBJECTS", 8),
+        Column::right("GROWTH", 11),
+        Column::left("HELD BY", 20),
+        Column::right("HOLDS", 6),
+        Column::right("NEW", 10),
+        Column::name("CLASS"),
+    ];
+    Table::sorted(&columns, 0, scene.census().into_iter().flat_map(|census| &census.classes).map(row))
+}
+
+fn chain(&Query { scene, subject, .. }: &Query) -> Table {
+    let class = subject.label().and_then(|name| scene.census()?.class(&name));
+    let links = class
+        .into_iter()
+        .flat_map(|class| found_holder(class).map(|holder| holder.links.iter().chain([&class.name])));
+    let row = |(index, link): (usize, &Name)| Row {
+        indent: index.min(8),
+        ..Row::new(index, vec![Cell::Text(link.clone())])
+    };
+    Table::ordered(&[Column::name("FROM THE ROOT")], links.flatten().enumerate().map(row))
+}
+
+fn describe_holder(scene: &Scene, name: &str) -> Option<String> {
+    let share = percent(scene.census()?.class(name)?.holder.as_ref()?.share);
+    Some(short_chain(scene, name).map_or("No chain from a root was found.".to_owned(), |chain| {
+        format!("{chain} (about {share} of its bytes were traced to this chain)")
+    }))
+}
+
+pub fn holder_note(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
+    let text = selected.label().and_then(|name| describe_holder(scene, &name));
+    let unknown = "Not known yet. Enter on a class under Memory, Heap looks for it.";
+    vec![Panel::Note("Held by", crate::units::printable(text.as_deref().unwrap_or(unknown)).into_owned())]
+}
+
+fn diff_rows(scene: &Scene) -> Vec<Measure> {
+    let classes = scene.census().into_iter().flat_map(|census| &census.classes);
+    classes.map(|class| Measure::bytes(&class.name, class.survivors.amount)).collect()
+}
+
+fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
+    let classes = scene.census().into_iter().flat_map(|census| &census.classes);
+    let holders = classes.filter(|class| lens.filter.accepts(&class.name)).take(HOLDERS_IN_A_REPORT);
+    let sentence = |class: &ClassCount| {
+        Some(Section::Paragraph(format!(
+            "{} is held by: {}",
+            class.name,
+            describe_holder(scene, &class.name)?
+        )))
+    };
+    [Section::page("By class", &CLASSES, scene, lens)]
+        .into_iter()
+        .chain(holders.filter_map(sentence))
+        .collect()
+}
+
+/// What grows under one root is one leak. It goes by the program's own class, which says more than `byte[]`.
+fn growing_class(scene: &Scene) -> Option<Finding> {
+    let mut by_root = BTreeMap::<&Name, Vec<(u64, &Name)>>::new();
+    for class in &scene.census().filter(|_| !is_starting_up(scene))?.classes {
+        if let Some((rate, holder)) = class.steady_growth.zip(found_holder(class)) {
+            by_root.entry(&holder.links[0]).or_default().push((rate, &class.name));
+        }
+    }
+    let total = |classes: &[(u64, &Name)]| sum(classes.iter().map(|&(rate, _)| rate));
+    let (root, classes) = by_root.into_iter().max_by_key(|(_, classes)| total(classes))?;
+    let &(rate, class) =
+        classes.iter().max_by_key(|&&(rate, class)| (!is_of_jdk(class) && !class.ends_with("[]"), rate))?;
+    let with_others =
+        (classes.len() > 1).then(|| format!(" ({} with what else grows there)", bytes(total(&classes))));
+    let text = format!(
+        "{} grew by {} a minute, held by {}{}.",
+        short_class(class),
+        bytes(rate),
+        short_link(root),
+        with_others.unwrap_or_default()
+    );
+    let page = CHAIN.of(Subject::Class(class.clone()));
+    Some(Finding { kind: FindingKind::GrowingClass, text, page, subject: Some(class.clone()) })
+}
