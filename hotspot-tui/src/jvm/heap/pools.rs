@@ -136,6 +136,16 @@ fn add_up(young: u64, old: u64, all: u64) -> bool {
 }
 
 impl JvmProcess {
+    /// Where eden's `MemoryPool` has what the last collection left in it. That comes after the pool's peak, and each of
+    /// the two begins with the pool's initial size. Only from the first collection on can it be found.
+    pub(super) fn eden_after_collection(&self) -> Option<u64> {
+        const INITIAL_SIZE: usize = 3;
+        let pool = self.pool_named(self.jvm.pool_names()[0])?;
+        let words: [u64; 24] = self.jvm.memory.peek(pool)?;
+        let is_peak = |&at: &usize| [words[at], words[at + 4]] == [words[INITIAL_SIZE]; 2];
+        Some(pool.wrapping_add(8 * ((INITIAL_SIZE + 2..words.len() - 5).find(is_peak)? as u64 + 5)))
+    }
+
     fn shenandoah_pools(&self) -> Option<Vec<LivePool>> {
         const GENERATIONS: [&str; 2] = ["Shenandoah Young Gen", "Shenandoah Old Gen"];
         let jvm = &self.jvm;

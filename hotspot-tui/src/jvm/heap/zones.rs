@@ -1,6 +1,6 @@
 //! The whole heap between two collections: which stretches hold objects, and how old those are.
 
-use std::ops::Range;
+use std::{cell::OnceCell, ops::Range};
 
 use anyhow::{Context, Result, bail};
 use hotspot_common::layout::Peek;
@@ -79,6 +79,8 @@ struct RegionTags {
 
 pub struct Zoning {
     regions: Option<RegionTags>,
+    /// The address of a count of bytes, once it has been found.
+    left_in_eden: OnceCell<u64>,
     pub addresses: Range<u64>,
 }
 
@@ -224,11 +226,23 @@ impl Zoning {
                 "CMS's old generation is a free list that changes while the program runs, so it cannot be counted from outside: `jcmd PID GC.class_histogram` does it in a pause"
             ),
         };
-        Ok(Self { regions, addresses: jvm.heap_addresses().context(LACKING)? })
+        Ok(Self { regions, left_in_eden: OnceCell::new(), addresses: jvm.heap_addresses().context(LACKING)? })
+    }
+
+    /// A full collection leaves at the bottom of eden what the old generation has no room for.
+    fn split_eden(&self, process: &JvmProcess, zones: &mut Vec<Zone>) -> Option<()> {
+        let address = self.left_in_eden.get().copied().or_else(|| process.eden_after_collection())?;
+        let bytes: u64 = process.jvm.memory.peek(*self.left_in_eden.get_or_init(|| address))?;
+        let eden = zones.iter_mut().find(|zone| zone.age == Age::New)?;
+        let end = eden.range.start.saturating_add(bytes & !7).min(eden.range.end);
+        let survivors = Zone { range: std::mem::replace(&mut eden.range.start, end)..end, age: Age::Unsettled };
+        zones.push(survivors);
+        Some(())
     }
 
     /// `None` while objects are on the move.
-    pub fn picture(&self, jvm: &Jvm) -> Option<Picture> {
+    pub fn picture(&self, process: &JvmProcess) -> Option<Picture> {
+        let jvm = &process.jvm;
         let read_epoch = || jvm.memory.peek::<u32>(jvm.layout.objects.heap_epoch).map(u64::from);
         let epoch = read_epoch().filter(|_| !jvm.is_collecting())?;
         // The count of full collections comes right after that of all.
@@ -236,6 +250,9 @@ impl Zoning {
             jvm.get::<[u32; 2]>(jvm.heap()?, "CollectedHeap::_total_collections")?;
         let mut zones =
             self.regions.as_ref().map_or_else(|| jvm.zones_of_spaces(), |tags| tags.zones(jvm))?;
+        if self.regions.is_none() && full_collections != 0 {
+            self.split_eden(process, &mut zones);
+        }
         zones.sort_unstable_by_key(|zone| zone.range.start);
         let mut floor = self.addresses.start;
         zones.retain(|Zone { range, .. }| {

@@ -489,10 +489,10 @@ impl<H: CensusReader> Search<'_, H> {
             true => kept.len().div_ceil(self.breadth.sample),
             false => 1,
         };
-        let sampled = kept
-            .iter()
-            .step_by(scale)
-            .map(|found| Node { weight: found.node.weight * scale as f32, ..found.node });
+        let sampled = kept.chunks(scale).map(|neighbours| {
+            let node = neighbours[self.random.usize(..neighbours.len())].node;
+            Node { weight: node.weight * neighbours.len() as f32, ..node }
+        });
         self.trail.nodes.extend(sampled);
         let nodes = first..self.trail.nodes.len() as NodeId;
         if slots.referent.is_some() {
@@ -500,6 +500,9 @@ impl<H: CensusReader> Search<'_, H> {
         }
         if slots.has_elements {
             self.push(Task::Elements { nodes, from: 0 }, way);
+        } else if batch.iter().any(|found| found.node.skipped != 0) && way.depth % LATER < MAX_DEPTH {
+            // Or the walk from a list's other end would take half of it.
+            self.push_first(Task::Fields { nodes, from: 0 }, way);
         } else if !is_array {
             self.push(Task::Fields { nodes, from: 0 }, way);
         }

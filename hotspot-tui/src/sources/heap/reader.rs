@@ -67,7 +67,7 @@ impl Heap for LiveHeap {
 
 impl CensusReader for LiveHeap {
     fn picture(&self) -> Option<Picture> {
-        self.zoning.picture(&self.watched.jvm)
+        self.zoning.picture(&self.watched)
     }
 
     fn epoch(&self) -> Option<u64> {
