@@ -6,7 +6,7 @@ use crate::{snapshots::FIXTURE, support::*, terminal::Terminal};
 
 impl Terminal {
     #[track_caller]
-    fn expect(&mut self, keys: &str, text: &str) {
+    pub fn expect(&mut self, keys: &str, text: &str) {
         self.press(keys);
         self.wait_for(text);
     }

@@ -235,7 +235,8 @@ impl Zoning {
         let bytes: u64 = process.jvm.memory.peek(*self.left_in_eden.get_or_init(|| address))?;
         let eden = zones.iter_mut().find(|zone| zone.age == Age::New)?;
         let end = eden.range.start.saturating_add(bytes & !7).min(eden.range.end);
-        let survivors = Zone { range: std::mem::replace(&mut eden.range.start, end)..end, age: Age::Unsettled };
+        let survivors =
+            Zone { range: std::mem::replace(&mut eden.range.start, end)..end, age: Age::Unsettled };
         zones.push(survivors);
         Some(())
     }

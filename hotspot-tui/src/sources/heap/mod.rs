@@ -2,12 +2,14 @@
 
 mod classes;
 mod count;
+#[cfg(test)]
+mod fake;
 mod holders;
-mod marks;
 mod orders;
 mod reader;
 mod scan;
-mod trail;
+#[cfg(test)]
+mod tests;
 mod trends;
 mod worker;
 

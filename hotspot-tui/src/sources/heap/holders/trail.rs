@@ -2,13 +2,13 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    classes::{ClassId, ClassTable},
-    reader::CensusReader,
-};
 use crate::{
     jvm::{memory::Memory, references::Root},
     model::Name,
+    sources::heap::{
+        classes::{ClassId, ClassTable},
+        reader::CensusReader,
+    },
 };
 
 pub type NodeId = u32;
