@@ -2,6 +2,8 @@ import java.io.ByteArrayOutputStream;
 import java.io.InputStream;
 import java.lang.management.GarbageCollectorMXBean;
 import java.lang.management.ManagementFactory;
+import java.lang.reflect.Field;
+import java.lang.reflect.Method;
 import java.nio.Buffer;
 import java.nio.ByteBuffer;
 import java.nio.channels.Pipe;
@@ -55,6 +57,12 @@ public final class Storm {
         to.sink().write(ball);
     }
 
+    static Object unsafe() throws Exception {
+        Field field = Class.forName("sun.misc.Unsafe").getDeclaredField("theUnsafe");
+        field.setAccessible(true);
+        return field.get(null);
+    }
+
     static Workload.Body round(String storm) throws Exception {
         byte[] code = plugin();
         switch (storm) {
@@ -82,6 +90,19 @@ public final class Storm {
                 ByteBuffer ball = ByteBuffer.allocateDirect(1);
                 there.sink().write(ball);
                 return () -> pass(back, there, ball);
+            case "faults":
+                // So large a block comes from the kernel and goes back to it.
+                Object unsafe = unsafe();
+                Method allocate = unsafe.getClass().getMethod("allocateMemory", long.class);
+                Method fill = unsafe.getClass().getMethod("setMemory", long.class, long.class, byte.class);
+                Method free = unsafe.getClass().getMethod("freeMemory", long.class);
+                return () -> {
+                    long block = (Long) allocate.invoke(unsafe, 64L << 20);
+                    for (long page = 0; page < 64L << 20; page += 4096) {
+                        fill.invoke(unsafe, block + page, 1L, (byte) 1);
+                    }
+                    free.invoke(unsafe, block);
+                };
             default:
                 throw new IllegalArgumentException(storm);
         }

@@ -1,9 +1,8 @@
 //! The accounted cost of the default dashboard: our CPU time, our eBPF run time, and the traps.
 
-use std::{path::Path, time::Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result};
-use xshell::cmd;
+use anyhow::Result;
 
 use super::Bench;
 use crate::{
@@ -38,38 +37,7 @@ fn load(pid: u32, seconds: f64) -> Result<f64> {
     Ok((cpu_seconds(pid)? - before) / seconds)
 }
 
-/// A JSON report.
-struct Report(serde_json::Value);
-
-impl Report {
-    fn figure(&self, pointer: &str) -> Result<f64> {
-        self.0.pointer(pointer).and_then(serde_json::Value::as_f64).with_context(|| format!("no {pointer}"))
-    }
-
-    fn per_second(&self, pointer: &str) -> Result<f64> {
-        Ok(self.figure(pointer)? / self.figure("/duration_ns")? * 1e9)
-    }
-
-    fn cores(&self) -> Result<f64> {
-        Ok(self.per_second("/jvm/cpu_ns")? / 1e9)
-    }
-
-    fn cost(&self) -> Result<f64> {
-        Ok(self.figure("/overhead/cost_ns")? / self.figure("/jvm/cpu_ns")?)
-    }
-}
-
 impl Bench<'_> {
-    /// Saves what the dashboard has, into the folder that it runs in.
-    fn report(&self, dashboard: &mut Terminal, folder: &Path) -> Result<Report> {
-        dashboard.press("w");
-        dashboard.wait_for("Saved");
-        let binary = &self.binary;
-        let snapshot = self.shell.read_dir(folder)?;
-        let json = cmd!(self.shell, "{binary} report --format json --from {snapshot...}").read()?;
-        Ok(Report(serde_json::from_str(&json)?))
-    }
-
     fn start_up(&self, jvm: u32) -> Result<String> {
         let mut first_figures = Vec::new();
         let mut cpu = Vec::new();
@@ -188,6 +156,7 @@ impl Bench<'_> {
             ("collections", "-XX:+UseSerialGC -Xmn1m Storm collections"),
             ("thread starts", "Storm threads"),
             ("switches", "Storm switches"),
+            ("page faults", "Storm faults"),
         ];
         for (name, arguments) in storms {
             let mut jvm = self.workloads.start(self.shell, 17, arguments)?;

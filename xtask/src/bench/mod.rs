@@ -1,7 +1,9 @@
 //! What hotspot-top costs. `docs/performance.md` has the method and the current figures.
 
 mod accounted;
+mod census;
 mod interrupt;
+mod report;
 mod shapes;
 mod stops;
 mod switches;
@@ -26,6 +28,8 @@ enum Part {
     Long,
     /// The accounted cost in storms, and on an idle JVM
     Storms,
+    /// The speed and memory of a census, on heaps of 0.8 and 8 GB
+    Census,
     /// How soon the probes go when hotspot-top is stopped
     Stops,
     /// What the hook on the scheduler adds to a switch, in a JVM and in other processes
@@ -69,6 +73,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         Part::Programs => bench.programs(),
         Part::Long => bench.long(),
         Part::Storms => bench.storms(),
+        Part::Census => bench.census(),
         Part::Stops => bench.stops(),
         Part::Switches => bench.switches(),
         Part::Peers => bench.peers(),
