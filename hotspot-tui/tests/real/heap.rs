@@ -137,7 +137,8 @@ fn reading_brings_in_no_page_of_the_heap() {
         let mut workload = Workload::start(21, &format!("{flags} Grow threads 0.2"));
         workload.go();
         let process = procfs::process::Process::new(workload.pid as i32).unwrap();
-        let sizes = || process.status().map(|status| [status.vmrss, status.vmpte].map(Option::unwrap)).unwrap();
+        let sizes =
+            || process.status().map(|status| [status.vmrss, status.vmpte].map(Option::unwrap)).unwrap();
         // The hooks have their few pages by then.
         workload.report("--view gc --duration 0.1");
         let before = sizes();
@@ -152,12 +153,18 @@ fn reading_brings_in_no_page_of_the_heap() {
 fn a_leak_is_named_with_its_rate_and_holder_and_garbage_is_not() {
     let ways = ["orders,garbage", "garbage"];
     let reports = std::thread::scope(|scope| {
-        let measure = |ways| Workload::start(17, &format!("-XX:+UseG1GC -Xmx1g Grow {ways} 12")).measure("--view heap");
+        let measure =
+            |ways| Workload::start(17, &format!("-XX:+UseG1GC -Xmx1g Grow {ways} 12")).measure("--view heap");
         ways.map(|ways| scope.spawn(move || measure(ways))).map(|thread| thread.join().unwrap())
     });
-    assert!(rows(&reports[1]["findings"]).all(|finding| finding["kind"] != "memory"), "{}", reports[1]["findings"]);
+    assert!(
+        rows(&reports[1]["findings"]).all(|finding| finding["kind"] != "memory"),
+        "{}",
+        reports[1]["findings"]
+    );
     let text = row(&reports[0]["findings"], "kind", "memory")["text"].as_str().unwrap();
-    let (rate, rest) = text.strip_prefix("Grow$Order grew by ").and_then(|text| text.split_once(' ')).expect(text);
+    let (rate, rest) =
+        text.strip_prefix("Grow$Order grew by ").and_then(|text| text.split_once(' ')).expect(text);
     assert!(rest.starts_with("MiB a minute, held by Grow$Cache.ENTRIES"), "{text}");
     let truth = 60.0 * 4000.0 * 16.0 / f64::from(1 << 20);
     assert_near("rate", rate.parse().unwrap(), truth, 0.2 * truth);

@@ -37,8 +37,23 @@ fn parts_add_up_to_the_kernels_rss_and_agree_with_nmt() {
             assert_eq!(part(memory, "direct buffers", "bytes"), workload.facts["buffer bytes"]);
 
             let summary = workload.jcmd(version, "VM.native_memory summary");
-            eprintln!("{version} {collector} {}", rows(&memory["parts"]).map(|p| format!("{:.1} ", number(&p["bytes"]) / MIB)).collect::<String>());
-            eprintln!("     NMT {:?}", [("Java Heap", "committed"), ("Class", "committed"), ("Code", "mmap"), ("GC", "committed"), ("GC", "mmap")].map(|(a, b)| (tracked(&summary, a, b) / MIB * 10.0).round() / 10.0));
+            eprintln!(
+                "{version} {collector} {}",
+                rows(&memory["parts"])
+                    .map(|p| format!("{:.1} ", number(&p["bytes"]) / MIB))
+                    .collect::<String>()
+            );
+            eprintln!(
+                "     NMT {:?}",
+                [
+                    ("Java Heap", "committed"),
+                    ("Class", "committed"),
+                    ("Code", "mmap"),
+                    ("GC", "committed"),
+                    ("GC", "mmap")
+                ]
+                .map(|(a, b)| (tracked(&summary, a, b) / MIB * 10.0).round() / 10.0)
+            );
         }
     }
 }
@@ -53,8 +68,15 @@ fn growth_outside_the_heap_leads_to_the_line_that_leaks_and_not_to_one_that_free
     ) {
         let mut workload = Workload::start(version, &format!("Grow {way},tidy,garbage 3"));
         let memory = &workload.measure("--view memory")["memory"];
-        let under = |method| total(rows(&memory["stacks"]).filter(|stack| frames(stack).contains(&method)), "bytes");
+        let under =
+            |method| total(rows(&memory["stacks"]).filter(|stack| frames(stack).contains(&method)), "bytes");
         let growth = part(memory, grown, "growth");
-        eprintln!("{version} {way} growth {:.1} leak {:.1} tidy {:.1} all {:.1}", growth / MIB, under(method) / MIB, under("Grow.tidy") / MIB, total(rows(&memory["stacks"]), "bytes") / MIB);
+        eprintln!(
+            "{version} {way} growth {:.1} leak {:.1} tidy {:.1} all {:.1}",
+            growth / MIB,
+            under(method) / MIB,
+            under("Grow.tidy") / MIB,
+            total(rows(&memory["stacks"]), "bytes") / MIB
+        );
     }
 }

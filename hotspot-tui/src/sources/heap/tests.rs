@@ -153,7 +153,8 @@ fn the_holder_of_most_wins_though_only_a_sample_of_it_is_followed() {
 fn a_long_list_is_followed_to_its_end_and_its_link_is_named_once() {
     const NODES: usize = 50_000;
     let nodes = (1..=NODES).map(|next| Made::Instance(vec![Some(next)]));
-    let (_, holders) = take(&FakeHeap::new(nodes.chain([Made::Bytes(8)]).collect(), vec![0], Vec::new())).unwrap();
+    let (_, holders) =
+        take(&FakeHeap::new(nodes.chain([Made::Bytes(8)]).collect(), vec![0], Vec::new())).unwrap();
     assert_eq!(holders["byte[]"].0, ["Main.ROOT0".into(), "Size16.at12".into()]);
     assert_eq!(holders["Size16"].1, 16.0 * NODES as f64);
 }
