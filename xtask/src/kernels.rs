@@ -59,7 +59,7 @@ pub fn run_doctor(shell: &Shell) -> Result<()> {
         ),
         step(
             format!("{}; {AS_USER} hotspot-top doctor", documented_setcap(shell)?),
-            &[LOADS, "ok       CPU samples", "ok       permission to read", "Add -p PID"],
+            &[LOADS, "ok       CPU samples", "ok       samples of page faults", "ok       permission to read", "Add -p PID"],
         ),
         step(
             format!(
@@ -117,6 +117,7 @@ pub fn trace_on_all(shell: &Shell) -> Result<()> {
                 ),
                 &[],
             ),
+            step(format!("{AS_USER} {} --view heap", report(1)), &[]),
             step(format!("{TOO_FEW_CAPABILITIES}; {AS_USER} {}", report(1)), &["ptrace_scope is 1"]),
             step(format!("echo 0 > {YAMA}; {AS_USER} {}", report(1)), &["perf_event_paranoid is 3"]),
             step(
@@ -135,6 +136,8 @@ pub fn trace_on_all(shell: &Shell) -> Result<()> {
             demo["waits"]["stacks"].to_string().contains("\"Demo.serve\""),
             demo["gc"]["pauses"]["count"].as_u64() > Some(0),
             demo["jit"]["compilations"].as_u64() > Some(0),
+            demo["memory"]["rss"].as_u64() > Some(0) && demo["memory"]["stacks"].is_array(),
+            report_in(&outputs[2])?["heap"]["classes"].to_string().contains("java.lang.String"),
             calls["calls"]["methods"][0]["calls"] == 21_891,
         ];
         ensure!(
@@ -142,7 +145,7 @@ pub fn trace_on_all(shell: &Shell) -> Result<()> {
             "wrong figures on Linux {series}: {found:?}\n{}",
             outputs.concat()
         );
-        println!("Linux {series}: allocations, stacks, locks, waits, GC, JIT and exact calls were recorded");
+        println!("Linux {series}: every view and exact calls were recorded");
     }
     Ok(())
 }

@@ -75,6 +75,7 @@ impl Checklist {
         self.note_outcome(&trial.programs, true, PROGRAMS)?;
         if trial.programs.is_ok() {
             self.note_outcome(&trial.clock, false, "CPU samples")?;
+            self.note_outcome(&trial.faults, false, "samples of page faults, for growth outside the heap")?;
             let fix = "each probe is a perf event, which may need CAP_SYS_ADMIN and takes about 0.1 s to detach; Linux 6.10 has them";
             self.note(trial.has_multi_links, false, "uprobe_multi links", fix)?;
         }

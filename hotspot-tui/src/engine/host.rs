@@ -35,6 +35,7 @@ pub struct KernelTrial {
     /// Whether every program loads.
     pub programs: Result<()>,
     pub clock: Result<()>,
+    pub faults: Result<()>,
 }
 
 pub fn try_kernel() -> Result<KernelTrial> {
@@ -44,6 +45,7 @@ pub fn try_kernel() -> Result<KernelTrial> {
         has_multi_links: programs.has_multi_links(),
         programs: programs.load_all(),
         clock: programs.start_sampling(SECOND).map(drop),
+        faults: programs.sample_faults().map(drop),
     })
 }
 
