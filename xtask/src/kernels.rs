@@ -59,7 +59,13 @@ pub fn run_doctor(shell: &Shell) -> Result<()> {
         ),
         step(
             format!("{}; {AS_USER} hotspot-top doctor", documented_setcap(shell)?),
-            &[LOADS, "ok       CPU samples", "ok       samples of page faults", "ok       permission to read", "Add -p PID"],
+            &[
+                LOADS,
+                "ok       CPU samples",
+                "ok       samples of page faults",
+                "ok       permission to read",
+                "Add -p PID",
+            ],
         ),
         step(
             format!(

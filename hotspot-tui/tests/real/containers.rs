@@ -16,6 +16,23 @@ impl Groups {
         groups
     }
 
+    /// `limits` are a file and its text, under cgroup v1 and v2.
+    fn of(controller: &str, test: &str, limits: [(&str, &str); 2]) -> Self {
+        let root = PathBuf::from("/sys/fs/cgroup");
+        let is_v2 = root.join("cgroup.controllers").exists();
+        let (file, limit) = limits[usize::from(is_v2)];
+        let hierarchy = if is_v2 { root } else { root.join(controller) };
+        Self::new(hierarchy.join(format!("hotspot-top-{test}-{}", std::process::id())), file, limit)
+    }
+
+    fn of_one_gib(test: &str) -> Self {
+        Self::of("memory", test, [("memory.limit_in_bytes", "1G"), ("memory.max", "1G")])
+    }
+
+    fn admit(&self, workload: &Workload) {
+        fs::write(self.0.join("app/cgroup.procs"), workload.pid.to_string()).unwrap();
+    }
+
     fn throttled_ns(&self) -> f64 {
         let figures = fs::read_to_string(self.0.join("cpu.stat")).unwrap();
         let of_line = |line: &str| match line.split_once(' ')? {
@@ -38,18 +55,10 @@ impl Drop for Groups {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_parents_limit_is_named_with_the_time_that_it_takes() {
-    let root = PathBuf::from("/sys/fs/cgroup");
-    let name = format!("hotspot-top-limits-{}", std::process::id());
-    let limits = match root.join("cgroup.controllers").exists() {
-        true => [("", "cpu.max", "30000 100000"), ("", "memory.max", "1073741824")],
-        false => [("cpu", "cpu.cfs_quota_us", "30000"), ("memory", "memory.limit_in_bytes", "1073741824")],
-    };
-    let groups =
-        limits.map(|(controller, file, limit)| Groups::new(root.join(controller).join(&name), file, limit));
+    let quotas = [("cpu.cfs_quota_us", "30000"), ("cpu.max", "30000 100000")];
+    let groups = [Groups::of("cpu", "limits", quotas), Groups::of_one_gib("limits")];
     let mut workload = Workload::start(17, "Spin");
-    for group in &groups {
-        fs::write(group.0.join("app/cgroup.procs"), workload.pid.to_string()).unwrap();
-    }
+    groups.iter().for_each(|group| group.admit(&workload));
     let report = workload.measure("");
 
     let container = &report["container"];
@@ -61,4 +70,27 @@ fn a_parents_limit_is_named_with_the_time_that_it_takes() {
     assert_near("runnable", number(runnable), denied, 0.05 * denied);
     let finding = row(&report["findings"], "kind", "throttled")["text"].as_str().unwrap();
     assert!(finding.ends_with("% of the time by a limit of 0.3 CPUs."), "{finding}");
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_native_leak_is_named_with_its_line_its_rate_and_the_time_until_the_limit() {
+    const SECONDS: f64 = 13.0;
+    let group = Groups::of_one_gib("leak");
+    let mut workload = Workload::start(21, &format!("-Xmx64m Grow deflaters {SECONDS}"));
+    group.admit(&workload);
+    let before = workload.rss();
+    let report = workload.measure("--view memory");
+    let rate = (workload.rss() - before) / SECONDS;
+
+    let text = row(&report["findings"], "kind", "memory")["text"].as_str().unwrap();
+    let between = |from, to| text.split_once(from).and_then(|(_, rest)| rest.split_once(to)).expect(text).0;
+    let said: bytesize::ByteSize = between("RSS grows outside the heap by ", " a minute").parse().unwrap();
+    assert_near("rate", said.0 as f64 / 60.0, rate, 0.15 * rate);
+    assert!(between(", from ", ";").starts_with("Grow.compress:"), "{text}");
+    let left = between("the limit of 1.0 GiB is reached in ", "s.").trim();
+    let (minutes, seconds) = left.split_once("m ").unwrap_or(("0", left));
+    let left = 60.0 * minutes.parse::<f64>().unwrap() + seconds.parse::<f64>().unwrap();
+    let truth = (f64::from(1 << 30) - workload.rss()) / rate;
+    assert_near("time left", left, truth, 0.2 * truth);
 }

@@ -28,8 +28,7 @@ fn parts_add_up_to_the_kernels_rss_and_agree_with_nmt() {
             let mut workload = Workload::start(version, &format!("{flags} {collector} Grow buffers 0.2"));
             workload.go();
             let memory = &workload.report("--view memory --duration 0.1")["memory"];
-            let status = procfs::process::Process::new(workload.pid as i32).unwrap().status().unwrap();
-            let rss = 1024.0 * status.vmrss.unwrap() as f64;
+            let rss = workload.rss();
             assert_eq!(total(rows(&memory["parts"]), "bytes"), number(&memory["rss"]));
             assert_near("RSS", number(&memory["rss"]), rss, 0.01 * rss);
             assert_eq!(number(&memory["direct_buffers"]["count"]), workload.facts["buffers"]);
@@ -79,4 +78,22 @@ fn growth_outside_the_heap_leads_to_the_line_that_leaks_and_not_to_one_that_free
             total(rows(&memory["stacks"]), "bytes") / MIB
         );
     }
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn warming_up_and_filling_the_heap_for_the_first_time_are_no_leak() {
+    std::thread::scope(|scope| {
+        for program in ["-Xms2g -Xmn1500m Grow garbage,tidy 13", "-Xms1g Database"] {
+            scope.spawn(move || {
+                let mut workload = Workload::start(21, program);
+                let before = workload.rss();
+                let watcher = workload.watch("report --format json --view memory,heap --duration 13");
+                workload.go();
+                let findings = &last_json(&watcher.finish())["findings"];
+                assert!(workload.rss() > before + 50.0 * MIB);
+                assert!(rows(findings).all(|finding| finding["kind"] != "memory"), "{findings}");
+            });
+        }
+    });
 }

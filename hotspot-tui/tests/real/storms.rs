@@ -130,3 +130,16 @@ fn reports_in_quick_succession_do_not_lift_the_limit() {
     );
     assert_total("classes", number(&report["classes"]["loaded"]), classes);
 }
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn faults_on_pages_that_are_given_back_are_no_growth_and_lose_no_record() {
+    let mut workload = Workload::start(17, "Storm faults 4");
+    let watcher = workload.watch("report --format json --top 0 --view memory");
+    workload.go();
+    let report = last_json(&watcher.stop());
+    let touched = workload.facts["rounds"] * f64::from(64 << 20);
+    let blamed = total(rows(&report["memory"]["stacks"]), "bytes");
+    assert!(blamed < 0.01 * touched, "{blamed} of {touched} bytes");
+    assert_eq!(report["lost_events"], 0);
+}

@@ -111,6 +111,12 @@ impl Workload {
         last_json(&stdout(&mut tool(&format!("report --format json --top 0 -p {} {arguments}", self.pid))))
     }
 
+    /// In bytes, as the kernel counts it.
+    pub fn rss(&self) -> f64 {
+        let status = procfs::process::Process::new(self.pid as i32).unwrap().status().unwrap();
+        1024.0 * status.vmrss.unwrap() as f64
+    }
+
     pub fn jcmd(&self, version: u32, line: &str) -> String {
         stdout(&mut command(&format!("{}/bin/jcmd {} {line}", jdk(version).display(), self.pid)))
     }
