@@ -91,6 +91,8 @@ plain! {
         pub uniform_stacks: StackSampling,
         pub idle_stacks: StackSampling,
         pub fault_stacks: StackSampling,
+        /// The low bits of the numbers of pages whose faults lately got a stack.
+        pub watched_pages: [u32; WATCHED_PAGES],
         pub extra_stacks: ExtraStacks,
         pub stall_paces: [StallPace; 2],
     }
@@ -100,6 +102,7 @@ pub const NO_SITE: u64 = u64::MAX;
 pub const ALARM_WINDOW_NS: u64 = 50_000_000;
 /// A prime, so that it falls in with no program's rhythm.
 pub const FAULTS_PER_SAMPLE: u64 = 31;
+pub const WATCHED_PAGES: usize = 128;
 
 /// What is attached, detached and paid for as one. Each has a slot in the map of costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, IntoStaticStr, VariantArray)]

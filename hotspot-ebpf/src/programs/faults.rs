@@ -2,7 +2,7 @@
 
 use aya_ebpf::{EbpfContext, bindings::bpf_perf_event_data, macros::perf_event, programs::PerfEventContext};
 use hotspot_common::{
-    config::{FAULTS_PER_SAMPLE, HookKind},
+    config::{FAULTS_PER_SAMPLE, HookKind, WATCHED_PAGES},
     record::kind,
     totals::Key,
 };
@@ -14,6 +14,24 @@ use super::{
     stack::{self, StackRequest},
 };
 
+const PAGE_BITS: u32 = 12;
+
+/// A second fault on a page that has a stack shows that it was given back. That is always told, with a weight of 0 if need be.
+#[inline(always)]
+fn admit(hit: &Hit, address: u64) -> Option<u64> {
+    let page = (address >> PAGE_BITS) as u32;
+    let watched = &mut hit.state().watched_pages[page as usize % WATCHED_PAGES];
+    let budget = hit.config.stack_budget / 3;
+    let weight = stack::admit_within(budget.into(), hit, &mut hit.state().fault_stacks, FAULTS_PER_SAMPLE);
+    if weight.is_some() {
+        *watched = page;
+    } else if *watched == page {
+        *watched = 0;
+        return Some(0);
+    }
+    weight
+}
+
 #[perf_event]
 pub fn fault(context: PerfEventContext) -> u32 {
     // SAFETY: the context of a perf event's program is this struct.
@@ -22,12 +40,7 @@ pub fn fault(context: PerfEventContext) -> u32 {
     hit.time = now();
     let config = hit.config;
     if !(config.heap_low..config.heap_high).contains(&address)
-        && let Some(weight) = stack::admit_within(
-            (config.stack_budget / 2).into(),
-            &hit,
-            &mut hit.state().fault_stacks,
-            FAULTS_PER_SAMPLE,
-        )
+        && let Some(weight) = admit(&hit, address)
     {
         let registers = arch::user_registers();
         let request = StackRequest {

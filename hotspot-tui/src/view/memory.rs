@@ -24,6 +24,9 @@ const STEPS: usize = 4;
 const LEAST_GROWTH: u64 = 4 << 20;
 /// Of the growth, for stacks in Java code to explain. The compilers' memory grows too while a JVM warms up.
 const LEAST_EXPLAINED: f64 = 0.3;
+/// So growth that they do not explain, such as a library's own threads make, must be this long and this large.
+const UNEXPLAINED_SPAN_NS: u64 = 240 * SECOND;
+const UNEXPLAINED_GROWTH: u64 = 32 << 20;
 /// A JVM that loads more classes than this in a second is taken to be starting up.
 const CLASSES_OF_A_START: f64 = 20.0;
 
@@ -191,10 +194,9 @@ fn growth_over(scene: &Scene, seconds: u64) -> Option<Finding> {
     let is_steady =
         floors.array_windows().all(|[before, after]| after.0.saturating_sub(before.0) >= least_step);
     (is_steady && !loads_many_classes(&ticks)).then_some(())?;
-    let culprit = match scene.figures.memory.stacks {
-        Some(_) => Some(culprit(&ticks, grown)?),
-        None => None,
-    };
+    let culprit = culprit(&ticks, grown);
+    let outlasts_warm_up = span_ns >= UNEXPLAINED_SPAN_NS && grown >= UNEXPLAINED_GROWTH;
+    (culprit.is_some() || outlasts_warm_up).then_some(())?;
 
     let rate = per_second(grown, last.1.saturating_sub(first.1));
     let rss = scene.moment.footprint.as_ref()?.parts.total();

@@ -83,7 +83,8 @@ public class Grow {
 
     public static void main(String[] arguments) throws Exception {
         String[] ways = arguments[0].split(",");
-        BufferPoolMXBean direct = ManagementFactory.getPlatformMXBeans(BufferPoolMXBean.class).get(0);
+        BufferPoolMXBean direct = ManagementFactory.getPlatformMXBeans(BufferPoolMXBean.class).stream()
+                .filter(pool -> pool.getName().equals("direct")).findAny().get();
         for (String way : ways) {
             step(way);
         }

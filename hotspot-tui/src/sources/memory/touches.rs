@@ -48,7 +48,7 @@ impl Touches {
         if let Some(earlier) = self.pages.put(page, site.stack.id()) {
             self.reusers.put(earlier, time);
         }
-        self.on_probation.push_back(Touch { time, page, site, bytes });
+        self.on_probation.extend((bytes != 0).then_some(Touch { time, page, site, bytes }));
     }
 
     /// A report `is_hurried`, and cannot wait for the latest.
