@@ -64,10 +64,18 @@ impl FootprintReader {
         Some(self.watched.process.proc.statm().ok()?.resident * PAGE).filter(|&rss| rss != 0)
     }
 
+    /// An address in the class space and one in the rest of the metaspace, whose bounds can lie beside the heap's struct.
+    fn metaspace_landmarks(&self) -> Option<[u64; 2]> {
+        let jvm = &self.watched.jvm;
+        let klass = jvm.structs.well_known_klass(&jvm.memory, "Object")?;
+        Some([klass, jvm.get(klass, "InstanceKlass::_constants")?])
+    }
+
     fn find_tables(&self, maps: &[MemoryMap], stacks: &[Range<u64>]) -> Vec<Range<u64>> {
         let is_anonymous = |map: &&MemoryMap| matches!(map.pathname, MMapPath::Anonymous | MMapPath::Heap);
         let anonymous = joined(maps.iter().filter(is_anonymous).map(range_of));
-        let known = joined(self.code.iter().chain(stacks).chain([&self.heap]).cloned());
+        let metaspace = self.metaspace_landmarks().into_iter().flatten().map(|at| at..at.saturating_add(1));
+        let known = joined(self.code.iter().chain(stacks).chain([&self.heap]).cloned().chain(metaspace));
         let is_spare = |range: &Range<u64>| {
             overlaps(&anonymous, range).next().as_ref() == Some(range)
                 && overlaps(&known, range).next().is_none()

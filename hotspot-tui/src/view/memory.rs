@@ -67,11 +67,15 @@ fn limit(scene: &Scene) -> Option<u64> {
     scene.moment.container.as_ref()?.memory_limit
 }
 
+fn container_used(scene: &Scene) -> Option<u64> {
+    scene.moment.container.as_ref()?.memory_used
+}
+
 fn summary(scene: &Scene) -> String {
     let Some(Footprint { parts, direct_buffers }) = &scene.moment.footprint else {
         return "not measured yet".to_owned();
     };
-    let used = scene.moment.container.as_ref().and_then(|container| container.memory_used);
+    let used = container_used(scene);
     let container = limit(scene).map(|limit| {
         let used = used.map(|used| format!(", of which it uses {} with the page cache", bytes(used)));
         format!("; the container's limit is {}{}", bytes(limit), used.unwrap_or_default())
@@ -200,8 +204,10 @@ fn growth_over(scene: &Scene, seconds: u64) -> Option<Finding> {
 
     let rate = per_second(grown, last.1.saturating_sub(first.1));
     let rss = scene.moment.footprint.as_ref()?.parts.total();
+    // The cgroup's figure has the page cache in it, and the RSS has an old ZGC's heap three times.
+    let used = container_used(scene).map_or(rss, |used| used.min(rss));
     let outlook = limit(scene).map(|limit| {
-        let left_ns = (limit.saturating_sub(rss) as f64 / rate * SECOND as f64) as u64;
+        let left_ns = (limit.saturating_sub(used) as f64 / rate * SECOND as f64) as u64;
         format!("; at this rate the limit of {} is reached in {}", bytes(limit), duration(left_ns))
     });
     let text = format!(
@@ -216,4 +222,35 @@ fn growth_over(scene: &Scene, seconds: u64) -> Option<Finding> {
 
 fn growing_rss(scene: &Scene) -> Option<Finding> {
     JUDGED_SECONDS.into_iter().find_map(|seconds| growth_over(scene, seconds))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::{Figures, Moment, Snapshot, Window};
+
+    /// No stack explains any of it.
+    fn finding_after(seconds: u64, part: Part, mebibytes_at: impl Fn(u64) -> u64) -> Option<String> {
+        let mut snapshot = Snapshot::default();
+        for second in 0..seconds {
+            let mut footprint = Footprint::default();
+            footprint.parts[part] = mebibytes_at(second) << 20;
+            snapshot.now = Moment { at_ns: second * SECOND, footprint: Some(footprint), ..Moment::default() };
+            let figures = Figures { duration_ns: SECOND, ..Figures::default() };
+            snapshot.history.push_back(Arc::new(Tick { moment: snapshot.now.clone(), figures }));
+        }
+        growing_rss(&snapshot.scene(Window::All, None)).map(|finding| finding.text)
+    }
+
+    #[test]
+    fn growth_that_no_stack_explains_must_be_long_and_steady_and_outside_the_heap() {
+        let text = finding_after(280, Part::Other, |second| second);
+        assert_eq!(text.unwrap(), "RSS grows outside the heap by 60.0 MiB a minute.");
+        assert_eq!(finding_after(100, Part::Other, |second| second), None, "warming up");
+        assert_eq!(finding_after(280, Part::Other, |second| second.min(120)), None, "it has levelled off");
+        assert_eq!(finding_after(280, Part::Other, |second| second % 50), None, "it is given back");
+        assert_eq!(finding_after(280, Part::Heap, |second| second), None, "a heap's first fill");
+    }
 }

@@ -10,12 +10,36 @@ fn part(memory: &Value, name: &str, field: &str) -> f64 {
     number(&row(&memory["parts"], "name", name)[field])
 }
 
-/// The bytes after `label`, in the first line that has it from the category's heading on.
-fn tracked(summary: &str, category: &str, label: &str) -> f64 {
-    let (_, from) = summary.split_once(&format!(" {category} (reserved=")).expect(summary);
-    let line = from.lines().find(|line| line.contains(label)).expect(summary);
-    let (_, figure) = line.rsplit_once("committed=").expect(summary);
-    1024.0 * figure.split_once("KB").unwrap().0.parse::<f64>().unwrap()
+/// What is committed of a category's first mapping. `None` if this JDK has no such category.
+fn tracked(summary: &str, category: &str) -> Option<f64> {
+    let (_, from) = summary.split_once(&format!(" {category} (reserved="))?;
+    let line = from.lines().find(|line| line.contains("(mmap: ") || line.contains("(stack: "))?;
+    let (figure, _) = line.split_once("committed=")?.1.split_once("KB")?;
+    Some(1024.0 * figure.parse::<f64>().ok()?)
+}
+
+fn assert_agrees_with_nmt(memory: &Value, summary: &str, version: u32, collector: &str) {
+    let own = |name| part(memory, name, "bytes");
+    let nmt = |category| tracked(summary, category).expect(summary);
+    // Until it had generations, ZGC mapped its heap three times.
+    let has_one_heap = !collector.contains("ZGC") || collector.contains("+ZGen") || release(version) > 23;
+    let has_one_heap = has_one_heap || release(version) == 23 && !collector.contains("-ZGen");
+    let heap = nmt("Java Heap") * if has_one_heap { 1.0 } else { 3.0 };
+    assert_near("heap", own("heap"), heap, if has_one_heap { 0.01 } else { 0.1 } * heap);
+    assert_near("code", own("code"), nmt("Code"), MIB);
+    let metaspace = nmt("Class") + tracked(summary, "Metaspace").unwrap_or(0.0);
+    assert_near("metaspace", own("metaspace"), metaspace, MIB);
+    // Earlier ones give what is reserved.
+    if release(version) >= 17 {
+        assert_near("stacks", own("thread stacks"), nmt("Thread"), MIB);
+    }
+    // The other collectors have mark stacks and bitmaps that stay untouched until they are needed.
+    let tables = own("collector's tables");
+    if collector.contains("Serial") {
+        assert_near("tables", tables, nmt("GC"), 0.1 * MIB);
+    } else if !collector.contains("ZGC") {
+        assert!((0.9 * nmt("Java Heap") / 512.0..nmt("GC") + 0.1 * MIB).contains(&tables), "{tables}");
+    }
 }
 
 #[test]
@@ -25,7 +49,8 @@ fn parts_add_up_to_the_kernels_rss_and_agree_with_nmt() {
         for collector in collectors(version) {
             // What NMT calls committed is then resident too.
             let flags = "-Xms512m -Xmx512m -XX:+AlwaysPreTouch -XX:NativeMemoryTracking=summary";
-            let mut workload = Workload::start(version, &format!("{flags} {collector} Grow buffers 0.2"));
+            let mut workload =
+                Workload::start(version, &format!("{flags} {collector} Grow buffers,threads 0.2"));
             workload.go();
             let memory = &workload.report("--view memory --duration 0.1")["memory"];
             let rss = workload.rss();
@@ -36,23 +61,7 @@ fn parts_add_up_to_the_kernels_rss_and_agree_with_nmt() {
             assert_eq!(part(memory, "direct buffers", "bytes"), workload.facts["buffer bytes"]);
 
             let summary = workload.jcmd(version, "VM.native_memory summary");
-            eprintln!(
-                "{version} {collector} {}",
-                rows(&memory["parts"])
-                    .map(|p| format!("{:.1} ", number(&p["bytes"]) / MIB))
-                    .collect::<String>()
-            );
-            eprintln!(
-                "     NMT {:?}",
-                [
-                    ("Java Heap", "committed"),
-                    ("Class", "committed"),
-                    ("Code", "mmap"),
-                    ("GC", "committed"),
-                    ("GC", "mmap")
-                ]
-                .map(|(a, b)| (tracked(&summary, a, b) / MIB * 10.0).round() / 10.0)
-            );
+            assert_agrees_with_nmt(memory, &summary, version, &collector);
         }
     }
 }
@@ -65,10 +74,13 @@ fn growth_outside_the_heap_leads_to_the_line_that_leaks_and_not_to_one_that_free
             .into_iter()
             .cycle(),
     ) {
-        let mut workload = Workload::start(version, &format!("Grow {way},tidy,garbage 3"));
+        let mut workload = Workload::start(version, &format!("Grow {way},tidy,garbage 4"));
         let memory = &workload.measure("--view memory")["memory"];
         let under =
             |method| total(rows(&memory["stacks"]).filter(|stack| frames(stack).contains(&method)), "bytes");
+        for st in rows(&memory["stacks"]) {
+            eprintln!("   {} {:?}", number(&st["bytes"]) / MIB, frames(st));
+        }
         let growth = part(memory, grown, "growth");
         eprintln!(
             "{version} {way} growth {:.1} leak {:.1} tidy {:.1} all {:.1}",

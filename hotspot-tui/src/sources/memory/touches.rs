@@ -9,7 +9,7 @@ use lru::LruCache;
 
 use crate::{
     jvm::memory::PAGE,
-    model::{Cost, Profile, SECOND, StackKey},
+    model::{Cost, Profile, SECOND, Stack, StackKey, stack::mix},
 };
 
 const PROBATION_NS: u64 = 2 * SECOND;
@@ -21,7 +21,13 @@ struct Touch {
     time: u64,
     page: u64,
     site: StackKey,
+    lines: u64,
     bytes: u64,
+}
+
+/// A stack stays the same here when its methods are compiled.
+fn hash_of_lines(stack: &Stack) -> u64 {
+    stack.frames().fold(0, |hash, frame| mix(mix(hash, frame.method.hash), frame.line.into()))
 }
 
 pub struct Touches {
@@ -45,10 +51,11 @@ impl Default for Touches {
 impl Touches {
     pub fn add(&mut self, time: u64, address: u64, site: StackKey, bytes: u64) {
         let page = address / PAGE;
-        if let Some(earlier) = self.pages.put(page, site.stack.id()) {
+        let lines = hash_of_lines(&site.stack);
+        if let Some(earlier) = self.pages.put(page, lines) {
             self.reusers.put(earlier, time);
         }
-        self.on_probation.extend((bytes != 0).then_some(Touch { time, page, site, bytes }));
+        self.on_probation.extend((bytes != 0).then_some(Touch { time, page, site, lines, bytes }));
     }
 
     /// A report `is_hurried`, and cannot wait for the latest.
@@ -60,10 +67,10 @@ impl Touches {
             .count();
         let (kept, freed): (Vec<_>, Vec<_>) =
             self.on_probation.drain(..due).partition(|touch| is_resident(touch.page * PAGE));
-        freed.iter().for_each(|touch| _ = self.reusers.put(touch.site.stack.id(), time));
+        freed.iter().for_each(|touch| _ = self.reusers.put(touch.lines, time));
         let mut stacks = Profile::default();
-        for Touch { site, bytes, .. } in kept {
-            if self.reusers.peek(&site.stack.id()).is_none_or(|&since| since + SUSPICION_NS < time) {
+        for Touch { site, lines, bytes, .. } in kept {
+            if self.reusers.peek(&lines).is_none_or(|&since| since + SUSPICION_NS < time) {
                 stacks.add(site, Cost::once(bytes));
             }
         }
@@ -74,7 +81,7 @@ impl Touches {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Frame, Stack};
+    use crate::model::Frame;
 
     #[test]
     fn only_pages_that_stay_count_and_only_once() {
