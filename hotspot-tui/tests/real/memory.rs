@@ -29,8 +29,8 @@ fn assert_agrees_with_nmt(memory: &Value, summary: &str, version: u32, collector
     assert_near("code", own("code"), nmt("Code"), MIB);
     let metaspace = nmt("Class") + tracked(summary, "Metaspace").unwrap_or(0.0);
     assert_near("metaspace", own("metaspace"), metaspace, MIB);
-    // Earlier ones give what is reserved.
-    if release(version) >= 17 {
+    // Earlier ones give what is reserved, and 27 gives less than the frames take.
+    if (17..=25).contains(&release(version)) {
         assert_near("stacks", own("thread stacks"), nmt("Thread"), MIB);
     }
     // The other collectors have mark stacks and bitmaps that stay untouched until they are needed.
@@ -69,26 +69,22 @@ fn parts_add_up_to_the_kernels_rss_and_agree_with_nmt() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn growth_outside_the_heap_leads_to_the_line_that_leaks_and_not_to_one_that_frees() {
-    for (version, (way, method, grown)) in jdks().zip(
-        [("deflaters", "Grow.open", "malloc and other"), ("buffers", "Grow.buffer", "direct buffers")]
-            .into_iter()
-            .cycle(),
-    ) {
-        let mut workload = Workload::start(version, &format!("Grow {way},tidy,garbage 4"));
+    // `tidy` faults twenty times as much as the leak, which leaves that a dozen samples.
+    let cases = [
+        ("deflaters", "Grow.open", "malloc and other", 0.7..1.3),
+        ("buffers,tidy", "Grow.buffer", "direct buffers", 0.2..2.5),
+        ("buffers", "Grow.buffer", "direct buffers", 0.7..1.3),
+    ];
+    for (version, (ways, method, grown, shares)) in jdks().zip(cases.into_iter().cycle()) {
+        let mut workload = Workload::start(version, &format!("Grow {ways},garbage 4"));
         let memory = &workload.measure("--view memory")["memory"];
-        let under =
-            |method| total(rows(&memory["stacks"]).filter(|stack| frames(stack).contains(&method)), "bytes");
-        for st in rows(&memory["stacks"]) {
-            eprintln!("   {} {:?}", number(&st["bytes"]) / MIB, frames(st));
-        }
-        let growth = part(memory, grown, "growth");
-        eprintln!(
-            "{version} {way} growth {:.1} leak {:.1} tidy {:.1} all {:.1}",
-            growth / MIB,
-            under(method) / MIB,
-            under("Grow.tidy") / MIB,
-            total(rows(&memory["stacks"]), "bytes") / MIB
-        );
+        let share_of = |method| {
+            let stacks = rows(&memory["stacks"]).filter(|stack| frames(stack).contains(&method));
+            total(stacks, "bytes") / part(memory, grown, "growth")
+        };
+        let [leak, tidy] = [method, "Grow.tidy"].map(share_of);
+        eprintln!("{version} {ways} {leak} {tidy}");
+        assert!(shares.contains(&leak) && tidy < 0.5, "{leak} and {tidy} of the growth");
     }
 }
 

@@ -9,7 +9,7 @@ use lru::LruCache;
 
 use crate::{
     jvm::memory::PAGE,
-    model::{Cost, Profile, SECOND, Stack, StackKey, stack::mix},
+    model::{Cost, FrameKind, Profile, SECOND, Stack, StackKey, stack::mix},
 };
 
 const PROBATION_NS: u64 = 2 * SECOND;
@@ -25,9 +25,10 @@ struct Touch {
     bytes: u64,
 }
 
-/// A stack stays the same here when its methods are compiled.
+/// It stays the same when the methods are compiled, and whichever library they call.
 fn hash_of_lines(stack: &Stack) -> u64 {
-    stack.frames().fold(0, |hash, frame| mix(mix(hash, frame.method.hash), frame.line.into()))
+    let lines = stack.frames().filter(|frame| frame.kind != FrameKind::Label);
+    lines.map(|frame| mix(frame.method.hash, frame.line.into())).reduce(mix).unwrap_or(stack.id())
 }
 
 pub struct Touches {
