@@ -133,7 +133,9 @@ fn within_the_cost_limit_it_goes_on_through_collections_and_causes_no_safepoint(
 fn reading_brings_in_no_page_of_the_heap() {
     for collector in ["Serial", "Parallel", "G1", "Shenandoah"] {
         // Most of each TLAB lies below the heap's top and has never been touched.
-        let flags = format!("-XX:+Use{collector}GC -Xms4g -XX:TLABSize=16m -XX:-ResizeTLAB -Xint");
+        let flags = format!(
+            "-XX:+UnlockExperimentalVMOptions -XX:+Use{collector}GC -Xms4g -XX:G1HeapRegionSize=32m -XX:ShenandoahRegionSize=32m -XX:TLABSize=4m -XX:-ResizeTLAB -Xint"
+        );
         let mut workload = Workload::start(21, &format!("{flags} Grow threads 0.2"));
         workload.go();
         let process = procfs::process::Process::new(workload.pid as i32).unwrap();

@@ -87,7 +87,10 @@ public class Hoard {
         for (int i = 0; i < 30_000; i++) {
             drafts.add(new Draft());
         }
+        // Shenandoah would clear the soft reference.
+        Workload.sink = thumbnails.get();
         System.gc();
+        Workload.sink = null;
         Workload.start("scrap", () -> {
             for (; ; Thread.sleep(1)) {
                 for (int i = 0; i < 5000; i++) {

@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Census, ClassCount, Name, SECOND, growth, per_second};
+use crate::model::{Census, ClassCount, Merge, Name, SECOND, growth, per_second, share};
 
 const REMEMBERED: usize = 8;
 const LEAST_CENSUSES: usize = 4;
 const LEAST_SPAN_NS: u64 = 6 * SECOND;
+/// Of all that one root holds. The class that says most is often small beside its arrays.
 const LEAST_GROWTH: u64 = 1 << 20;
+const LEAST_GROWTH_OF_A_CLASS: u64 = 32 << 10;
 const LEAST_COVERAGE: f64 = 0.9;
 /// Garbage piles up between collections too, but no root leads to it.
 const LEAST_HELD_SHARE: f64 = 0.5;
@@ -37,7 +39,7 @@ fn steady_rate(series: &[(u64, u64)]) -> Option<u64> {
     };
     let is_steady = series.len() >= LEAST_CENSUSES
         && last.0.saturating_sub(first.0) >= LEAST_SPAN_NS
-        && last.1.saturating_sub(first.1) >= LEAST_GROWTH
+        && last.1.saturating_sub(first.1) >= LEAST_GROWTH_OF_A_CLASS
         && series.array_windows().all(|[before, after]| after.1 >= before.1 - before.1 / 50)
         && rate(first, middle).min(rate(middle, last)) >= rate(first, last) / 3.0;
     is_steady.then(|| (60.0 * rate(first, last)) as u64)
@@ -64,8 +66,23 @@ impl Trends {
         self.0.drain(..self.0.len().saturating_sub(REMEMBERED));
     }
 
-    /// For a class of the latest census, with its holder.
-    pub fn steady_growth(&self, class: &ClassCount) -> Option<u64> {
+    /// For the classes of the latest census, with their holders.
+    pub fn mark_steady_growth(&self, classes: &mut [ClassCount]) {
+        let root = |class: &ClassCount| class.holder.as_ref()?.links.first().cloned();
+        let mut rates = FxHashMap::<Option<Name>, u64>::default();
+        for class in &mut *classes {
+            class.steady_growth = self.steady_growth(class);
+            rates.entry(root(class)).or_default().merge(&class.steady_growth.unwrap_or(0));
+        }
+        let span_ns = self.0.front().zip(self.0.back()).map_or(0, |(first, last)| last.at_ns - first.at_ns);
+        for class in classes {
+            if rates[&root(class)] as f64 * share(span_ns, 60 * SECOND) < LEAST_GROWTH as f64 {
+                class.steady_growth = None;
+            }
+        }
+    }
+
+    fn steady_growth(&self, class: &ClassCount) -> Option<u64> {
         let held_bytes = class.holder.as_ref()?.share * class.all_bytes() as f64;
         let by = |measure: fn(Bytes) -> u64| {
             let at = |census: &Remembered| {
@@ -102,7 +119,8 @@ mod tests {
                 ..Census::default()
             });
         }
-        trends.steady_growth(&class).map(|rate| rate >> 20)
+        trends.mark_steady_growth(std::slice::from_mut(&mut class));
+        class.steady_growth.map(|rate| rate >> 20)
     }
 
     #[test]

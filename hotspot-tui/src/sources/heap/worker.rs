@@ -82,8 +82,8 @@ impl<H: CensusReader> Worker<H> {
         let mut census = census.clone();
         for class in &mut census.classes {
             class.holder = self.holders.by_class.get(&class.name).cloned();
-            class.steady_growth = self.trends.steady_growth(class);
         }
+        self.trends.mark_steady_growth(&mut census.classes);
         lock(&self.orders.shown).latest = Some(Arc::new(census));
     }
 
