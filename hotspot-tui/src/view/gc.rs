@@ -241,11 +241,13 @@ fn growing_heap(scene: &Scene) -> Option<Finding> {
     let is_growing = floors.is_sorted_by(|a, b| a.heap_after_gc < b.heap_after_gc)
         && share(last.heap_after_gc? - first.heap_after_gc?, scene.snapshot.jvm.max_heap?)
             >= HEAP_GROWTH_OF_MAX;
+    let can_count = scene.has(View::Heap) && scene.census().is_none();
     let text = format!(
-        "The heap grows after each collection: from {} to {} in {}.",
+        "The heap grows after each collection: from {} to {} in {}.{}",
         bytes(first.heap_after_gc?),
         bytes(last.heap_after_gc?),
-        duration(last.at_ns.saturating_sub(first.at_ns))
+        duration(last.at_ns.saturating_sub(first.at_ns)),
+        if can_count { " The Heap page of Memory, or --view heap, says what fills it." } else { "" }
     );
     is_growing.then_some(Finding { kind: FindingKind::GrowingHeap, text, page: POOLS.whole(), subject: None })
 }

@@ -116,7 +116,7 @@ pub fn tree(
         let node = &tree.nodes[index];
         let part = share(node.total, whole);
         let is_only_child = tree.nodes[node.parent].children.len() == 1;
-        let opens_by_itself = if from_root {
+        let opens_by_itself = if from_root || view == StackView::Memory {
             part >= OPEN_FROM || is_only_child
         } else {
             is_only_child || parent.is_none() && matches!(subject, Subject::Method(_))

@@ -7,7 +7,7 @@ use crate::{
     bpf::event::{Event, StackCause},
     clock::{now, thread_cpu_ns},
     jvm::{buffers::DirectBuffers, footprint::FootprintReader, memory::PAGE},
-    model::{Footprint, Mode, Name, Status},
+    model::{Footprint, FrameKind, Mode, Name, Stack, Status},
     sources::{
         context::{Context, Interval},
         plan::{Family, Plan, Setup},
@@ -49,6 +49,14 @@ fn plan(setup: &mut Setup) -> Plan {
         has_begun: false,
     };
     Plan::new(source, status)
+}
+
+/// Nearly all would end in `[native libc.so.6]`, which says nothing.
+fn without_native_leaves(stack: &Stack) -> &Stack {
+    let mut callers = std::iter::successors(Some(stack), |stack| Some(stack.split()?.1));
+    callers
+        .find(|stack| stack.split().is_some_and(|(leaf, _)| leaf.kind != FrameKind::Label))
+        .unwrap_or(stack)
 }
 
 struct MemorySource {
@@ -95,7 +103,9 @@ impl Source for MemorySource {
         if let StackCause::Fault { address, faults } = walked.cause
             && let Some(touches) = self.touches.as_mut().filter(|_| self.has_begun)
         {
-            touches.add(now(), address, walked.key(Name::default()), faults.saturating_mul(PAGE));
+            let mut site = walked.key(Name::default());
+            site.stack = without_native_leaves(&site.stack).clone();
+            touches.add(now(), address, site, faults.saturating_mul(PAGE));
         }
     }
 

@@ -9,7 +9,7 @@ use lru::LruCache;
 
 use crate::{
     jvm::memory::PAGE,
-    model::{Cost, FrameKind, Profile, SECOND, Stack, StackKey, stack::mix},
+    model::{Cost, Profile, SECOND, Stack, StackKey, stack::mix},
 };
 
 const PROBATION_NS: u64 = 2 * SECOND;
@@ -25,10 +25,9 @@ struct Touch {
     bytes: u64,
 }
 
-/// It stays the same when the methods are compiled, and whichever library they call.
+/// It stays the same when the methods are compiled.
 fn hash_of_lines(stack: &Stack) -> u64 {
-    let lines = stack.frames().filter(|frame| frame.kind != FrameKind::Label);
-    lines.map(|frame| mix(frame.method.hash, frame.line.into())).reduce(mix).unwrap_or(stack.id())
+    stack.frames().fold(0, |hash, frame| mix(mix(hash, frame.method.hash), frame.line.into()))
 }
 
 pub struct Touches {
