@@ -127,6 +127,8 @@ fn the_fixtures_cover_every_released_view_exact_mode_and_an_ended_jvm() {
     covered("exact allocations", |saved| !saved.total.exact_allocations.classes.is_empty());
     covered("exact calls", |saved| !saved.total.exact_calls.latencies.is_empty());
     covered("exact locks", |saved| saved.total.locks.iter().any(|(_, lock)| lock.notifies != 0));
+    covered("a census", |saved| saved.censuses.latest.is_some());
+    covered("the RSS", |saved| saved.now.footprint.is_some() && saved.total.memory.stacks.is_some());
     covered("a fallback", |saved| saved.statuses.views.values().any(|status| status.totals_only));
     covered("an ended JVM", |saved| saved.has_exited);
 }

@@ -16,6 +16,7 @@ fn fixture(name: &str) -> Snapshot {
 
 static DEMO: LazyLock<Snapshot> = LazyLock::new(|| fixture("demo"));
 static SHOP: LazyLock<Snapshot> = LazyLock::new(|| fixture("waits"));
+static LEAKY: LazyLock<Snapshot> = LazyLock::new(|| fixture("memory"));
 
 fn after(keys: &str, origin: Origin) -> State {
     after_in(&DEMO, keys, origin)
@@ -73,6 +74,20 @@ fn the_screens_of_waits_at_80_by_24() {
 }
 
 #[test]
+fn the_screens_of_memory_at_80_by_24() {
+    for (name, keys) in [
+        ("memory_findings", "1"),
+        ("rss", "0"),
+        ("census", "0v"),
+        ("chain", "0v\n"),
+        ("holders", "0vv"),
+        ("growth_outside", "0vvv"),
+    ] {
+        insta::assert_snapshot!(name, draw(&mut after_in(&LEAKY, keys, Origin::File), 80, 24));
+    }
+}
+
+#[test]
 fn the_selection_stays_on_its_row_when_the_order_changes() {
     let name = |keys| after(keys, Origin::File).selected_row().unwrap().name().cloned();
     assert_eq!([name("2jjs"), name("2jjI")], [name("2jj"), name("2jj")]);
@@ -106,9 +121,9 @@ proptest! {
         width in prop_oneof![0..12u16, 0..210u16],
         height in prop_oneof![0..8u16, 0..55u16],
         is_diff in prop::bool::weighted(0.1),
-        is_in_waits in prop::bool::weighted(0.3),
+        start in 0..4usize,
     ) {
-        let (snapshot, first_keys) = if is_in_waits { (&*SHOP, "9") } else { (&*DEMO, "") };
+        let (snapshot, first_keys) = [(&*DEMO, ""), (&*DEMO, ""), (&*SHOP, "9"), (&*LEAKY, "0v")][start];
         let mut state = after_in(snapshot, first_keys, if is_diff { Origin::Diff(Box::default()) } else { Origin::Live });
         for key in keys {
             state.on_key(key.into());

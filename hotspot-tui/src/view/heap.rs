@@ -15,6 +15,8 @@ use crate::{
 };
 
 const HOLDERS_IN_A_REPORT: usize = 10;
+/// A chain with less of a class's bytes must not pass for its holder.
+const LEAST_MAIN_SHARE: f64 = 0.05;
 
 pub static DESCRIPTION: Description = Description {
     tab: None,
@@ -119,7 +121,10 @@ fn classes(&Query { scene, .. }: &Query) -> Table {
             Cell::Bytes(class.survivors.amount),
             Cell::Count(class.survivors.count),
             Cell::or_missing(class.growth, Cell::ByteGrowth),
-            Cell::or_missing(holder, |holder| Cell::text(short_link(&holder.links[0]))),
+            Cell::or_missing(holder, |holder| match holder.share < LEAST_MAIN_SHARE {
+                true => Cell::text("[no main holder]"),
+                false => Cell::text(short_link(&holder.links[0])),
+            }),
             Cell::or_missing(holder, |holder| Cell::Percent(holder.share)),
             Cell::Bytes(class.new.amount),
             Cell::Text(class.name.clone()),
@@ -152,10 +157,15 @@ fn chain(&Query { scene, subject, .. }: &Query) -> Table {
 }
 
 fn describe_holder(scene: &Scene, name: &str) -> Option<String> {
-    let share = percent(scene.census()?.class(name)?.holder.as_ref()?.share);
-    Some(short_chain(scene, name).map_or("No chain from a root was found.".to_owned(), |chain| {
-        format!("{chain} (about {share} of its bytes were traced to this chain)")
-    }))
+    let share = scene.census()?.class(name)?.holder.as_ref()?.share;
+    Some(match short_chain(scene, name) {
+        None => "No chain from a root was found.".to_owned(),
+        Some(chain) if share < LEAST_MAIN_SHARE => format!(
+            "No one chain: it is scattered, or garbage. The largest has under {:.0}%: {chain}",
+            100.0 * LEAST_MAIN_SHARE
+        ),
+        Some(chain) => format!("{chain} (about {:.0}% of its bytes)", 100.0 * share),
+    })
 }
 
 pub fn holder_note(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {

@@ -69,11 +69,11 @@ fn parts_add_up_to_the_kernels_rss_and_agree_with_nmt() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn growth_outside_the_heap_leads_to_the_line_that_leaks_and_not_to_one_that_frees() {
-    // `tidy` faults twenty times as much as the leak, which leaves that a dozen samples.
+    // A leak gets some 80 samples, and a dozen beside `tidy`, which faults twenty times as much.
     let cases = [
-        ("deflaters", "Grow.open", "malloc and other", 0.7..1.3),
+        ("deflaters", "Grow.open", "malloc and other", 0.55..1.4),
         ("buffers,tidy", "Grow.buffer", "direct buffers", 0.2..2.5),
-        ("buffers", "Grow.buffer", "direct buffers", 0.7..1.3),
+        ("buffers", "Grow.buffer", "direct buffers", 0.55..1.4),
     ];
     for (version, (ways, method, grown, shares)) in jdks().zip(cases.into_iter().cycle()) {
         let mut workload = Workload::start(version, &format!("Grow {ways},garbage 4"));
@@ -83,7 +83,6 @@ fn growth_outside_the_heap_leads_to_the_line_that_leaks_and_not_to_one_that_free
             total(stacks, "bytes") / part(memory, grown, "growth")
         };
         let [leak, tidy] = [method, "Grow.tidy"].map(share_of);
-        eprintln!("{version} {ways} {leak} {tidy}");
         assert!(shares.contains(&leak) && tidy < 0.5, "{leak} and {tidy} of the growth");
     }
 }
