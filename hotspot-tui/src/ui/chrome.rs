@@ -22,8 +22,7 @@ use crate::{
 };
 
 const ASK_JVM: &str = "This runs a full collection, which pauses the JVM (seconds on a large heap). y asks; any other key does not.";
-const INLINING_NOTE: &str =
-    "Inlined methods show where HotSpot recorded a pc in them; -XX:+DebugNonSafepoints sharpens the rest.";
+const INLINING_NOTE: &str = "-XX:+DebugNonSafepoints places samples better within inlined methods.";
 
 /// The left part gives way to the right.
 fn two_ends(buffer: &mut Buffer, area: Rect, left: Line, right: Line) {
