@@ -193,7 +193,7 @@ pub fn help(buffer: &mut Buffer, screen: Rect) {
     };
     let lines: Vec<Line> =
         BINDINGS.iter().map(key).chain([Line::styled(INLINING_NOTE, theme::QUIET)]).collect();
-    let area = screen.centered(Constraint::Length(80), Constraint::Length(lines.len() as u16 + 3));
+    let area = screen.centered(Constraint::Length(80), Constraint::Length(lines.len() as u16 + 2));
     Clear.render(area, buffer);
     Paragraph::new(lines)
         .wrap(Wrap { trim: false })
