@@ -102,7 +102,7 @@ pub fn trace_on_all(shell: &Shell) -> Result<()> {
     }
     let start_demo = format!("{AS_USER} /jdk/bin/java -Xmx32m -cp /classes Demo & sleep 15");
     let report = |seconds: u32| {
-        format!("hotspot-top report --format json --top 5 --max-overhead 100 --duration {seconds} -p $!")
+        format!("hotspot-top report --format json --top 20 --max-overhead 100 --duration {seconds} -p $!")
     };
 
     let too_old = step(format!("{start_demo}; {}", report(3)), &["is too old for the eBPF program"]);

@@ -46,6 +46,18 @@ pub async fn diff(before: &Path, after: &Path, format: Option<Format>, selection
         text::table(&mut lines, &changes::table(&rows), selection.top);
         lines.push('\n');
     }
+    for &view in &selection.views {
+        match [&before, &after].map(|scene| changes::is_in(scene, view)) {
+            [true, true] => {}
+            // A census is rarely in either.
+            [false, false] if selection.views.len() == View::ALL.len() => {}
+            [is_in_first, _] => {
+                let file = if is_in_first { "second" } else { "first" };
+                lines +=
+                    &format!("== {}: not compared, since the {file} snapshot lacks it\n", view_name(view));
+            }
+        }
+    }
     print(lines)
 }
 

@@ -23,12 +23,14 @@ use crate::{
     output::{files, snapshot_file, text},
     signals::{self, Stop, Suspension},
     sources::{CensusOrder, Urgency},
+    view::heap,
 };
 
 const READER_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
 const AWAITING_CENSUS: &str =
     "waiting for the census: Ctrl-C reports what there is, and with --max-overhead 100 it runs at full speed";
+const PROGRESS_EVERY: std::time::Duration = std::time::Duration::from_secs(10);
 const CANNOT_WRITE: &str = "cannot write the report";
 
 /// A report on its way to a reader, who may have stalled.
@@ -114,6 +116,7 @@ async fn follow(
     let wants_census =
         report.lists.view.contains(&View::Heap) && snapshot.scene(Window::All, None).has(View::Heap);
     let mut awaits_census = false;
+    let mut next_progress = Instant::now();
     if wants_census {
         let _ = watch.instructions.send(Instruction::Census(CensusOrder::Start));
     }
@@ -152,6 +155,10 @@ async fn follow(
                 if snapshot.has_exited || is_ending && surveys == 0 {
                     return ending;
                 }
+                if awaits_census && Instant::now() >= next_progress {
+                    next_progress += PROGRESS_EVERY;
+                    heap::progress(&snapshot.scene(Window::All, None)).iter().for_each(|line| say(line));
+                }
                 if message.answered_surveys != 0 && ending.writing.is_none() {
                     ending.writing = Some(printer.start_writing(snapshot));
                 }
@@ -162,6 +169,7 @@ async fn follow(
             awaits_census = wants_census && is_ending && ending.write_failure.is_none();
             if awaits_census {
                 say(AWAITING_CENSUS);
+                next_progress = Instant::now() + PROGRESS_EVERY;
             }
             let loaders = urgency_of_loaders(report, is_ending);
             let _ = watch.instructions.send(Instruction::Survey { loaders, awaits_census });

@@ -13,6 +13,7 @@ stored! {
         at_ns => at_ns: u64,
         since_last_ns => since_last_ns: Option<u64>,
         is_estimate => is_estimate: bool,
+        has_trends => has_trends: bool,
         used_bytes => used_bytes: u64,
         read_bytes => read_bytes: u64,
         classes => classes: Vec<StoredClassCount>,
@@ -30,6 +31,7 @@ stored! {
     StoredHolder for Holder {
         links => links: Vec<Name>,
         share => share: f64,
+        at_ns => at_ns: u64,
     }
 }
 
@@ -52,6 +54,7 @@ struct ClassRow {
     growth: Option<i64>,
     held_by: Option<Vec<Name>>,
     held_share: Option<f64>,
+    held_at_ns: Option<u64>,
 }
 
 pub fn report(reporter: &Reporter) -> Option<HeapReport> {
@@ -71,6 +74,7 @@ pub fn report(reporter: &Reporter) -> Option<HeapReport> {
             growth: class.growth,
             held_by: class.holder.as_ref().map(|holder| holder.links.clone()),
             held_share: class.holder.as_ref().map(|holder| holder.share),
+            held_at_ns: class.holder.as_ref().map(|holder| holder.at_ns),
         }),
     })
 }

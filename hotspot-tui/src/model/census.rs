@@ -13,6 +13,8 @@ pub struct Holder {
     pub links: Vec<Name>,
     /// An estimate of how much of the class's bytes, new ones included, are held in this way.
     pub share: f64,
+    /// That of the census in which it was found.
+    pub at_ns: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -23,7 +25,7 @@ pub struct ClassCount {
     pub new: Cost,
     /// Of the survivors' bytes, since the census before.
     pub growth: Option<i64>,
-    /// In bytes a minute, if it has grown through the last few censuses and is no garbage.
+    /// In bytes a minute, if what its root holds of it has grown through the last few censuses.
     pub steady_growth: Option<u64>,
     /// `None` if it was not looked for.
     pub holder: Option<Holder>,
@@ -43,6 +45,8 @@ pub struct Census {
     pub since_last_ns: Option<u64>,
     /// Scaled up from a sample, while the first count goes on.
     pub is_estimate: bool,
+    /// Whether there have been enough censuses to tell a steady growth.
+    pub has_trends: bool,
     pub used_bytes: u64,
     pub read_bytes: u64,
     /// Heaviest first.

@@ -76,6 +76,10 @@ pub fn export(scene: &Scene, view: StackView, format: ExportFormat) -> Result<Ve
                 !lines.is_empty(),
                 "this snapshot has no {name} stacks to draw: record for longer, or choose another --view"
             );
+            ensure!(
+                sum(scene.profile(view).iter().map(|(_, cost)| cost.amount)) < u64::MAX,
+                "this snapshot's {name} figures are too large to be true, so it is damaged: save it again"
+            );
             let mut options = inferno::flamegraph::Options::default();
             options.title = format!("{name}: {}", super::text::describe_jvm(&scene.snapshot.jvm));
             options.count_name =

@@ -46,11 +46,13 @@ fn stable(name: Name) -> Name {
     format!("{class}{}", rest.trim_start_matches(|c: char| c.is_ascii_hexdigit())).into()
 }
 
+pub fn is_in(scene: &Scene, view: View) -> bool {
+    scene.has_details(view) && (view != View::Heap || scene.census().is_some())
+}
+
 /// The largest change first. Empty if either snapshot lacks the view; `None` stands for the totals.
 pub fn between(before: &Scene, after: &Scene, view: Option<View>) -> Vec<Change> {
-    let has =
-        |scene: &Scene, view| scene.has_details(view) && (view != View::Heap || scene.census().is_some());
-    if view.is_some_and(|view| !has(before, view) || !has(after, view)) {
+    if view.is_some_and(|view| !is_in(before, view) || !is_in(after, view)) {
         return Vec::new();
     }
     let mut rows = BTreeMap::<(Name, Unit), [Option<f64>; 2]>::new();

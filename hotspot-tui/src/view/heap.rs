@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::{
     Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
     Shape, Subject, Table,
-    memory::is_starting_up,
     own_code::{is_of_jdk, shorten},
+    rss_growth::is_starting_up,
     stacks,
 };
 use crate::{
@@ -23,7 +23,7 @@ pub static DESCRIPTION: Description = Description {
     summary,
     qualify: |_, status| status,
     findings: &[growing_class],
-    checked: |scene| scene.census()?.since_last_ns.map(|_| "classes in the heap"),
+    checked: |scene| (scene.census()?.has_trends && !is_starting_up(scene)).then_some("classes in the heap"),
     diff_total: |_| None,
     diff_rows,
     report,
@@ -46,13 +46,13 @@ pub static HOLDERS: PageKind = PageKind {
 };
 pub static CHAIN: PageKind = PageKind {
     title: "Holders",
-    why_empty: "No chain from a root to such an object has been found. It may be garbage, be held by native code, or lie in a part of a large collection that was not sampled.",
+    why_empty: "No chain from a root to such an object is known. If the search is over, it may be garbage, be held by native code, or lie in a part of a large collection that was not sampled.",
     table: chain,
     panels: |query, _| holder_note(query, query.subject),
     ..CLASSES
 };
 
-fn progress(scene: &Scene) -> Option<String> {
+pub fn progress(scene: &Scene) -> Option<String> {
     let censuses = &scene.snapshot.censuses;
     let pace = if censuses.is_at_full_speed { "at full speed" } else { "within the cost limit" };
     match censuses.stage {
@@ -85,7 +85,7 @@ fn summary(scene: &Scene) -> String {
     };
     let sentences: Vec<_> = [progress(scene), scene.census().map(totals)].into_iter().flatten().collect();
     if sentences.is_empty() {
-        "no census was taken: open this page, or give --view heap".to_owned()
+        "no census was taken: that needs a running JVM, and this page or --view heap".to_owned()
     } else {
         sentences.join(". ")
     }
@@ -157,20 +157,30 @@ fn chain(&Query { scene, subject, .. }: &Query) -> Table {
 }
 
 fn describe_holder(scene: &Scene, name: &str) -> Option<String> {
-    let share = scene.census()?.class(name)?.holder.as_ref()?.share;
+    let census = scene.census()?;
+    let &Holder { share, at_ns, .. } = census.class(name)?.holder.as_ref()?;
+    let age = (at_ns < census.at_ns)
+        .then(|| format!(", {} ago", duration(scene.snapshot.now.at_ns.saturating_sub(at_ns))));
     Some(match short_chain(scene, name) {
         None => "No chain from a root was found.".to_owned(),
         Some(chain) if share < LEAST_MAIN_SHARE => format!(
             "No one chain: it is scattered, or garbage. The largest has under {:.0}%: {chain}",
             100.0 * LEAST_MAIN_SHARE
         ),
-        Some(chain) => format!("{chain} (about {:.0}% of its bytes)", 100.0 * share),
+        Some(chain) => {
+            format!("{chain} (about {:.0}% of its bytes{})", 100.0 * share, age.unwrap_or_default())
+        }
     })
 }
 
 pub fn holder_note(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
     let text = selected.label().and_then(|name| describe_holder(scene, &name));
-    let unknown = "Not known yet. Enter on a class under Memory, Heap looks for it.";
+    let unknown = match scene.snapshot.censuses.stage {
+        CensusStage::Counting(_) | CensusStage::Tracing => {
+            "Not known yet. Holders are looked for after the count."
+        }
+        _ => "Not known. Enter on a class under Memory, Heap looks for it.",
+    };
     vec![Panel::Note("Held by", crate::units::printable(text.as_deref().unwrap_or(unknown)).into_owned())]
 }
 

@@ -16,6 +16,7 @@ mod memory;
 pub mod overview;
 mod own_code;
 mod page;
+mod rss_growth;
 pub mod stacks;
 pub mod threads;
 pub mod waits;

@@ -22,7 +22,7 @@ use self::{
 };
 use crate::{
     bpf::event::Event,
-    model::{Censuses, Mode, Status},
+    model::{Censuses, Mode, Status, share},
     priority,
     sources::{
         context::{Context, Interval},
@@ -78,7 +78,10 @@ impl HeapSource {
 impl Source for HeapSource {
     fn on_event(&mut self, _: &Event, _: &mut Context) {}
 
-    fn tick(&mut self, _: &Interval, _: &mut Context) {}
+    fn tick(&mut self, interval: &Interval, context: &mut Context) {
+        let cores = share(context.figures.cpu_ns, interval.duration_ns());
+        let _ = self.errands.as_ref().map(|errands| errands.send(Errand::Cores(cores)));
+    }
 
     fn describe(&mut self, _: &Interval, _: &mut Context, present: &mut Present) {
         present.censuses = lock(&self.shown).clone();

@@ -16,8 +16,9 @@ use crate::{
     sync::lock,
 };
 
-/// Of the cost limit, taken as a share of one core.
 const SHARE_OF_LIMIT: f64 = 0.4;
+/// If censuses take longer, a report makes do with the last whole one.
+const WORTH_WAITING_FOR: Duration = Duration::from_secs(3);
 /// Work that a collection interrupts is partly lost, so it is done in bursts.
 const BURST_NS: u64 = 15_000_000;
 /// The first estimate, and all of a small heap, come without a rest.
@@ -28,6 +29,8 @@ pub enum Errand {
     Order(CensusOrder),
     /// The sender is dropped when a census whose count ends after this is whole.
     Await(tokio::sync::mpsc::Sender<()>),
+    /// How many the JVM has lately used, of which the cost limit is a share.
+    Cores(f64),
 }
 
 pub struct Orders {
@@ -38,7 +41,9 @@ pub struct Orders {
     /// Classes whose holders the user has asked for.
     pub asked: Vec<Name>,
     pub awaited: Vec<tokio::sync::mpsc::Sender<()>>,
+    pub last_took: Option<Duration>,
     is_at_full_speed: bool,
+    cores: f64,
     /// `None` if there is no limit.
     share: Option<f64>,
     /// Our thread's CPU time up to which rests have paid, and at which the next one is due.
@@ -55,7 +60,9 @@ impl Orders {
             is_hung_up: false,
             asked: Vec::new(),
             awaited: Vec::new(),
+            last_took: None,
             is_at_full_speed: false,
+            cores: 1.0,
             share: (max_overhead < 1.0).then_some(max_overhead * SHARE_OF_LIMIT),
             paid_until_ns: HEAD_START_NS,
             rest_at_ns: HEAD_START_NS + BURST_NS,
@@ -72,7 +79,9 @@ impl Orders {
     }
 
     fn obey(&mut self, errand: Errand) {
-        self.is_on = !matches!(errand, Errand::Order(CensusOrder::Cancel));
+        if let Errand::Order(order) = &errand {
+            self.is_on = !matches!(order, CensusOrder::Cancel);
+        }
         match errand {
             Errand::Order(CensusOrder::Start) => {}
             Errand::Order(CensusOrder::FullSpeed) => self.set_full_speed(true),
@@ -82,7 +91,11 @@ impl Orders {
                 self.asked.clear();
                 self.awaited.clear();
             }
-            Errand::Await(pending) => self.awaited.push(pending),
+            Errand::Await(pending) => {
+                let is_worth_it = self.last_took.is_none_or(|took| took < WORTH_WAITING_FOR);
+                self.awaited.extend((self.is_on && (is_worth_it || self.share.is_none())).then_some(pending));
+            }
+            Errand::Cores(cores) => self.cores = cores.max(1.0),
         }
     }
 
@@ -114,7 +127,8 @@ impl Pace for Orders {
             return Ok(());
         }
         let owed_ns = cpu_ns.saturating_sub(std::mem::replace(&mut self.paid_until_ns, cpu_ns));
-        let rest = self.share.map_or(0.0, |share| owed_ns as f64 * (1.0 / share - 1.0));
+        let rest =
+            self.share.map_or(0.0, |share| owed_ns as f64 * (1.0 / (share * self.cores).min(1.0) - 1.0));
         self.wait(Duration::ZERO, |_| false);
         self.wait(Duration::from_nanos(rest as u64), |orders| orders.is_at_full_speed || !orders.is_on);
         self.rest_at_ns = cpu_ns + BURST_NS;

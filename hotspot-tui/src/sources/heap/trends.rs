@@ -1,4 +1,7 @@
 //! Which classes grow from census to census.
+//!
+//! Garbage piles up too, in eden and in the old generation. So what must grow is what a root holds. That is an estimate,
+//! and is believed only if the count has grown with it.
 
 use std::collections::VecDeque;
 
@@ -12,37 +15,57 @@ const LEAST_SPAN_NS: u64 = 6 * SECOND;
 /// Of all that one root holds. The class that says most is often small beside its arrays.
 const LEAST_GROWTH: u64 = 1 << 20;
 const LEAST_GROWTH_OF_A_CLASS: u64 = 32 << 10;
+/// Less could be the sample's luck.
+const LEAST_SHARE_GROWN: f64 = 0.05;
 const LEAST_COVERAGE: f64 = 0.9;
-/// Garbage piles up between collections too, but no root leads to it.
-const LEAST_HELD_SHARE: f64 = 0.5;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Bytes {
     survivors: u64,
     all: u64,
+    /// The root, and the bytes that were traced to its chain.
+    held: Option<(Name, u64)>,
 }
 
 struct Remembered {
     at_ns: u64,
     bytes: FxHashMap<Name, Bytes>,
+    is_traced: bool,
 }
 
 #[derive(Default)]
 pub struct Trends(VecDeque<Remembered>);
 
-/// In bytes a minute, if it has risen in both halves of the time, with no fall and no great slowing.
-fn steady_rate(series: &[(u64, u64)]) -> Option<u64> {
+/// By how much, if it has risen in both halves of the time, with no fall and no great slowing.
+fn steady_rise(series: &[(u64, u64)]) -> Option<u64> {
     let [first, middle, last] =
         [0, series.len() / 2, series.len().checked_sub(1)?].map(|index| series[index]);
     let rate = |from: (u64, u64), to: (u64, u64)| {
         per_second(to.1.saturating_sub(from.1), to.0.saturating_sub(from.0))
     };
-    let is_steady = series.len() >= LEAST_CENSUSES
-        && last.0.saturating_sub(first.0) >= LEAST_SPAN_NS
-        && last.1.saturating_sub(first.1) >= LEAST_GROWTH_OF_A_CLASS
+    let rise = last.1.saturating_sub(first.1);
+    let is_steady = rise >= LEAST_GROWTH_OF_A_CLASS
+        && share(rise, last.1) >= LEAST_SHARE_GROWN
         && series.array_windows().all(|[before, after]| after.1 >= before.1 - before.1 / 50)
         && rate(first, middle).min(rate(middle, last)) >= rate(first, last) / 3.0;
-    is_steady.then(|| (60.0 * rate(first, last)) as u64)
+    is_steady.then_some(rise)
+}
+
+fn root_of(class: &ClassCount) -> Option<Name> {
+    class.holder.as_ref()?.links.first().cloned()
+}
+
+/// What the class's root has gained of it through the `censuses`, if that is steady.
+fn held_rise(censuses: &[&Remembered], class: &ClassCount) -> Option<u64> {
+    let root = root_of(class)?;
+    let at = |census: &Remembered| census.bytes.get(&class.name).cloned().unwrap_or_default();
+    let held = |census: &&Remembered| {
+        at(census).held.filter(|(then, _)| *then == root).map(|(_, bytes)| (census.at_ns, bytes))
+    };
+    let rise = steady_rise(&censuses.iter().map(held).collect::<Option<Vec<_>>>()?)?;
+    let (first, last) = (at(censuses.first()?), at(censuses.last()?));
+    let counted = last.survivors.saturating_sub(first.survivors).max(last.all.saturating_sub(first.all));
+    (counted >= rise / 2).then_some(rise)
 }
 
 impl Trends {
@@ -59,42 +82,40 @@ impl Trends {
             }
         }
         let bytes = |class: &ClassCount| {
-            (class.name.clone(), Bytes { survivors: class.survivors.amount, all: class.all_bytes() })
+            let bytes = Bytes { survivors: class.survivors.amount, all: class.all_bytes(), held: None };
+            (class.name.clone(), bytes)
         };
-        self.0
-            .push_back(Remembered { at_ns: census.at_ns, bytes: census.classes.iter().map(bytes).collect() });
+        let bytes = census.classes.iter().map(bytes).collect();
+        self.0.push_back(Remembered { at_ns: census.at_ns, bytes, is_traced: false });
         self.0.drain(..self.0.len().saturating_sub(REMEMBERED));
     }
 
-    /// For the classes of the latest census, with their holders.
-    pub fn mark_steady_growth(&self, classes: &mut [ClassCount]) {
-        let root = |class: &ClassCount| class.holder.as_ref()?.links.first().cloned();
-        let mut rates = FxHashMap::<Option<Name>, u64>::default();
-        for class in &mut *classes {
-            class.steady_growth = self.steady_growth(class);
-            rates.entry(root(class)).or_default().merge(&class.steady_growth.unwrap_or(0));
-        }
-        let span_ns = self.0.front().zip(self.0.back()).map_or(0, |(first, last)| last.at_ns - first.at_ns);
-        for class in classes {
-            if rates[&root(class)] as f64 * share(span_ns, 60 * SECOND) < LEAST_GROWTH as f64 {
-                class.steady_growth = None;
+    /// For the census that was added last, once it has its own holders.
+    pub fn add_holders(&mut self, census: &Census) {
+        let Some(last) = self.0.back_mut().filter(|last| last.at_ns == census.at_ns) else { return };
+        last.is_traced = true;
+        for class in &census.classes {
+            let holder = class.holder.as_ref().filter(|holder| holder.at_ns == census.at_ns);
+            if let Some((bytes, holder)) = last.bytes.get_mut(&class.name).zip(holder) {
+                bytes.held = root_of(class).zip(Some((holder.share * bytes.all as f64) as u64));
             }
         }
     }
 
-    fn steady_growth(&self, class: &ClassCount) -> Option<u64> {
-        let held_bytes = class.holder.as_ref()?.share * class.all_bytes() as f64;
-        let by = |measure: fn(Bytes) -> u64| {
-            let at = |census: &Remembered| {
-                (census.at_ns, census.bytes.get(&class.name).copied().map_or(0, measure))
-            };
-            let series: Vec<_> = self.0.iter().map(at).collect();
-            steady_rate(&series).filter(|_| {
-                series.last().is_some_and(|&(_, bytes)| held_bytes >= LEAST_HELD_SHARE * bytes as f64)
-            })
-        };
-        // Where collections are rare, a leak shows only among the new objects.
-        by(|bytes| bytes.all).or_else(|| by(|bytes| bytes.survivors))
+    pub fn judge(&self, census: &mut Census) {
+        let traced: Vec<_> = self.0.iter().filter(|census| census.is_traced).collect();
+        let span_ns = traced.first().zip(traced.last()).map_or(0, |(first, last)| last.at_ns - first.at_ns);
+        census.has_trends = traced.len() >= LEAST_CENSUSES && span_ns >= LEAST_SPAN_NS;
+        let rise = |class| held_rise(&traced, class).filter(|_| census.has_trends);
+        let rises: Vec<_> = census.classes.iter().map(rise).collect();
+        let mut by_root = FxHashMap::<Option<Name>, u64>::default();
+        for (class, rise) in census.classes.iter().zip(&rises) {
+            by_root.entry(root_of(class)).or_default().merge(&rise.unwrap_or(0));
+        }
+        for (class, rise) in census.classes.iter_mut().zip(rises) {
+            let rise = rise.filter(|_| by_root[&root_of(class)] >= LEAST_GROWTH);
+            class.steady_growth = rise.map(|rise| (60.0 * per_second(rise, span_ns)).round() as u64);
+        }
     }
 }
 
@@ -103,32 +124,32 @@ mod tests {
     use super::*;
     use crate::model::{Cost, Holder};
 
-    /// In MiB a minute, after a census each five seconds.
-    fn verdict(mebibytes: &[u64], share: f64) -> Option<u64> {
+    /// In MiB a minute, after a census each five seconds with so many MiB counted, and so many held.
+    fn verdict(counted: &[u64], held: &[u64]) -> Option<u64> {
         let mut trends = Trends::default();
-        let mut class =
-            ClassCount { holder: Some(Holder { links: Vec::new(), share }), ..ClassCount::default() };
-        for (&size, turn) in mebibytes.iter().zip(0..) {
-            class.survivors = Cost::once(size << 20);
-            let classes = vec![class.clone()];
-            trends.add(&mut Census {
-                at_ns: 5 * SECOND * turn,
-                used_bytes: 1,
-                read_bytes: 1,
-                classes,
-                ..Census::default()
-            });
+        let mut census = Census { used_bytes: 1, read_bytes: 1, ..Census::default() };
+        for (&counted, &held) in counted.iter().zip(held) {
+            census.at_ns += 5 * SECOND;
+            let holder =
+                Holder { links: vec!["A.b".into()], share: share(held, counted), at_ns: census.at_ns };
+            let survivors = Cost::once(counted << 20);
+            census.classes = vec![ClassCount { survivors, holder: Some(holder), ..ClassCount::default() }];
+            trends.add(&mut census);
+            trends.add_holders(&census);
         }
-        trends.mark_steady_growth(std::slice::from_mut(&mut class));
-        class.steady_growth.map(|rate| rate >> 20)
+        trends.judge(&mut census);
+        census.classes[0].steady_growth.map(|rate| (rate + 1024) >> 20)
     }
 
     #[test]
     fn only_what_is_held_and_keeps_growing_has_a_steady_growth() {
-        assert_eq!(verdict(&[10, 11, 12, 13, 14], 0.9), Some(12));
-        assert_eq!(verdict(&[10, 11, 12, 13, 14], 0.1), None, "garbage");
-        assert_eq!(verdict(&[10, 11, 12], 0.9), None, "too early");
-        assert_eq!(verdict(&[10, 50, 60, 61, 61], 0.9), None, "a cache that has filled");
-        assert_eq!(verdict(&[10, 30, 12, 35, 40], 0.9), None, "a collection took some");
+        let all_held = |sizes| verdict(sizes, sizes);
+        assert_eq!(all_held(&[10, 11, 12, 13, 14]), Some(12));
+        assert_eq!(verdict(&[20, 60, 15, 40, 30], &[10, 11, 12, 13, 14]), Some(12), "beside garbage");
+        assert_eq!(verdict(&[10, 11, 12, 13, 14], &[10; 5]), None, "garbage beside what is held");
+        assert_eq!(verdict(&[100; 5], &[80, 83, 86, 89, 92]), None, "the sample's luck");
+        assert_eq!(all_held(&[10, 11, 12]), None, "too early");
+        assert_eq!(all_held(&[10, 50, 60, 61, 61]), None, "a cache that has filled");
+        assert_eq!(all_held(&[10, 30, 12, 35, 40]), None, "some was let go");
     }
 }

@@ -1,8 +1,11 @@
 //! One census after another, on a thread of its own.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     classes::ClassTable,
@@ -16,7 +19,7 @@ use super::{
 use crate::{
     clock::now,
     jvm::heap::objects::Class,
-    model::{Census, CensusStage, ClassCount, Holder, Merge, Name, SECOND, share},
+    model::{Census, CensusStage, ClassCount, Holder, Merge, Name, share},
     sync::lock,
 };
 
@@ -24,27 +27,41 @@ const HEAVIEST: usize = 10;
 /// The rest between two censuses is a quarter of the time since the first, within these.
 const SHORTEST_REST: Duration = Duration::from_secs(2);
 const LONGEST_REST: Duration = Duration::from_secs(60);
-/// Holders are looked for again after this long, or when one of the heaviest classes has changed by this share.
-const HOLDERS_LAST_NS: u64 = 600 * SECOND;
-const MUCH_CHANGE: f64 = 0.25;
-
+/// The holders of the latest census, and what only an earlier wide search has found.
 #[derive(Default)]
 struct Holders {
-    at_ns: u64,
     by_class: FxHashMap<Name, Holder>,
-    /// The survivors' bytes of the heaviest classes, at the time.
-    heaviest: FxHashMap<Name, u64>,
+    only_by_wide_search: FxHashSet<Name>,
+    /// A wide search is costly, so it is made just once for a class that turns out to be garbage.
+    searched_widely: FxHashSet<Name>,
+}
+
+fn is_far_better(holder: &Holder, other: Option<&Holder>) -> bool {
+    holder.share > 2.0 * other.map_or(0.0, |other| other.share)
 }
 
 impl Holders {
-    fn fit(&self, census: &Census) -> bool {
-        let has_held = |class: &ClassCount| {
-            let bytes = class.survivors.amount;
-            self.heaviest
-                .get(&class.name)
-                .is_some_and(|&then| share(then.abs_diff(bytes), then.max(1)) < MUCH_CHANGE)
-        };
-        census.at_ns < self.at_ns + HOLDERS_LAST_NS && census.classes.iter().take(HEAVIEST).all(has_held)
+    fn take_usual(&mut self, mut found: FxHashMap<Name, Holder>) {
+        self.only_by_wide_search.retain(|name| {
+            let better = self.by_class.remove(name).filter(|earlier| is_far_better(earlier, found.get(name)));
+            better.map(|earlier| found.insert(name.clone(), earlier)).is_some()
+        });
+        self.by_class = found;
+    }
+
+    fn take_wide(&mut self, found: FxHashMap<Name, Holder>) {
+        for (name, holder) in found {
+            if is_far_better(&holder, self.by_class.get(&name)) {
+                self.only_by_wide_search.insert(name.clone());
+            }
+            self.by_class.insert(name, holder);
+        }
+    }
+
+    fn needs_wide_search(&mut self, class: &ClassCount) -> bool {
+        let is_unheld = self.by_class.get(&class.name).is_none_or(|holder| holder.links.is_empty());
+        is_unheld && self.searched_widely.insert(class.name.clone())
+            || self.only_by_wide_search.contains(&class.name) && class.growth > Some(0)
     }
 }
 
@@ -78,12 +95,15 @@ impl<H: CensusReader> Worker<H> {
         Self { heap, orders, attached_at, trends: Trends::default(), holders: Holders::default() }
     }
 
-    fn show(&self, census: &Census) {
+    fn show(&mut self, census: &Census, is_traced: bool) {
         let mut census = census.clone();
         for class in &mut census.classes {
             class.holder = self.holders.by_class.get(&class.name).cloned();
         }
-        self.trends.mark_steady_growth(&mut census.classes);
+        if is_traced {
+            self.trends.add_holders(&census);
+        }
+        self.trends.judge(&mut census);
         lock(&self.orders.shown).latest = Some(Arc::new(census));
     }
 
@@ -99,7 +119,7 @@ impl<H: CensusReader> Worker<H> {
         classes: &mut ClassTable,
         breadth: Breadth,
         wanted: &[Name],
-    ) -> Result<(), Stop> {
+    ) -> Result<FxHashMap<Name, Holder>, Stop> {
         self.orders.set_stage(CensusStage::Tracing);
         let mut traced = trace(&self.heap, &mut self.orders, classes, count, breadth)?;
         traced.sort_by(|a, b| a.bytes.total_cmp(&b.bytes));
@@ -112,23 +132,22 @@ impl<H: CensusReader> Worker<H> {
             // Classes of one name in several loaders are often held alike.
             let alike = if holder.links == traced.links { holder.share } else { 0.0 };
             let own = share(traced.bytes as u64, bytes.get(name).copied().unwrap_or(0));
-            *holder = Holder { links: traced.links, share: (alike + own).min(1.0) };
+            holder.links = traced.links;
+            holder.share = (alike + own).min(1.0);
         }
         wanted.iter().for_each(|name| _ = found.entry(name.clone()).or_default());
-        // What only a wide search finds stays until the next one.
-        self.holders.by_class.retain(|name, _| bytes.contains_key(name));
-        self.holders.by_class.extend(found);
-        self.show(census);
-        Ok(())
+        found.values_mut().for_each(|holder| holder.at_ns = census.at_ns);
+        Ok(found)
     }
 
     fn take_census(&mut self) -> Result<(), Stop> {
         self.orders.set_stage(CensusStage::Counting(0.0));
+        let began = Instant::now();
         let mut scanner = Scanner::default();
         if lock(&self.orders.shown).latest.is_none() {
             let picture = next_picture(&self.heap, &mut self.orders)?;
             if let Some(count) = estimate(&self.heap, &mut scanner, &picture) {
-                self.show(&Census { is_estimate: true, ..self.dated(&count, &scanner.classes) });
+                self.show(&Census { is_estimate: true, ..self.dated(&count, &scanner.classes) }, false);
             }
         }
         let count = count(&self.heap, &mut self.orders, &mut scanner)?;
@@ -136,26 +155,22 @@ impl<H: CensusReader> Worker<H> {
         let answered = self.orders.awaited.len();
         let mut census = self.dated(&count, &scanner.classes);
         self.trends.add(&mut census);
-        self.show(&census);
+        self.show(&census, false);
 
         let heaviest = || census.classes.iter().take(HEAVIEST);
-        let mut wanted = Vec::new();
-        if !self.holders.fit(&census) {
-            let names: Vec<_> = heaviest().map(|class| class.name.clone()).collect();
-            self.find_holders(&census, &count, &mut scanner.classes, Breadth::USUAL, &names)?;
-            let is_unheld =
-                |name: &Name| self.holders.by_class.get(name).is_some_and(|holder| holder.links.is_empty());
-            wanted.extend(
-                names.into_iter().filter(|name| is_unheld(name) && !self.holders.heaviest.contains_key(name)),
-            );
-            self.holders.at_ns = census.at_ns;
-            self.holders.heaviest =
-                heaviest().map(|class| (class.name.clone(), class.survivors.amount)).collect();
-        }
-        wanted.append(&mut self.orders.asked);
+        let names: Vec<_> = heaviest().map(|class| class.name.clone()).collect();
+        let found = self.find_holders(&census, &count, &mut scanner.classes, Breadth::USUAL, &names)?;
+        self.holders.take_usual(found);
+        self.show(&census, true);
+        let needy = heaviest().filter(|class| self.holders.needs_wide_search(class));
+        let wanted: Vec<_> =
+            needy.map(|class| class.name.clone()).chain(self.orders.asked.drain(..)).collect();
         if !wanted.is_empty() {
-            self.find_holders(&census, &count, &mut scanner.classes, Breadth::WIDE, &wanted)?;
+            let found = self.find_holders(&census, &count, &mut scanner.classes, Breadth::WIDE, &wanted)?;
+            self.holders.take_wide(found);
+            self.show(&census, true);
         }
+        self.orders.last_took = Some(began.elapsed());
         self.orders.set_stage(CensusStage::Resting);
         self.orders.awaited.drain(..answered.min(self.orders.awaited.len()));
         Ok(())
@@ -169,7 +184,7 @@ impl<H: CensusReader> Worker<H> {
                 self.orders.wait(Duration::MAX, |orders| orders.is_on);
                 continue;
             }
-            let first_at = *first_at.get_or_insert_with(std::time::Instant::now);
+            let first_at = *first_at.get_or_insert_with(Instant::now);
             if self.take_census() == Err(Stop::Thwarted) {
                 self.orders.set_stage(CensusStage::Thwarted);
                 self.orders.asked.clear();

@@ -31,7 +31,8 @@ use crate::{
 const MAX_NODES: usize = 1_500_000;
 const CLASSES_AT_ONCE: usize = 32;
 const MAX_IDLE_ROUNDS: u32 = 100;
-const KEPT_PAGES: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
+/// A batch is gone through once for each field, and each of its objects and their targets may have a page to itself.
+const KEPT_PAGES: NonZeroUsize = NonZeroUsize::new(5 * Breadth::USUAL.whole_up_to / 2).unwrap();
 
 /// Reads nothing once the heap's epoch has moved on, so all that it has read belongs together.
 struct InEpoch<'a, H> {

@@ -1,0 +1,172 @@
+//! Whether memory outside the heap keeps growing, and from which line.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Finding, FindingKind,
+    memory::{PARTS, TOUCHES, container_used, limit},
+    own_code::{first_own_frame, is_of_jdk, shorten},
+};
+use crate::{
+    model::{Merge, Part, SECOND, Scene, Tick, per_second, share, sum},
+    units::{bytes, duration},
+};
+
+/// The parts that only the program's own doing makes grow for long.
+const UNMANAGED: [Part; 3] = [Part::Stacks, Part::DirectBuffers, Part::Other];
+/// Growth is judged over the last minutes, and again over less, for a leak that has only just begun.
+const JUDGED_SECONDS: [u64; 3] = [300, 60, 12];
+const LEAST_SPAN_NS: u64 = 8 * SECOND;
+const STEPS: usize = 4;
+const LEAST_GROWTH: u64 = 4 << 20;
+/// Of the growth, for stacks in Java code to explain. The JVM's own memory grows too while it warms up.
+const LEAST_EXPLAINED: f64 = 0.3;
+/// Growth that they do not explain, such as a library's own threads make, must be this large.
+const UNEXPLAINED_GROWTH: u64 = 32 << 20;
+/// And this long, or the shorter of these while the compilers rest and the heap is not being filled.
+const UNEXPLAINED_SPANS_NS: [u64; 2] = [240 * SECOND, 30 * SECOND];
+const RESTING_COMPILERS: f64 = 0.02;
+/// A line with less of the growth is not named.
+const LEAST_NAMED: f64 = 0.03;
+/// A JVM that loads more classes than this in a second is taken to be starting up.
+const CLASSES_OF_A_START: f64 = 20.0;
+
+fn latest_ticks<'a>(scene: &'a Scene, seconds: u64) -> Vec<&'a Tick> {
+    scene
+        .past()
+        .filter(|tick| tick.moment.at_ns.saturating_add(seconds * SECOND) > scene.moment.at_ns)
+        .collect()
+}
+
+fn loads_many_classes(ticks: &[&Tick]) -> bool {
+    let loaded = sum(ticks.iter().map(|tick| tick.figures.classes.all.loaded));
+    per_second(loaded, sum(ticks.iter().map(|tick| tick.figures.duration_ns))) > CLASSES_OF_A_START
+}
+
+/// Everything grows then.
+pub fn is_starting_up(scene: &Scene) -> bool {
+    loads_many_classes(&latest_ticks(scene, JUDGED_SECONDS[2]))
+}
+
+struct Rise<'a> {
+    ticks: Vec<&'a Tick>,
+    span_ns: u64,
+    bytes: u64,
+    per_second: f64,
+}
+
+/// The least that the unmanaged parts took must rise through each quarter of the time, and at much the same rate.
+fn steady_rise<'a>(scene: &'a Scene, seconds: u64) -> Option<Rise<'a>> {
+    let ticks = latest_ticks(scene, seconds);
+    let unmanaged = |tick: &&Tick| {
+        let parts = &tick.moment.footprint.as_ref()?.parts;
+        Some((sum(UNMANAGED.map(|part| parts[part])), tick.moment.at_ns))
+    };
+    let sizes: Vec<_> = ticks.iter().filter_map(unmanaged).collect();
+    let span_ns = sizes.last()?.1.saturating_sub(sizes.first()?.1);
+    let step = Some(sizes.len() / STEPS).filter(|&step| step > 0 && span_ns >= LEAST_SPAN_NS)?;
+    let floors: Vec<_> = sizes.rchunks_exact(step).rev().filter_map(|part| part.iter().min()).collect();
+    let (first, last) = (floors.first()?, floors.last()?);
+    let bytes = last.0.checked_sub(first.0).filter(|&grown| grown >= LEAST_GROWTH)?;
+    let least_step = bytes / (3 * floors.len() as u64);
+    let is_steady =
+        floors.array_windows().all(|[before, after]| after.0.saturating_sub(before.0) >= least_step);
+    let per_second = per_second(bytes, last.1.saturating_sub(first.1));
+    is_steady.then_some(Rise { ticks, span_ns, bytes, per_second })
+}
+
+impl Rise<'_> {
+    /// Each line's share of the growth. They are estimates, and may add up to more than all of it.
+    fn lines(&self) -> Vec<(String, f64)> {
+        let mut by_line = FxHashMap::<String, u64>::default();
+        let profiles = self.ticks.iter().flat_map(|tick| &tick.figures.memory.stacks);
+        for (site, cost) in profiles.flat_map(|stacks| stacks.iter()) {
+            if let Some(frame) = site.stack.innermost_java().and(first_own_frame(&site.stack)) {
+                by_line.entry(frame.method_and_line()).or_default().merge(&cost.amount);
+            }
+        }
+        let whole = self.per_second * share(self.span_ns, SECOND);
+        by_line.into_iter().map(|(line, bytes)| (line, bytes as f64 / whole)).collect()
+    }
+
+    fn outlasts_warm_up(&self) -> bool {
+        let figures = || self.ticks.iter().map(|tick| &tick.figures);
+        let compiling_ns = sum(figures().map(|figures| figures.jit.times.total));
+        let heap_growth = sum(figures().map(|figures| figures.memory.parts[Part::Heap].max(0) as u64));
+        let is_warm = share(compiling_ns, self.span_ns) < RESTING_COMPILERS && heap_growth < 4 * self.bytes;
+        self.bytes >= UNEXPLAINED_GROWTH && self.span_ns >= UNEXPLAINED_SPANS_NS[usize::from(is_warm)]
+    }
+
+    fn finding(&self, scene: &Scene) -> Option<Finding> {
+        let lines = self.lines();
+        let is_explained = lines.iter().map(|(_, share)| share).sum::<f64>() >= LEAST_EXPLAINED;
+        (!loads_many_classes(&self.ticks) && (is_explained || self.outlasts_warm_up())).then_some(())?;
+        // A new thread touches its own stack, in the JDK's code. The line that starts it says more.
+        let culprit = lines.into_iter().filter(|&(_, share)| share >= LEAST_NAMED).max_by(|a, b| {
+            is_of_jdk(&b.0).cmp(&is_of_jdk(&a.0)).then(a.1.total_cmp(&b.1)).then(a.0.cmp(&b.0))
+        });
+        let origin = culprit.as_ref().map(|(line, share)| {
+            format!(", {}from {}", if *share < LEAST_EXPLAINED { "in part " } else { "" }, shorten(line))
+        });
+
+        let rss = scene.moment.footprint.as_ref()?.parts.total();
+        // The cgroup's figure has the page cache in it, and the RSS has an old ZGC's heap three times.
+        let used = container_used(scene).map_or(rss, |used| used.min(rss));
+        let outlook = limit(scene).map(|limit| {
+            let left_ns = (limit.saturating_sub(used) as f64 / self.per_second * SECOND as f64) as u64;
+            format!("; at this rate the limit of {} is reached in {}", bytes(limit), duration(left_ns))
+        });
+        let text = format!(
+            "RSS grows outside the heap by {} a minute{}{}.",
+            bytes((60.0 * self.per_second).round() as u64),
+            origin.unwrap_or_default(),
+            outlook.unwrap_or_default()
+        );
+        let page = if culprit.is_some() { &TOUCHES } else { &PARTS };
+        let subject = culprit.map(|(line, _)| line.into());
+        Some(Finding { kind: FindingKind::GrowingRss, text, page: page.whole(), subject })
+    }
+}
+
+pub fn finding(scene: &Scene) -> Option<Finding> {
+    JUDGED_SECONDS.into_iter().find_map(|seconds| steady_rise(scene, seconds)?.finding(scene))
+}
+
+/// False while it is too early to tell, or a rise may yet turn out to be a leak.
+pub fn is_ruled_out(scene: &Scene) -> bool {
+    let first = scene.past().find(|tick| tick.moment.footprint.is_some());
+    first.is_some_and(|tick| scene.moment.at_ns.saturating_sub(tick.moment.at_ns) >= LEAST_SPAN_NS)
+        && JUDGED_SECONDS.into_iter().all(|seconds| steady_rise(scene, seconds).is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::{Figures, Footprint, Moment, Snapshot, Window};
+
+    /// No stack explains any of it.
+    fn finding_after(seconds: u64, part: Part, mebibytes_at: impl Fn(u64) -> u64) -> Option<String> {
+        let mut snapshot = Snapshot::default();
+        for second in 0..seconds {
+            let mut footprint = Footprint::default();
+            footprint.parts[part] = mebibytes_at(second) << 20;
+            snapshot.now = Moment { at_ns: second * SECOND, footprint: Some(footprint), ..Moment::default() };
+            let figures = Figures { duration_ns: SECOND, ..Figures::default() };
+            snapshot.history.push_back(Arc::new(Tick { moment: snapshot.now.clone(), figures }));
+        }
+        finding(&snapshot.scene(Window::All, None)).map(|finding| finding.text)
+    }
+
+    #[test]
+    fn growth_that_no_stack_explains_must_be_long_and_steady_and_outside_the_heap() {
+        let text = finding_after(280, Part::Other, |second| second);
+        assert_eq!(text.unwrap(), "RSS grows outside the heap by 60.0 MiB a minute.");
+        assert_eq!(finding_after(25, Part::Other, |second| 3 * second), None, "too short");
+        assert_eq!(finding_after(280, Part::Other, |second| second / 10), None, "too little");
+        assert_eq!(finding_after(280, Part::Other, |second| second.min(120)), None, "it has levelled off");
+        assert_eq!(finding_after(280, Part::Other, |second| second % 20), None, "it is given back");
+        assert_eq!(finding_after(280, Part::Heap, |second| second), None, "a heap's first fill");
+    }
+}
