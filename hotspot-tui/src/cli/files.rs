@@ -8,7 +8,7 @@ use super::{arguments::Format, console::print};
 use crate::{
     filter::Filter,
     format::{self, Selection, view_name},
-    model::{Snapshot, StackView, Window},
+    model::{Snapshot, StackView, View, Window},
     output::{export, files, snapshot_file, text},
     signals::Stop,
     ui::{self, Origin, Screen, State},

@@ -59,6 +59,11 @@ public class Grow {
                     Cache.ENTRIES.put(Cache.ENTRIES.size(), new Order());
                 }
                 break;
+            case "catalog":
+                while (Cache.ENTRIES.size() < 200_000) {
+                    Cache.ENTRIES.put(Cache.ENTRIES.size(), new Order());
+                }
+                break;
             case "garbage":
                 for (int i = 0; i < 400; i++) {
                     Workload.sink = new Order();

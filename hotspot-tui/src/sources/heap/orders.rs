@@ -41,7 +41,7 @@ pub struct Orders {
     /// Classes whose holders the user has asked for.
     pub asked: Vec<Name>,
     pub awaited: Vec<tokio::sync::mpsc::Sender<()>>,
-    pub last_took: Option<Duration>,
+    is_worth_waiting_for: bool,
     is_at_full_speed: bool,
     cores: f64,
     /// `None` if there is no limit.
@@ -60,7 +60,7 @@ impl Orders {
             is_hung_up: false,
             asked: Vec::new(),
             awaited: Vec::new(),
-            last_took: None,
+            is_worth_waiting_for: true,
             is_at_full_speed: false,
             cores: 1.0,
             share: (max_overhead < 1.0).then_some(max_overhead * SHARE_OF_LIMIT),
@@ -92,8 +92,7 @@ impl Orders {
                 self.awaited.clear();
             }
             Errand::Await(pending) => {
-                let is_worth_it = self.last_took.is_none_or(|took| took < WORTH_WAITING_FOR);
-                self.awaited.extend((self.is_on && (is_worth_it || self.share.is_none())).then_some(pending));
+                self.awaited.extend((self.is_on && self.is_worth_waiting_for).then_some(pending))
             }
             Errand::Cores(cores) => self.cores = cores.max(1.0),
         }
@@ -109,6 +108,13 @@ impl Orders {
                 Err(RecvTimeoutError::Disconnected) => self.is_hung_up = true,
             }
         }
+    }
+
+    /// A census is whole. The `earlier` of those who await one did so before its count ended.
+    pub fn answer(&mut self, earlier: usize, took: Duration) {
+        self.is_worth_waiting_for = took < WORTH_WAITING_FOR || self.share.is_none();
+        let answered = if self.is_worth_waiting_for { earlier } else { usize::MAX };
+        self.awaited.drain(..answered.min(self.awaited.len()));
     }
 
     pub fn is_urgent(&self) -> bool {

@@ -152,7 +152,7 @@ impl<H: CensusReader> Worker<H> {
         }
         let count = count(&self.heap, &mut self.orders, &mut scanner)?;
         self.orders.wait(Duration::ZERO, |_| false);
-        let answered = self.orders.awaited.len();
+        let earlier = self.orders.awaited.len();
         let mut census = self.dated(&count, &scanner.classes);
         self.trends.add(&mut census);
         self.show(&census, false);
@@ -170,9 +170,8 @@ impl<H: CensusReader> Worker<H> {
             self.holders.take_wide(found);
             self.show(&census, true);
         }
-        self.orders.last_took = Some(began.elapsed());
         self.orders.set_stage(CensusStage::Resting);
-        self.orders.awaited.drain(..answered.min(self.orders.awaited.len()));
+        self.orders.answer(earlier, began.elapsed());
         Ok(())
     }
 
