@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use hotspot_common::layout::Peek;
+use hotspot_common::layout::{Layout, Peek};
 
 use super::{
-    classes::{ClassId, ClassTable},
+    classes::{ClassId, ClassTable, Plain},
     reader::CensusReader,
 };
 use crate::{
@@ -80,6 +80,7 @@ pub fn object_at(
 }
 
 /// The same for a class that may not have been met.
+#[inline(never)]
 pub fn meet_object(
     heap: &impl CensusReader,
     classes: &mut ClassTable,
@@ -110,6 +111,20 @@ impl<H: CensusReader> Chunk<'_, H> {
     }
 }
 
+/// The usual case, in few steps.
+#[inline(always)]
+fn plain_object_at(
+    layout: &Layout,
+    classes: &ClassTable,
+    copy: &impl Peek,
+    start: u64,
+    zone_end: u64,
+) -> Option<Object> {
+    let Plain { id, helper, .. } = classes.recent(layout.objects.klass(copy, start)?)?;
+    let bytes = layout.object_bytes(copy, start, helper)?;
+    (bytes != 0 && bytes <= zone_end.checked_sub(start)?).then_some(Object { start, bytes, class: id })
+}
+
 impl Scanner {
     /// Counts the objects that start in `wanted`. `is_at_an_object` says whether one is known to start at its beginning.
     /// The block ends early if the heap's epoch has.
@@ -122,6 +137,7 @@ impl Scanner {
         mut is_at_an_object: bool,
     ) -> Block {
         let Self { classes, buffer, counts, counted } = self;
+        let layout = heap.layout();
         buffer.resize((CHUNK_BYTES + HEADER_BYTES) as usize, 0);
         let mut block =
             Block { range: wanted.start..wanted.start, unread_bytes: 0, tally: Vec::new(), landmarks: None };
@@ -146,7 +162,7 @@ impl Scanner {
                     next = found.unwrap_or(last_start);
                     continue;
                 }
-                let Some(object) = object_at(heap, classes, &chunk.copy, next, zone_end)
+                let Some(object) = plain_object_at(layout, classes, &chunk.copy, next, zone_end)
                     .or_else(|| meet_object(heap, classes, &chunk.copy, next, zone_end))
                 else {
                     is_at_an_object = false;
