@@ -45,6 +45,8 @@ plain! {
         pub kernel: KernelLayout,
         /// The site that turns the programs on switches on and off, or `NO_SITE`.
         pub switch_site: u64,
+        /// The same for page faults.
+        pub fault_site: u64,
         /// A bit for each `lock_tag` whose hooks see a virtual thread come back.
         pub timed_unmounts: u64,
         /// What each system call waits for.
@@ -140,10 +142,14 @@ impl HookKind {
     /// The same for a process that is not watched.
     pub const OTHERS_SWITCH_NS: u64 = 450;
 
+    /// What the kernel takes to count a page fault for us, in any process.
+    pub const FAULT_NS: u64 = 55;
+
     /// What one hit costs the JVM, beside the run time that its program has measured.
     pub const fn hit_ns(self) -> u64 {
         match self {
             Self::Switches => Self::SWITCH_NS,
+            Self::Faults => FAULTS_PER_SAMPLE * Self::FAULT_NS,
             _ => Self::TRAP_NS,
         }
     }

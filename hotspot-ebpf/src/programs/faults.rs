@@ -2,14 +2,16 @@
 
 use aya_ebpf::{EbpfContext, bindings::bpf_perf_event_data, macros::perf_event, programs::PerfEventContext};
 use hotspot_common::{
-    config::{FAULTS_PER_SAMPLE, HookKind, WATCHED_PAGES},
+    config::{FAULTS_PER_SAMPLE, WATCHED_PAGES},
     record::kind,
+    site::ProbeSite,
     totals::Key,
 };
 
 use super::{
     arch, cost,
     hit::{Hit, host_pid, now},
+    maps::SITES,
     samples::thread_in_java_code,
     stack::{self, StackRequest},
 };
@@ -37,8 +39,13 @@ pub fn fault(context: PerfEventContext) -> u32 {
     // SAFETY: the context of a perf event's program is this struct.
     let address = unsafe { (*context.as_ptr().cast::<bpf_perf_event_data>()).addr };
     let Some(mut hit) = Hit::in_any_jvm(context.as_ptr(), host_pid()) else { return 0 };
-    hit.time = now();
     let config = hit.config;
+    hit.site = config.fault_site as u16;
+    // The counters stay on for as long as any JVM wants them.
+    if SITES.get(hit.site.into()).is_none_or(|site| site.on_since == ProbeSite::OFF) {
+        return 0;
+    }
+    hit.time = now();
     if !(config.heap_low..config.heap_high).contains(&address)
         && let Some(weight) = admit(&hit, address)
     {
@@ -54,6 +61,6 @@ pub fn fault(context: PerfEventContext) -> u32 {
         };
         stack::copy(&hit, &request);
     }
-    cost::record(&hit, HookKind::Faults);
+    cost::record_probe(&hit);
     0
 }

@@ -156,6 +156,7 @@ impl PreparedHook {
         let path = descriptor_path(&self.library);
         let probes = match self.kind {
             HookKind::Switches => object.programs.watch_switches(self.program)?,
+            HookKind::Faults => object.programs.sample_faults()?,
             _ => object.programs.attach(self.program, &path, self.pid, &self.points)?.into(),
         };
         Ok(Link { _probes: probes, _lease: self.lease.clone() })

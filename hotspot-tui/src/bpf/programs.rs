@@ -39,6 +39,7 @@ pub struct Programs {
     has_multi_links: OnceLock<bool>,
     /// All JVMs share them, since they run for the whole host.
     switch_links: Mutex<Weak<KeptLinks>>,
+    fault_links: Mutex<Weak<KeptLinks>>,
     /// It holds the maps that only the programs use.
     _maps: Mutex<Ebpf>,
 }
@@ -89,6 +90,17 @@ fn try_multi_links() -> bool {
     })
 }
 
+/// They are attached only if nobody holds them yet.
+fn shared_links(
+    held: &Mutex<Weak<KeptLinks>>,
+    attach: impl FnOnce() -> Result<KeptLinks>,
+) -> Result<Arc<KeptLinks>> {
+    let mut held = lock(held);
+    let links = held.upgrade().map_or_else(|| attach().map(Arc::new), Ok)?;
+    *held = Arc::downgrade(&links);
+    Ok(links)
+}
+
 impl Programs {
     /// The programs again, pointing at the maps that aya has made.
     pub fn relocate(ebpf: &Ebpf) -> Result<aya_obj::Object> {
@@ -109,6 +121,7 @@ impl Programs {
             loaded: Default::default(),
             has_multi_links: OnceLock::new(),
             switch_links: Mutex::default(),
+            fault_links: Mutex::default(),
             _maps: ebpf.into(),
         }
     }
@@ -196,22 +209,19 @@ impl Programs {
 
     /// `program` is the one for a thread's return to its CPU.
     pub fn watch_switches(&self, program: Program) -> Result<Arc<KeptLinks>> {
-        let mut shared = lock(&self.switch_links);
-        if let Some(links) = shared.upgrade() {
-            return Ok(links);
-        }
-        // In this order, so that no thread is seen to leave and not to come back.
-        let back = self.link_switch_in(program);
-        let away = sys::tracepoint_link(self.loaded(Program::SwitchOut)?, c"sched_switch")
-            .map_err(refusals::of_probe);
-        let links = Arc::new(self.keeper.keep([back, away])?);
-        *shared = Arc::downgrade(&links);
-        Ok(links)
+        shared_links(&self.switch_links, || {
+            // In this order, so that no thread is seen to leave and not to come back.
+            let back = self.link_switch_in(program);
+            let away = sys::tracepoint_link(self.loaded(Program::SwitchOut)?, c"sched_switch")
+                .map_err(refusals::of_probe);
+            self.keeper.keep([back, away])
+        })
     }
 
     /// After all links were lost. Whatever was attached must then be attached again.
     pub fn restart(&self) -> Result<()> {
         *lock(&self.switch_links) = Weak::new();
+        *lock(&self.fault_links) = Weak::new();
         self.keeper.restart()
     }
 
@@ -228,10 +238,12 @@ impl Programs {
     }
 
     /// Minor faults are counted once they have mapped a page, which leaves out the JVM's deliberate traps.
-    pub fn sample_faults(&self) -> Result<KeptLinks> {
+    pub fn sample_faults(&self) -> Result<Arc<KeptLinks>> {
         refusals::check_reading_with_interrupts_off("no page faults are sampled")?;
         let counter = perf_sw_ids::PERF_COUNT_SW_PAGE_FAULTS_MIN;
-        self.count_on_each_cpu(Program::Fault, counter, FAULTS_PER_SAMPLE, "a sample of page faults")
+        shared_links(&self.fault_links, || {
+            self.count_on_each_cpu(Program::Fault, counter, FAULTS_PER_SAMPLE, "a sample of page faults")
+        })
     }
 
     fn count_on_each_cpu(

@@ -60,6 +60,7 @@ impl Slot {
             namespace_inode: namespace.ino(),
             pid: process.inner_pid as u32,
             switch_site: NO_SITE,
+            fault_site: NO_SITE,
             ..TargetConfig::zeroed()
         };
         let decoder = Decoder {
@@ -96,7 +97,7 @@ impl Slot {
     pub fn prepare(&mut self, library: &Library, kind: HookKind, group: HookGroup) -> Result<PreparedHook> {
         let hit_ns = if kind == HookKind::Exact { 0 } else { kind.hit_ns() + kind.reading_ns() };
         let mut points = Vec::new();
-        if kind == HookKind::Switches {
+        if matches!(kind, HookKind::Switches | HookKind::Faults) {
             let site = self.lease.register(ProbeSite {
                 hook: kind as u16,
                 hit_ns,
@@ -104,7 +105,10 @@ impl Slot {
                 ..ProbeSite::zeroed()
             })?;
             points.push(AttachPoint { file_offset: 0, cookie: cookie(self.number(), site) });
-            self.set_config(TargetConfig { switch_site: site.into(), ..self.config() })?;
+            self.set_config(match kind {
+                HookKind::Faults => TargetConfig { fault_site: site.into(), ..self.config() },
+                _ => TargetConfig { switch_site: site.into(), ..self.config() },
+            })?;
         }
         for hook in group.hooks {
             let file_offset =

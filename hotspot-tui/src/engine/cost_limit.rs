@@ -45,6 +45,8 @@ pub struct Costs {
     pub other_ns: u64,
     /// What processes that are not watched have paid for the hook on switches, on each of the host's CPUs.
     pub neighbours_ns: u64,
+    /// What all processes would have paid on each CPU, had their page faults been counted all the time.
+    pub host_faults_ns: u64,
 }
 
 impl Costs {
@@ -63,6 +65,7 @@ impl Costs {
         self.sampling_ns += later.sampling_ns;
         self.other_ns += later.other_ns;
         self.neighbours_ns += later.neighbours_ns;
+        self.host_faults_ns += later.host_faults_ns;
     }
 }
 
@@ -131,9 +134,8 @@ impl CostLimit {
         costs.iter().copied().fold(0.0, f64::max)
     }
 
-    fn duty_for_neighbours(&self, costs: &Costs) -> f64 {
-        let hook = costs.hooks.iter().find(|hook| hook.kind == HookKind::Switches);
-        let cost = share(costs.neighbours_ns, hook.map_or(0, |hook| hook.on_ns));
+    /// `cost` is a share of all the host's CPUs.
+    fn duty_for_neighbours(&self, cost: f64) -> f64 {
         let allowed = self.limit * NEIGHBOURS_SHARE;
         if cost > allowed { (allowed / 2.0 / cost).max(MIN_DUTY) } else { 1.0 }
     }
@@ -166,7 +168,13 @@ impl CostLimit {
         self.sample_stride =
             if self.is_limiting { (sampling / (allowed / 2.0)).ceil().clamp(1.0, 100.0) as u32 } else { 1 };
         let mut duties = share_out(by_cost, if self.is_rationing { allowed } else { f64::INFINITY });
-        duties.entry(HookKind::Switches).and_modify(|duty| *duty = duty.min(self.duty_for_neighbours(costs)));
+        let switches = costs.hooks.iter().find(|hook| hook.kind == HookKind::Switches);
+        for (kind, cost) in [
+            (HookKind::Switches, share(costs.neighbours_ns, switches.map_or(0, |hook| hook.on_ns))),
+            (HookKind::Faults, share(costs.host_faults_ns, duration_ns)),
+        ] {
+            duties.entry(kind).and_modify(|duty| *duty = duty.min(self.duty_for_neighbours(cost)));
+        }
         Allowance {
             stack_budget: if self.is_limiting { LEAN_STACK_BUDGET } else { FULL_STACK_BUDGET },
             stall_budget: if self.saves_on_stalls { LEAN_STACK_BUDGET } else { FULL_STACK_BUDGET },
@@ -224,6 +232,7 @@ mod tests {
             sampling_ns: sampling_ms * 1_000_000 / u64::from(last.sample_stride),
             other_ns: 1_000_000,
             neighbours_ns: 0,
+            host_faults_ns: 0,
         };
         let next = limit.decide(&costs);
         (costs.hooks.iter().map(|hook| hook.cost_ns).sum::<u64>() + costs.sampling_ns + costs.other_ns, next)
@@ -274,7 +283,7 @@ mod tests {
     }
 
     #[test]
-    fn neighbours_that_switch_often_limit_only_the_hook_on_switches() {
+    fn neighbours_that_switch_or_fault_often_limit_only_those_hooks() {
         let quiet = |kind| HookCost {
             kind,
             cost_ns: 0,
@@ -282,10 +291,19 @@ mod tests {
             was_interrupted: false,
             plan: PartTime::DEFAULT,
         };
-        let hooks = [HookKind::Parks, HookKind::Switches].map(quiet).into();
-        let costs = Costs { duration_ns: SECOND, hooks, neighbours_ns: SECOND / 25, ..Costs::default() };
+        let hooks = [HookKind::Parks, HookKind::Switches, HookKind::Faults].map(quiet).into();
+        let costs = Costs {
+            duration_ns: SECOND,
+            hooks,
+            neighbours_ns: SECOND / 25,
+            host_faults_ns: SECOND / 50,
+            ..Costs::default()
+        };
         let allowance = CostLimit::new(0.02).decide(&costs);
-        assert_eq!(allowance.duties, [(HookKind::Parks, 1.0), (HookKind::Switches, 0.125)].into());
+        assert_eq!(
+            allowance.duties,
+            [(HookKind::Parks, 1.0), (HookKind::Switches, 0.125), (HookKind::Faults, 0.25)].into()
+        );
         assert_eq!(allowance.stack_budget, FULL_STACK_BUDGET);
     }
 

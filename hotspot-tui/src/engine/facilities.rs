@@ -27,7 +27,6 @@ pub struct Facilities {
     pub storm_guard: StormGuard,
     pub kernel: KernelTypes,
     sampling: OnceCell<Result<u32, String>>,
-    faults: OnceCell<Result<(), String>>,
     links: RefCell<Vec<KeptLinks>>,
 }
 
@@ -41,7 +40,6 @@ impl Facilities {
             options,
             kernel: KernelTypes::read(),
             sampling: OnceCell::new(),
-            faults: OnceCell::new(),
             links: RefCell::default(),
         };
         facilities.watch_ended_threads();
@@ -71,16 +69,6 @@ impl Facilities {
         self.sampling.get_or_init(|| self.start_sampling().map_err(|why| format!("{why:#}"))).clone()
     }
 
-    fn start_sampling_faults(&self) -> Result<()> {
-        self.links.borrow_mut().push(self.object.programs.sample_faults()?);
-        Ok(())
-    }
-
-    /// The same for page faults.
-    pub fn faults(&self) -> Result<(), String> {
-        self.faults.get_or_init(|| self.start_sampling_faults().map_err(|why| format!("{why:#}"))).clone()
-    }
-
     /// After all links were lost.
     pub fn reattach(&self) -> Result<()> {
         self.links.take();
@@ -88,9 +76,6 @@ impl Facilities {
         self.watch_ended_threads();
         if self.sampling.get().is_some_and(Result::is_ok) {
             self.start_sampling()?;
-        }
-        if self.faults.get().is_some_and(Result::is_ok) {
-            self.start_sampling_faults()?;
         }
         Ok(())
     }

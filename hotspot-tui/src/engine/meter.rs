@@ -10,7 +10,7 @@ use super::{
 use crate::{
     bpf::{Hits, Slot, online_cpus},
     model::{Figures, Losses},
-    sources::Interval,
+    sources::{Interval, RunningCount},
 };
 
 /// What a clock interrupt costs the thread that it lands on.
@@ -29,6 +29,7 @@ pub struct Meter {
     hooks: FxHashMap<HookKind, Hits>,
     state: TargetState,
     others_switches: u64,
+    host_faults: RunningCount,
     cpus: usize,
     /// Our time spent walking the stacks of CPU samples.
     pub sampling_ns: u64,
@@ -40,6 +41,7 @@ impl Meter {
             hooks: FxHashMap::default(),
             state: slot.state(),
             others_switches: slot.others_switches(),
+            host_faults: RunningCount::default(),
             cpus: online_cpus(),
             sampling_ns: 0,
         }
@@ -48,6 +50,11 @@ impl Meter {
     fn read_neighbours_ns(&mut self, slot: &Slot) -> u64 {
         let before = std::mem::replace(&mut self.others_switches, slot.others_switches());
         self.others_switches.saturating_sub(before) * HookKind::OTHERS_SWITCH_NS / self.cpus as u64
+    }
+
+    fn read_host_faults_ns(&mut self) -> u64 {
+        let faults = procfs::vmstat().ok().and_then(|counts| u64::try_from(*counts.get("pgfault")?).ok());
+        self.host_faults.growth(faults) * HookKind::FAULT_NS / self.cpus as u64
     }
 
     /// `own_cpu_ns` is this JVM's share of our own CPU time. Only the `limited` hooks are not exempt.
@@ -66,6 +73,7 @@ impl Meter {
             hooks: Vec::new(),
             sampling_ns,
             neighbours_ns: self.read_neighbours_ns(slot),
+            host_faults_ns: self.read_host_faults_ns(),
             other_ns: own_cpu_ns.saturating_sub(sampling_ns),
         };
         figures.cost_ns = own_cpu_ns;
@@ -81,7 +89,7 @@ impl Meter {
                 costs.sampling_ns += run_ns;
             } else if matches!(kind, HookKind::Switches | HookKind::Faults) {
                 figures.cost_ns += run_ns + count * kind.hit_ns();
-                costs.other_ns += run_ns;
+                costs.other_ns += if kind == HookKind::Switches { run_ns } else { 0 };
             } else {
                 figures.cost_ns += run_ns + count * kind.hit_ns();
                 figures.probe_hits += count;

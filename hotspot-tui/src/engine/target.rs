@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use hotspot_common::config::{HookKind, Program, TargetConfig};
+use hotspot_common::config::{HookKind, TargetConfig};
 
 use super::{
     cost_limit::FULL_STACK_BUDGET,
@@ -99,18 +99,16 @@ impl Target {
         threads.look(&mut slot);
 
         let mut config = base_config(&slot, &process, unwinder.as_ref(), host);
-        let can_walk =
-            unwinder.as_ref().map(drop).ok_or("this JVM's VMStructs lack a field that stack walking needs");
-        if can_walk.is_ok() {
-            host.object.programs.load_together([Program::Sample, Program::Fault].into());
-        }
+        let sampling = match unwinder {
+            Some(_) => host.sampling(),
+            None => Err("this JVM's VMStructs lack a field that stack walking needs".to_owned()),
+        };
         let mut setup = Setup {
             process: &process,
             kernel: &host.kernel,
             counters: &counters,
             config: &mut config,
-            sampling: can_walk.map_err(str::to_owned).and_then(|()| host.sampling()),
-            faults: can_walk.map_err(str::to_owned).and_then(|()| host.faults()),
+            sampling,
             max_overhead: host.options.max_overhead,
             is_launched,
         };

@@ -23,4 +23,4 @@ pub mod thread_table;
 pub mod threads;
 mod waits;
 
-pub use self::{context::*, families::*, health::*, plan::*, source::*};
+pub use self::{check::RunningCount, context::*, families::*, health::*, plan::*, source::*};

@@ -31,8 +31,6 @@ pub struct Setup<'a> {
     pub config: &'a mut TargetConfig,
     /// The sampling clock's frequency, or why this JVM is not sampled.
     pub sampling: Result<u32, String>,
-    /// Whether its page faults are sampled, or why not.
-    pub faults: Result<(), String>,
     pub max_overhead: f64,
     /// Then it is held before its first bytecode, and before its compilers start.
     pub is_launched: bool,

@@ -16,7 +16,7 @@ use crate::{
     sync::lock,
 };
 
-const SHARE_OF_LIMIT: f64 = 0.4;
+const SHARE_OF_LIMIT: f64 = 0.35;
 /// If censuses take longer, a report makes do with the last whole one.
 const WORTH_WAITING_FOR: Duration = Duration::from_secs(3);
 /// Work that a collection interrupts is partly lost, so it is done in bursts.

@@ -2,15 +2,20 @@
 
 mod touches;
 
+use hotspot_common::config::{HookKind, Program};
+
 use self::touches::Touches;
 use crate::{
-    bpf::event::{Event, StackCause},
+    bpf::{
+        event::{Event, StackCause},
+        hooks::HookGroup,
+    },
     clock::{now, thread_cpu_ns},
     jvm::{buffers::DirectBuffers, footprint::FootprintReader, memory::PAGE},
     model::{Footprint, FrameKind, Mode, Name, Stack, Status},
     sources::{
-        context::{Context, Interval},
-        plan::{Family, Plan, Setup},
+        context::{Context, Coverage, Interval},
+        plan::{Family, PartTime, Plan, Setup, WantedHook},
         source::{Present, Source, WalkedStack},
     },
 };
@@ -25,30 +30,36 @@ const STEADY_PACE: u64 = 10 * PACE;
 pub static FAMILY: Family = Family { symbols: &[], exact_flag: None, plan };
 
 fn plan(setup: &mut Setup) -> Plan {
-    let reader = FootprintReader::new(setup.process.clone());
-    let faults = setup.faults.clone();
-    let stacks = match &faults {
-        Ok(()) => "stacks are from a sample of page faults".to_owned(),
-        Err(why) => format!("no stacks: {why}"),
-    };
-    let (reader, status) = match reader {
-        Ok(reader) => {
-            setup.config.heap_low = reader.heap.start;
-            setup.config.heap_high = reader.heap.end;
-            (Some(reader), Ok(Status::new(Mode::Sampled, format!("parts from the page tables; {stacks}"))))
-        }
-        Err(why) => (None, Err(why)),
-    };
-    let source = MemorySource {
-        touches: faults.ok().map(|()| Touches::default()),
-        reader,
+    const PARTS: &str = "parts from the page tables";
+    let mut source = MemorySource {
+        reader: None,
+        touches: Touches::default(),
         buffers: DirectBuffers::new(setup.process.jvm.clone()),
         footprint: None,
         measured_at: 0,
         took_ns: 0,
         has_begun: false,
     };
-    Plan::new(source, status)
+    let reader = match FootprintReader::new(setup.process.clone()) {
+        Ok(reader) => source.reader.insert(reader),
+        Err(why) => return Plan::new(source, Err(why)),
+    };
+    setup.config.heap_low = reader.heap.start;
+    setup.config.heap_high = reader.heap.end;
+    // They need all that CPU samples need.
+    let group = setup.sampling.clone().map(|_| HookGroup { program: Program::Fault, hooks: Vec::new() });
+    let hook = WantedHook {
+        kind: HookKind::Faults,
+        group: group.map_err(anyhow::Error::msg),
+        part_time: PartTime::DEFAULT,
+        is_optional: false,
+    };
+    let status = Status::new(Mode::Sampled, format!("{PARTS}; stacks are from a sample of page faults"));
+    Plan {
+        hooks: vec![hook],
+        fallback: Some(Status::new(Mode::Sampled, format!("{PARTS}, and no stacks"))),
+        ..Plan::new(source, Ok(status))
+    }
 }
 
 /// Nearly all would end in `[native libc.so.6]`, which says nothing.
@@ -62,7 +73,7 @@ fn without_native_leaves(stack: &Stack) -> &Stack {
 struct MemorySource {
     reader: Option<FootprintReader>,
     buffers: DirectBuffers,
-    touches: Option<Touches>,
+    touches: Touches,
     footprint: Option<Footprint>,
     measured_at: u64,
     took_ns: u64,
@@ -101,19 +112,21 @@ impl Source for MemorySource {
 
     fn on_stack(&mut self, walked: &WalkedStack, _: &mut Context) {
         if let StackCause::Fault { address, faults } = walked.cause
-            && let Some(touches) = self.touches.as_mut().filter(|_| self.has_begun)
+            && self.has_begun
         {
             let mut site = walked.key(Name::default());
             site.stack = without_native_leaves(&site.stack).clone();
-            touches.add(now(), address, site, faults.saturating_mul(PAGE));
+            self.touches.add(now(), address, site, faults.saturating_mul(PAGE));
         }
     }
 
     fn tick(&mut self, interval: &Interval, context: &mut Context) {
-        if let Some((touches, reader)) = self.touches.as_mut().zip(self.reader.as_ref()) {
+        let coverage = interval.coverage(HookKind::Faults);
+        if let Some(reader) = self.reader.as_ref().filter(|_| coverage != Coverage::None) {
+            self.touches.close_tick(coverage.scale());
             let is_resident = |address| reader.is_resident(address);
             context.figures.memory.stacks =
-                Some(touches.settle(interval.end, interval.is_thorough, is_resident));
+                Some(self.touches.settle(interval.end, interval.is_thorough, is_resident));
         }
     }
 

@@ -10,6 +10,7 @@ use lru::LruCache;
 use crate::{
     jvm::memory::PAGE,
     model::{Cost, Profile, SECOND, Stack, StackKey, stack::mix},
+    sources::context::scaled,
 };
 
 const PROBATION_NS: u64 = 2 * SECOND;
@@ -31,6 +32,7 @@ fn hash_of_lines(stack: &Stack) -> u64 {
 }
 
 pub struct Touches {
+    in_this_tick: Vec<Touch>,
     on_probation: VecDeque<Touch>,
     /// Which stack last faulted on each page.
     pages: LruCache<u64, u64>,
@@ -41,6 +43,7 @@ pub struct Touches {
 impl Default for Touches {
     fn default() -> Self {
         Self {
+            in_this_tick: Vec::new(),
             on_probation: VecDeque::new(),
             pages: LruCache::sparse(MAX_PAGES),
             reusers: LruCache::sparse(MAX_STACKS),
@@ -55,7 +58,13 @@ impl Touches {
         if let Some(earlier) = self.pages.put(page, lines) {
             self.reusers.put(earlier, time);
         }
-        self.on_probation.extend((bytes != 0).then_some(Touch { time, page, site, lines, bytes }));
+        self.in_this_tick.extend((bytes != 0).then_some(Touch { time, page, site, lines, bytes }));
+    }
+
+    /// Each of the tick's samples stands for `scale` times its bytes, as the hook may have run part of the time.
+    pub fn close_tick(&mut self, scale: f64) {
+        let touches = self.in_this_tick.drain(..);
+        self.on_probation.extend(touches.map(|touch| Touch { bytes: scaled(touch.bytes, scale), ..touch }));
     }
 
     /// A report `is_hurried`, and cannot wait for the latest.
@@ -96,8 +105,9 @@ mod tests {
         {
             touches.add(SECOND, page * PAGE + 8, site(name), 100);
         }
+        touches.close_tick(3.0);
         assert!(touches.settle(2 * SECOND, false, |_| true).is_empty());
         let stacks = touches.settle(3 * SECOND, false, |address| address != 3 * PAGE);
-        assert_eq!((stacks.get(&site("leaks")).unwrap().amount, stacks.total().amount), (200, 200));
+        assert_eq!((stacks.get(&site("leaks")).unwrap().amount, stacks.total().amount), (600, 600));
     }
 }
