@@ -24,7 +24,7 @@ fn each_mistake_gets_one_message_with_its_fix() {
     );
     for wrong_call in [
         "-p x",
-        "report --view heap",
+        "report --view nothing",
         "report --duration soon",
         "trace monitors --jni",
         "-p 1 -c java",
