@@ -93,6 +93,8 @@ plain! {
         pub uniform_stacks: StackSampling,
         pub idle_stacks: StackSampling,
         pub fault_stacks: StackSampling,
+        pub exception_stacks: StackSampling,
+        pub deoptimization_stacks: StackSampling,
         /// The low bits of the numbers of pages whose faults lately got a stack.
         pub watched_pages: [u32; WATCHED_PAGES],
         pub extra_stacks: ExtraStacks,
@@ -120,6 +122,8 @@ pub enum HookKind {
     Shutdown,
     Classes,
     FreedCode,
+    Exceptions,
+    Deoptimizations,
     /// The scheduler's switches from one thread to another.
     Switches,
     /// The CPU clock.
@@ -158,6 +162,7 @@ impl HookKind {
     pub const fn reading_ns(self) -> u64 {
         match self {
             Self::Alloc | Self::Monitors | Self::Parks | Self::Gc | Self::FreedCode => 500,
+            Self::Exceptions | Self::Deoptimizations => 500,
             Self::Jit | Self::Classes => 2000,
             Self::Threads => 3000,
             Self::Shutdown | Self::Switches | Self::Samples | Self::Faults | Self::Exact => 0,
@@ -183,6 +188,8 @@ pub enum Program {
     Jit,
     Thread,
     Probe,
+    Exception,
+    Deoptimization,
     ExactAllocation,
     ExactCall,
     ExactMonitor,

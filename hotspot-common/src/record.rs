@@ -39,6 +39,15 @@ pub mod kind {
     pub const WAIT_REMOUNTED: u16 = 21;
     /// Its subject's id is the address.
     pub const FAULT_STACK: u16 = 22;
+    /// These two come before a CPU sample, as `StackRecord`s with only a start, a length and bytes.
+    pub const NATIVE_STACK: u16 = 23;
+    /// Its bytes are addresses, innermost first.
+    pub const KERNEL_STACK: u16 = 24;
+    pub const EXCEPTION: u16 = 25;
+    pub const EXCEPTION_STACK: u16 = 26;
+    /// A `Key`, as is its stack's subject. The tag is 1 for an uncommon trap, and the id is then its request.
+    pub const DEOPTIMIZATION: u16 = 27;
+    pub const DEOPTIMIZATION_STACK: u16 = 28;
 }
 
 plain! {
@@ -89,6 +98,13 @@ plain! {
         pub object: u64,
         /// What its stack would stand for.
         pub weight: u64,
+    }
+
+    pub struct ExceptionRecord {
+        /// With the address of its name. It is the subject of its stack too.
+        pub class: Key,
+        /// All that its thread has allocated, or 0 if that is not known.
+        pub allocated: u64,
     }
 
     pub struct LastCount {
@@ -156,7 +172,7 @@ plain! {
         /// 0 for a thread that is not known. One that is known and has no Java frames has no `start`.
         pub base: u64,
         pub in_kernel: u64,
-        /// What the stack stands for: samples, faults, bytes or nanoseconds.
+        /// What the stack stands for: samples, events, bytes or nanoseconds.
         pub weight: u64,
         pub subject: Key,
         pub wait_start: u64,

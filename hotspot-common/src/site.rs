@@ -46,6 +46,10 @@ pub enum Role {
     CompileEnd,
     /// The argument is the `CodeBlob*` that is about to be freed.
     CodeFreed,
+    UncommonTrap,
+    /// A frame returns into code that was thrown out meanwhile.
+    Invalidated,
+    Exception,
     ClassLoaded,
     ClassUnloaded,
     ThreadStart,

@@ -2,6 +2,8 @@
 
 use wildmatch::WildMatchPattern;
 
+use crate::friendly::friendly;
+
 /// No name holds a zero, so that stands in for the one-character wildcard, which is not wanted.
 type Pattern = WildMatchPattern<'*', '\0'>;
 
@@ -27,7 +29,9 @@ impl Filter {
 
     pub fn accepts(&self, name: &str) -> bool {
         self.pattern.as_ref().is_none_or(|pattern| {
-            pattern.matches(name) || name.contains('/') && pattern.matches(&name.replace('/', "."))
+            pattern.matches(name)
+                || matches!(friendly(name), std::borrow::Cow::Owned(shown) if pattern.matches(&shown))
+                || name.contains('/') && pattern.matches(&name.replace('/', "."))
         })
     }
 }

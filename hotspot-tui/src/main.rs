@@ -7,6 +7,7 @@ mod clock;
 mod engine;
 mod filter;
 mod format;
+mod friendly;
 mod invoker;
 mod jvm;
 mod model;

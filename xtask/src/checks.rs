@@ -1,13 +1,20 @@
-//! Runs the tests, with the JDKs and the privileges that they need.
+//! Runs the checks and the tests, with the JDKs and the privileges that they need.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::{jdks, programs::Workloads, tools};
 
+/// The HTML report's script, by the types in its comments.
+pub fn script(shell: &Shell) -> Result<()> {
+    tools::apt(shell, &["node-typescript"])?;
+    let options = ["--noEmit", "--allowJs", "--checkJs", "--strict", "--target", "es2021"];
+    Ok(cmd!(shell, "tsc {options...} hotspot-tui/assets/report.js").run()?)
+}
+
 /// Each test that loops over JDKs takes `versions`. Others name the one of the usual JDKs that they need.
 pub fn tests(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Result<()> {
-    tools::apt(shell, &["libh2-java", "golang-go", "binutils", "util-linux"])?;
+    tools::apt(shell, &["libh2-java", "golang-go", "binutils", "util-linux", "chromium"])?;
     tools::apt(shell, &["tomcat10-common", "libhikaricp-java", "postgresql", "libpostgresql-jdbc-java"])?;
     let workloads = Workloads::compile(shell)?;
     let mut test = cmd!(

@@ -137,6 +137,12 @@ pub fn trace_on_all(shell: &Shell) -> Result<()> {
         let found = [
             demo["alloc"]["classes"].to_string().contains("byte[]"),
             demo["calls"]["stacks"].to_string().contains("\"java.lang.Thread.run\""),
+            demo["calls"]["stacks"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|stack| stack["native_frames"][0].is_string()),
+            demo["exceptions"]["total"].is_u64() && demo["jit"]["deoptimizations"].is_array(),
             demo["locks"].to_string().contains("Demo$Inventory"),
             demo["waits"]["rows"].as_array().into_iter().flatten().any(is_timed_wait_for_inventory),
             demo["waits"]["stacks"].to_string().contains("\"Demo.serve\""),

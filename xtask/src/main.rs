@@ -75,6 +75,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test { filter: None } => {
             cmd!(shell, "cargo fmt --all --check").run()?;
             cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+            checks::script(&shell)?;
             ebpf::check(&shell)?;
             checks::tests(&shell, None, &jdks::USUAL)?;
             kernels::run_doctor(&shell)

@@ -12,6 +12,7 @@ use super::{
     arch, cost,
     hit::{Hit, host_pid, now},
     memory::User,
+    native,
     stack::{self, StackRequest},
 };
 
@@ -46,6 +47,7 @@ pub fn sample(context: PerfEventContext) -> u32 {
             subject: Key::default(),
             wait_start: 0,
         };
+        native::copy(&hit, &request);
         stack::copy(&hit, &request);
     }
     cost::record(&hit, HookKind::Samples);

@@ -111,9 +111,9 @@ fn measure(hit: &Hit, request: &StackRequest, into: &mut Extent) -> Option<()> {
 }
 
 #[repr(C)]
-struct SizedStack<const N: usize> {
-    stack: StackRecord,
-    bytes: [u8; N],
+pub struct SizedStack<const N: usize> {
+    pub stack: StackRecord,
+    pub bytes: [u8; N],
 }
 
 #[inline(always)]

@@ -3,8 +3,8 @@
 use hotspot_common::{
     config::TargetConfig,
     record::{
-        AllocationRecord, CallNodeRecord, CollectionRecord, Header, LastCounts, MoveRecord, ProbeRecord,
-        StackRecord, ThreadRecord, kind,
+        AllocationRecord, CallNodeRecord, CollectionRecord, ExceptionRecord, Header, LastCounts, MoveRecord,
+        ProbeRecord, StackRecord, ThreadRecord, kind,
     },
     site::{MAX_OPERANDS, Role},
     stall::StallRecord,
@@ -27,7 +27,7 @@ pub struct Decoder {
     pub hooks: FxHashMap<u16, Hook>,
     /// These two are by thread, with their time, until the record that they belong to.
     pub stall_paths: FxHashMap<u32, (u64, Name)>,
-    pub chunks: FxHashMap<u32, (u64, Vec<Chunk>)>,
+    pub stack_parts: FxHashMap<u32, (u64, StackParts)>,
     pub config: TargetConfig,
 }
 
@@ -68,6 +68,25 @@ fn collection(record: &CollectionRecord) -> GcEvent {
         committed: after.committed,
     });
     GcEvent::ManagerEnded { manager: record.manager, end: record.end, pools: pools.collect() }
+}
+
+fn deoptimization_cause(key: &Key) -> DeoptimizationCause {
+    match key.tag {
+        0 => DeoptimizationCause::Invalidated,
+        _ => DeoptimizationCause::UncommonTrap { request: key.id as i32 },
+    }
+}
+
+/// False if the record is a stack's own, and no part.
+fn add_part(parts: &mut StackParts, kind: u16, record: &StackRecord, bytes: &[u8]) -> bool {
+    let copied = || Copied { start: record.start, bytes: bytes.to_vec() };
+    match kind {
+        kind::CHUNK => parts.chunks.push(Chunk { frames: copied(), bottom: record.base }),
+        kind::NATIVE_STACK => parts.native.user = Some(copied()),
+        kind::KERNEL_STACK => parts.native.kernel = bytemuck::pod_collect_to_vec(bytes),
+        _ => return false,
+    }
+    true
 }
 
 impl Decoder {
@@ -119,6 +138,14 @@ impl Decoder {
                 return None;
             }
             kind::STALL => EventKind::Stall(self.stall(header, &split(body)?.0)),
+            kind::EXCEPTION => {
+                let ExceptionRecord { class, allocated } = split(body)?.0;
+                EventKind::Exception {
+                    class: self.texts.class(class.name, class.epoch),
+                    allocated: Some(allocated).filter(|&bytes| bytes != 0),
+                }
+            }
+            kind::DEOPTIMIZATION => EventKind::Deoptimization(deoptimization_cause(&split(body)?.0)),
             kind::LOCK_MOVED => {
                 let MoveRecord { from, to } = split(body)?.0;
                 EventKind::Lock(LockEvent::Moved { from, to })
@@ -131,14 +158,10 @@ impl Decoder {
     /// The stack's bytes go into `bytes`.
     pub fn stack(&mut self, header: &Header, body: &[u8], bytes: &mut Vec<u8>) -> Option<StackCopy> {
         let (record, copied) = split::<StackRecord>(body)?;
-        let chunks = self.chunks.remove(&header.tid).filter(|&(time, _)| time == header.time);
-        let mut chunks = chunks.map(|(_, chunks)| chunks).unwrap_or_default();
-        if header.kind == kind::CHUNK {
-            chunks.push(Chunk {
-                frames: Copied { start: record.start, bytes: copied.to_vec() },
-                bottom: record.base,
-            });
-            self.chunks.insert(header.tid, (header.time, chunks));
+        let parts = self.stack_parts.remove(&header.tid).filter(|&(time, _)| time == header.time);
+        let mut parts = parts.map(|(_, parts)| parts).unwrap_or_default();
+        if add_part(&mut parts, header.kind, &record, copied) {
+            self.stack_parts.insert(header.tid, (header.time, parts));
             return None;
         }
         copied.clone_into(bytes);
@@ -153,6 +176,14 @@ impl Decoder {
             },
             kind::STALL_STACK => StackCause::Stall { start: record.wait_start, nanoseconds: record.weight },
             kind::FAULT_STACK => StackCause::Fault { address: record.subject.id, faults: record.weight },
+            kind::EXCEPTION_STACK => StackCause::Exception {
+                class: self.texts.class(record.subject.name, record.subject.epoch),
+                count: record.weight,
+            },
+            kind::DEOPTIMIZATION_STACK => StackCause::Deoptimization {
+                cause: deoptimization_cause(&record.subject),
+                count: record.weight,
+            },
             _ => StackCause::Cpu { samples: record.weight, in_kernel: record.in_kernel != 0 },
         };
         Some(StackCopy {
@@ -163,7 +194,8 @@ impl Decoder {
             anchor: record.anchor,
             start: record.start,
             base: record.base,
-            chunks,
+            chunks: parts.chunks,
+            native: parts.native,
         })
     }
 
@@ -332,6 +364,9 @@ impl Decoder {
             | Role::NotifyAll
             | Role::ManagerEnding
             | Role::ManagerEnd
+            | Role::UncommonTrap
+            | Role::Invalidated
+            | Role::Exception
             | Role::Shutdown => return None,
         })
     }

@@ -8,7 +8,7 @@ use hotspot_common::{
 };
 
 use crate::{
-    jvm::{arch::Registers, chunks::Chunk, stalls::StallCause},
+    jvm::{arch::Registers, chunks::Chunk, native::NativeStack, stalls::StallCause},
     model::{Cost, LockKind, Method, Name, Pool},
 };
 
@@ -39,6 +39,12 @@ pub enum EventKind {
     Thread(ThreadEvent),
     Jit(JitEvent),
     Class(ClassChange),
+    Exception {
+        class: Name,
+        /// All that its thread has allocated.
+        allocated: Option<u64>,
+    },
+    Deoptimization(DeoptimizationCause),
     /// A USDT probe with its arguments as they are, the lengths of texts left out.
     Probe {
         name: Name,
@@ -289,6 +295,12 @@ pub enum JitEvent {
     CodeFreed { blob: u64 },
 }
 
+#[derive(Clone, Copy)]
+pub enum DeoptimizationCause {
+    UncommonTrap { request: i32 },
+    Invalidated,
+}
+
 pub struct ClassChange {
     pub name: Name,
     pub is_load: bool,
@@ -303,6 +315,8 @@ pub enum StackCause {
     Wait { lock: LockKey, start: u64, nanoseconds: u64 },
     Stall { start: u64, nanoseconds: u64 },
     Fault { address: u64, faults: u64 },
+    Exception { class: Name, count: u64 },
+    Deoptimization { cause: DeoptimizationCause, count: u64 },
 }
 
 /// A thread's registers, and where its copied stack was.
@@ -319,4 +333,13 @@ pub struct StackCopy {
     pub base: u64,
     /// Those of the virtual thread that it carries.
     pub chunks: Vec<Chunk>,
+    /// Only a CPU sample has any.
+    pub native: NativeStack,
+}
+
+/// The records that come before a stack's own.
+#[derive(Default)]
+pub struct StackParts {
+    pub chunks: Vec<Chunk>,
+    pub native: NativeStack,
 }

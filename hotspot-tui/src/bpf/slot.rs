@@ -67,7 +67,7 @@ impl Slot {
             texts: Texts::new(Remote::new(process.pid)),
             hooks: Default::default(),
             stall_paths: Default::default(),
-            chunks: Default::default(),
+            stack_parts: Default::default(),
             config,
         };
         let mut slot = Self {

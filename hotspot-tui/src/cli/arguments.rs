@@ -12,7 +12,7 @@ use crate::{
     bpf::keeper,
     filter::Filter,
     format::{stacks_name, view_name},
-    model::{StackView, View},
+    model::{Snapshot, StackView, View},
     output::export,
 };
 
@@ -41,18 +41,25 @@ pub enum Command {
     /// Print a line for each event
     Trace(TraceArguments),
     /// Open a snapshot in the dashboard
-    Open { file: PathBuf },
+    Open {
+        file: PathBuf,
+        #[command(flatten)]
+        own: OwnArguments,
+    },
     /// Show what grew and shrank between two snapshots, per second
     Diff {
         before: PathBuf,
         after: PathBuf,
         /// Print the changes instead of opening the dashboard [default: text, if there is no terminal]
         #[arg(long, ignore_case = true)]
-        format: Option<Format>,
+        format: Option<DiffFormat>,
+        /// Write to this file instead of standard output
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
         #[command(flatten)]
         lists: Lists,
     },
-    /// Write a snapshot's stacks for other tools
+    /// Write a snapshot's stacks for other tools, or all of it as a page of HTML
     Export {
         file: PathBuf,
         #[arg(long, default_value = "calls", value_parser = ViewName(StackView::VARIANTS, stacks_name), ignore_case = true)]
@@ -62,6 +69,8 @@ pub enum Command {
         /// Write to this file instead of standard output
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+        #[command(flatten)]
+        own: OwnArguments,
     },
     /// List the JVMs on this machine
     List,
@@ -106,6 +115,25 @@ pub struct CollectionArguments {
     /// Ask the JVM which loaders are dead and how large its string table is; this pauses it for a full collection
     #[arg(long)]
     pub ask_jvm: bool,
+    #[command(flatten)]
+    pub own: OwnArguments,
+}
+
+#[derive(Args, Default)]
+pub struct OwnArguments {
+    /// The packages or classes of your own code, such as com.shop [default: worked out from names and class paths]
+    #[arg(long = "own", value_name = "PACKAGES", value_delimiter = ',', value_parser = package)]
+    packages: Vec<String>,
+}
+
+impl OwnArguments {
+    /// A snapshot keeps what it was made with, unless this names others.
+    pub fn apply(&self, mut snapshot: Snapshot) -> Snapshot {
+        if !self.packages.is_empty() {
+            snapshot.own_code.chosen.clone_from(&self.packages);
+        }
+        snapshot
+    }
 }
 
 #[derive(Args)]
@@ -181,6 +209,14 @@ pub enum Format {
     Json,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum DiffFormat {
+    Text,
+    Json,
+    /// One page, with differential flame graphs
+    Html,
+}
+
 impl TargetArguments {
     pub fn filter(&self) -> Filter {
         Filter::new(self.filter.as_deref().unwrap_or_default())
@@ -241,6 +277,13 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give a time from 10ms to a year, such as 90, 90s or 1m30s")
 }
 
+fn package(text: &str) -> Result<String, &'static str> {
+    let name = text.trim().trim_end_matches(['*', '.', '/']).replace('/', ".");
+    let is_name =
+        !name.is_empty() && !name.contains(|letter: char| letter.is_whitespace() || "*;:".contains(letter));
+    is_name.then_some(name).ok_or("give packages with commas between them, such as com.shop,org.acme.billing")
+}
+
 fn percentage(text: &str) -> Result<f64, &'static str> {
     let percent = text.trim().trim_end_matches('%').trim().parse::<f64>().ok();
     percent
@@ -258,6 +301,8 @@ mod tests {
         assert_eq!(["90", "90s", "1m30s", " 1m 30s"].map(duration), [Ok(Duration::from_secs(90)); 4]);
         assert!(["0", "-1", "soon", "inf", "1e30"].map(duration).iter().all(Result::is_err));
         assert_eq!(["2", "2%", "2.0 %"].map(percentage), [Ok(0.02); 3]);
+        assert_eq!(["a.b", " a.b.*", "a/b/", "a.b."].map(|text| package(text).unwrap()), ["a.b"; 4]);
+        assert!(["", "*", "a.b c.d", "a.*.b"].map(package).iter().all(Result::is_err));
         let parsed =
             Arguments::try_parse_from(["hotspot-top", "report", "--view", "Alloc, gc", "--exact"]).unwrap();
         let Some(Command::Report(report)) = parsed.command else { panic!("not a report") };

@@ -83,7 +83,12 @@ impl Checklist {
     }
 
     async fn jvm(&mut self, target: &TargetArguments) -> Result<()> {
-        let collecting = CollectionArguments { frequency: 99, max_overhead: 0.02, ask_jvm: false };
+        let collecting = CollectionArguments {
+            frequency: 99,
+            max_overhead: 0.02,
+            ask_jvm: false,
+            own: Default::default(),
+        };
         let (mut watch, mut snapshot, launched) = target.find(None, None)?.watch(target, &collecting)?;
         let jvm = text::describe_jvm(&snapshot.jvm);
         print(format!("JVM {jvm}, watched for {CHECKING_SECONDS} s beside its own counts\n"))?;

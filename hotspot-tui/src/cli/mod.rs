@@ -38,12 +38,12 @@ async fn dispatch(arguments: Arguments) -> Result<()> {
         Some(Command::Demo) => dashboard::demo(&arguments.collecting).await,
         Some(Command::Report(report)) => report::run(report).await,
         Some(Command::Trace(trace)) => trace::run(trace),
-        Some(Command::Open { file }) => files::open(&file).await,
-        Some(Command::Diff { before, after, format, lists }) => {
-            files::diff(&before, &after, format, &lists.selection(Filter::default())).await
+        Some(Command::Open { file, own }) => files::open(&file, &own).await,
+        Some(Command::Diff { before, after, format, output, lists }) => {
+            files::diff(&before, &after, format, output.as_deref(), &lists.selection(Filter::default())).await
         }
-        Some(Command::Export { file, view, format, output }) => {
-            files::export(&file, view, format, output.as_deref())
+        Some(Command::Export { file, view, format, output, own }) => {
+            files::export(&file, &own, view, format, output.as_deref())
         }
         Some(Command::KeepProbes) => keeper::run(),
         Some(Command::List) => list::run(),

@@ -188,7 +188,7 @@ pub async fn run(report: ReportArguments) -> Result<()> {
         );
     }
     if let Some(path) = &report.from {
-        let snapshot = snapshot_file::load(path)?;
+        let snapshot = report.collecting.own.apply(snapshot_file::load(path)?);
         let printer =
             Printer { output: files::results(report.output.as_deref())?, format: report.format, selection };
         return printer.print(&snapshot, &mut BufWriter::new(&printer.output)).context(CANNOT_WRITE);

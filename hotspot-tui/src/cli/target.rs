@@ -72,6 +72,6 @@ impl Found {
         let options =
             engine::Options { exact, frequency: collecting.frequency, max_overhead: collecting.max_overhead };
         let (watch, snapshot) = engine::start(self.process, options, self.launched.is_some())?;
-        Ok((watch, snapshot, self.launched))
+        Ok((watch, collecting.own.apply(snapshot), self.launched))
     }
 }

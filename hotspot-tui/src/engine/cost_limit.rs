@@ -252,7 +252,7 @@ mod tests {
         let mut limit = CostLimit::new(0.02);
         let mut allowance = everything();
         let park_duties = [10, 500, 500, 0, 0, 0].map(|park_ms| {
-            allowance = second(&mut limit, &allowance, &[1, 0, park_ms, 3, 0, 0, 0, 0, 0, 0], 2).1;
+            allowance = second(&mut limit, &allowance, &[1, 0, park_ms, 3, 0, 0, 0, 0, 0, 0, 0, 0], 2).1;
             assert_eq!([HookKind::Alloc, HookKind::Gc].map(|kind| allowance.duties[&kind]), [1.0; 2]);
             allowance.duties[&HookKind::Parks]
         });

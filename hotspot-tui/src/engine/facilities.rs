@@ -32,6 +32,7 @@ pub struct Facilities {
 
 impl Facilities {
     pub fn new(object: Arc<Object>, options: Options) -> Result<Self> {
+        crate::jvm::native::load_kernel_symbols();
         let facilities = Self {
             storm_guard: StormGuard::start(
                 object.take_alarms().context("the eBPF object has a host already")?,

@@ -55,6 +55,7 @@ mod tests {
             let update = Update {
                 tick,
                 statuses: Default::default(),
+                origins: Default::default(),
                 loaders: None,
                 censuses: Default::default(),
                 has_exited: second == 3600,

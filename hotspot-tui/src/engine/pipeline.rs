@@ -177,7 +177,8 @@ impl Pipeline {
             thread: self.shared.threads.name(copy.tid),
             is_unmounted: copy.start == 0 && !copy.chunks.is_empty(),
             cause: copy.cause,
-            stack,
+            stack: stack.without_native().clone(),
+            with_native: stack,
             has_java_frames,
             is_complete,
         };

@@ -154,6 +154,8 @@ impl Target {
             notices: Vec::new(),
             attached_at: now(),
         };
+        // Counted from its start, the first tick would seem to have hundreds of cores, and allow any storm.
+        let jvm_cpu_ns = cpu_ns_of(process.process.pid).unwrap_or(0);
         let mut target = Self {
             id: news.target,
             process,
@@ -163,7 +165,7 @@ impl Target {
             wanted_exact: host.options.exact.clone(),
             last_tick: now(),
             last_alive: now(),
-            jvm_cpu_ns: 0,
+            jvm_cpu_ns,
             gap_ns: 0,
         };
         host.options.exact.iter().for_each(|&view| target.set_exact(view, true));
@@ -352,7 +354,9 @@ impl Target {
         if has_decided {
             self.limiter.arm(&self.hooks, &pipeline.shared.health, jvm_cpu_ns);
         }
+        let origins = pipeline.shared.unwinder.as_ref().map(|unwinder| unwinder.origins.known.clone());
         Update {
+            origins: origins.unwrap_or_default(),
             tick: Tick { moment: present.moment, figures },
             statuses: self.statuses(),
             loaders: present.loaders,

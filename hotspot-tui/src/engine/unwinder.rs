@@ -22,11 +22,12 @@ use crate::{
         chunks::Chunk,
         library::Library,
         memory::{Copied, Memory},
-        process::mapped_path,
+        native::{NativeWalker, VM},
+        origins::OriginReader,
         walk::{Ending, WalkCache, WalkInput, Walked, Walker},
     },
     model::{
-        Frame, FrameKind, SECOND, Stack, UNKNOWN,
+        Frame, FrameKind, Stack, UNKNOWN,
         stack::{CUT, INCOMPLETE, Interner, pinned_label},
     },
     sources::{StillStacks, WantedHook},
@@ -34,8 +35,6 @@ use crate::{
 
 pub const SYMBOL: &str = "_ZN9CodeCache4free";
 const MAX_LABELS: NonZeroUsize = NonZeroUsize::new(1000).unwrap();
-const MAPS_REFRESH_NS: u64 = 10 * SECOND;
-const VM: &str = "[VM]";
 
 pub struct Unwound {
     pub stack: Stack,
@@ -48,9 +47,8 @@ pub struct Unwinder {
     walker: Walker,
     interner: Interner,
     labels: LruCache<String, Frame>,
-    /// The leaf that each range of native code is shown as.
-    native_code: Vec<(Range<u64>, Frame)>,
-    maps_read_at: u64,
+    native: NativeWalker,
+    pub origins: OriginReader,
 }
 
 /// With it, what was read of a piece of code holds until that is freed.
@@ -67,8 +65,8 @@ impl Unwinder {
             process: process.clone(),
             interner: Interner::default(),
             labels: LruCache::sparse(MAX_LABELS),
-            native_code: Vec::new(),
-            maps_read_at: 0,
+            native: NativeWalker::new(process.clone()),
+            origins: OriginReader::new(process.jvm.clone()),
         })
     }
 
@@ -106,27 +104,10 @@ impl Unwinder {
         self.labels.get_or_insert_ref(name, || Frame::label(name)).clone()
     }
 
-    fn native_leaf(&mut self, pc: u64, time: u64) -> Frame {
-        let find = |code: &[(Range<u64>, Frame)]| {
-            code.iter().find(|(range, _)| range.contains(&pc)).map(|(_, frame)| frame.clone())
-        };
-        if find(&self.native_code).is_none() && time > self.maps_read_at + MAPS_REFRESH_NS {
-            self.maps_read_at = time;
-            let maps = self.process.process.maps().unwrap_or_default();
-            let code = maps.iter().filter(|map| map.perms.contains(procfs::process::MMPermissions::EXECUTE));
-            let leaf = |path: Option<&str>| match path.and_then(|path| path.rsplit('/').next()) {
-                Some("libjvm.so") => VM.to_owned(),
-                Some(file) => format!("[native {file}]"),
-                None => "[native]".to_owned(),
-            };
-            self.native_code = code
-                .map(|map| (map.address.0..map.address.1, Frame::label(&leaf(mapped_path(map)))))
-                .collect();
+    fn finish(&mut self, mut walked: Walked, leaf: impl IntoIterator<Item = Frame>) -> Unwound {
+        for (method, klass) in self.walker.cache.newly_met.drain(..) {
+            self.origins.meet(&method, klass);
         }
-        find(&self.native_code).unwrap_or_else(|| self.label("[native]"))
-    }
-
-    fn finish(&mut self, mut walked: Walked, leaf: Option<Frame>) -> Unwound {
         let has_java_frames = !walked.frames.is_empty() || walked.ending != Ending::Root;
         walked.frames.splice(..0, leaf);
         if walked.ending == Ending::Cut {
@@ -171,9 +152,10 @@ impl Unwinder {
             Some(stub) => Some(self.label(&format!("[stub {stub}]"))),
             None if in_java_code && copy.start != 0 && copy.anchor.sp == 0 => None,
             None if in_java_code => Some(self.label(VM)),
-            None => Some(self.native_leaf(pc, time)),
+            None => Some(self.native.label(pc, time)),
         };
-        self.finish(walked, leaf)
+        let native = self.native.walk(&copy.native, registers.position(), self.walker.code_bounds(), time);
+        self.finish(walked, native.into_iter().chain(leaf))
     }
 
     pub fn unknown(&mut self) -> Unwound {

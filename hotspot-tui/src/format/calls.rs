@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use super::{
-    rows::{BucketRow, Reporter, StackRow, histogram},
+    rows::{BucketRow, EachFrame, Reporter, StackRow, histogram},
     stack_table::StoredMethod,
     stored::{Rows, StoredDistribution, StoredProfile, stored},
 };
 use crate::{
-    model::{Calls, Cost, Name, StackView, View},
+    model::{Calls, Cost, Depth, Name, StackView, View},
     view::calls::{Container, container_costs, method_costs},
 };
 
@@ -24,6 +24,7 @@ stored! {
         samples => samples: u64,
         java_samples => java_samples: u64,
         incomplete_samples => incomplete_samples: u64,
+        has_native_frames => has_native_frames: bool,
     }
 }
 
@@ -35,7 +36,14 @@ pub struct CallsReport {
     packages: Vec<ContainerRow>,
     classes: Vec<ContainerRow>,
     methods: Vec<MethodRow>,
-    stacks: Vec<StackRow<OwnCost>>,
+    stacks: Vec<StackRow<StackCost>>,
+}
+
+#[derive(Serialize)]
+struct StackCost {
+    #[serde(flatten)]
+    own: OwnCost,
+    native_frames: Option<EachFrame>,
 }
 
 #[derive(Serialize)]
@@ -73,7 +81,7 @@ pub fn report(reporter: &Reporter) -> CallsReport {
         ranked.sort_by_key(|(_, cost)| Reverse(own(cost).calls));
         reporter.top(ranked, |(name, cost)| ContainerRow { name: name.clone(), own: own(cost) })
     };
-    let mut methods = method_costs(scene);
+    let mut methods = method_costs(scene, Depth::Java);
     methods.retain(|(method, _)| reporter.wants(&method.name));
     methods.sort_by_cached_key(|(method, cost)| {
         (Reverse((own(&cost.own).calls, cost.own.amount, cost.total)), method.clone())
@@ -91,6 +99,9 @@ pub fn report(reporter: &Reporter) -> CallsReport {
             total_ns: cost.total,
             latency: calls.latencies.get(method).map(histogram),
         }),
-        stacks: reporter.stacks(StackView::Calls, None, |_, cost| own(&cost)),
+        stacks: reporter.stacks(StackView::Calls, None, |site, cost| StackCost {
+            own: own(&cost),
+            native_frames: calls.has_native_frames.then(|| EachFrame::NativeName(site.stack.clone())),
+        }),
     }
 }

@@ -4,6 +4,7 @@ use super::{
     allocations::StoredAllocations,
     calls::StoredCalls,
     classes::StoredClasses,
+    exceptions::StoredExceptions,
     gc::{StoredGc, StoredPool},
     jit::{StoredCodeCache, StoredJit},
     locks::{StoredBlocked, StoredLock, StoredLockId},
@@ -45,6 +46,7 @@ stored! {
         classes => classes: StoredClasses,
         waits => waits: StoredWaits,
         memory => memory: StoredMemoryGrowth,
+        exceptions => exceptions: StoredExceptions,
     }
 
     #[derive(Default)]

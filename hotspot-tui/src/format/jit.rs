@@ -1,5 +1,7 @@
 //! Compilations.
 
+use std::{cmp::Reverse, collections::BTreeMap};
+
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -7,7 +9,9 @@ use super::{
     stack_table::{StackNumbering, StoredMethod},
     stored::{Rows, Stored, StoredDistribution, stored, stored_pair},
 };
-use crate::model::{CodeCacheUse, Compilation, CompiledMethod, Extremes, Jit, Name, Stack, View};
+use crate::model::{
+    CodeCacheUse, Compilation, CompiledMethod, Deoptimization, Extremes, Jit, Merge, Name, Stack, View,
+};
 
 stored! {
     #[derive(Default)]
@@ -18,6 +22,15 @@ stored! {
         compilers => compilers: Rows<Name>,
         methods => methods: Rows<(StoredMethod, Name)>,
         extremes => extremes: Vec<StoredCompilation>,
+        deoptimizations => deoptimizations: Option<Rows<StoredDeoptimization>>,
+        are_deoptimizations_estimated => are_deoptimizations_estimated: bool,
+    }
+
+    StoredDeoptimization for Deoptimization {
+        method => method: StoredMethod,
+        line => line: u32,
+        compiled => compiled: StoredMethod,
+        reason => reason: Name,
     }
 
     StoredCompilation for Compilation {
@@ -77,6 +90,15 @@ pub struct JitReport {
     methods: Option<Vec<CompiledRow>>,
     longest: Option<Vec<CompilationRow>>,
     shortest: Option<Vec<CompilationRow>>,
+    deoptimizations: Option<Vec<DeoptimizationRow>>,
+    deoptimizations_estimated: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct DeoptimizationRow {
+    name: String,
+    reason: Name,
+    count: u64,
 }
 
 #[derive(Serialize)]
@@ -123,6 +145,20 @@ fn compilations<'a>(
     })
 }
 
+fn deoptimizations(reporter: &Reporter) -> Option<Vec<DeoptimizationRow>> {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for (place, cost) in reporter.scene.figures.jit.deoptimizations.as_ref()?.iter() {
+        counts.entry((&place.method.name, &place.reason)).or_default().merge(&cost.amount);
+    }
+    let mut counts: Vec<_> = counts.into_iter().filter(|((name, _), _)| reporter.wants(name)).collect();
+    counts.sort_by_key(|&(_, count)| Reverse(count));
+    Some(reporter.top(counts, |((name, reason), count)| DeoptimizationRow {
+        name: name.clone(),
+        reason: reason.clone(),
+        count,
+    }))
+}
+
 pub fn report(reporter: &Reporter) -> JitReport {
     let jit = &reporter.scene.figures.jit;
     let compilers = reporter
@@ -148,5 +184,7 @@ pub fn report(reporter: &Reporter) -> JitReport {
         methods: reporter.detail(View::Jit, methods),
         longest: reporter.detail(View::Jit, compilations(reporter, jit.extremes.longest())),
         shortest: reporter.detail(View::Jit, compilations(reporter, jit.extremes.shortest())),
+        deoptimizations: deoptimizations(reporter),
+        deoptimizations_estimated: jit.deoptimizations.as_ref().map(|_| jit.are_deoptimizations_estimated),
     }
 }

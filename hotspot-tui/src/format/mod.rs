@@ -7,6 +7,7 @@ mod allocations;
 mod calls;
 mod classes;
 pub mod diff;
+mod exceptions;
 mod figures;
 pub mod file;
 mod frugal;

@@ -21,6 +21,7 @@ pub fn view_name(view: View) -> &'static str {
         View::Waits => "waits",
         View::Memory => "memory",
         View::Heap => "heap",
+        View::Exceptions => "exceptions",
     }
 }
 
@@ -33,6 +34,7 @@ pub fn stacks_name(stacks: StackView) -> &'static str {
         | StackView::Locks
         | StackView::Waits
         | StackView::Memory
+        | StackView::Exceptions
         | StackView::Heap => view_name(stacks.into()),
     }
 }
@@ -59,6 +61,9 @@ pub fn finding_name(kind: FindingKind) -> &'static str {
         FindingKind::StallingLock => "lock",
         FindingKind::SlowSafepoint => "safepoint",
         FindingKind::PilingLoaders => "loaders",
+        FindingKind::ExceptionStorm => "exceptions",
+        FindingKind::Deoptimized | FindingKind::NeverCompiled => "deoptimization",
+        FindingKind::HotSpot => "cpu",
         FindingKind::DominantSite => "allocation",
     }
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use serde::{Serialize, Serializer};
 
 use super::{
-    allocations, calls, classes, gc, heap, jit, loaders, locks, memory,
+    allocations, calls, classes, exceptions, gc, heap, jit, loaders, locks, memory,
     names::{JSON_VERSION, finding_name, mode_name, view_name},
     rows::{Reporter, Selection},
     threads, waits,
@@ -100,6 +100,7 @@ enum ViewReport {
     Waits(waits::WaitsReport),
     Memory(Option<memory::MemoryReport>),
     Heap(Option<heap::HeapReport>),
+    Exceptions(exceptions::ExceptionsReport),
     VirtualThreads(threads::VirtualThreadsReport),
 }
 
@@ -119,6 +120,7 @@ fn views(reporter: &Reporter) -> Fields<Option<ViewReport>> {
             View::Waits => ViewReport::Waits(waits::report(reporter)),
             View::Memory => ViewReport::Memory(memory::report(reporter)),
             View::Heap => ViewReport::Heap(heap::report(reporter)),
+            View::Exceptions => ViewReport::Exceptions(exceptions::report(reporter)),
         });
         fields.push((view_name(view), part));
         if view == View::Locks {

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     filter::Filter,
-    model::{Cost, Distribution, Name, Scene, Stack, StackKey, StackView, View},
+    model::{Cost, Depth, Distribution, Name, Scene, Stack, StackKey, StackView, View},
     view::stacks,
 };
 
@@ -43,11 +43,14 @@ impl Reporter<'_> {
         subject: Option<Name>,
         figures: impl Fn(&StackKey, Cost) -> T,
     ) -> Vec<StackRow<T>> {
-        let stacks = stacks::merged(stacks::matching(self.scene, view, subject, &self.selection.filter));
+        let stacks = stacks::merged(
+            stacks::matching(self.scene, view, subject, &self.selection.filter),
+            Depth::Native,
+        );
         self.top(stacks, |(key, cost)| StackRow {
             figures: figures(key, cost),
             thread: key.thread.clone(),
-            frames: EachFrame::Name(key.stack.clone()),
+            frames: EachFrame::Name(key.stack.without_native().clone()),
         })
     }
 }
@@ -64,6 +67,8 @@ pub struct StackRow<T> {
 pub enum EachFrame {
     Name(Stack),
     Line(Stack),
+    /// Only those below the Java frames.
+    NativeName(Stack),
 }
 
 impl Serialize for EachFrame {
@@ -71,6 +76,10 @@ impl Serialize for EachFrame {
         match self {
             Self::Name(stack) => {
                 serializer.collect_seq(stack.root_first().iter().map(|frame| &frame.method.name))
+            }
+            Self::NativeName(stack) => {
+                let native = stack.root_first().into_iter().filter(|frame| frame.kind.is_native_function());
+                serializer.collect_seq(native.map(|frame| &frame.method.name))
             }
             Self::Line(stack) => {
                 serializer.collect_seq(stack.root_first().iter().map(|frame| NonZeroU32::new(frame.line)))

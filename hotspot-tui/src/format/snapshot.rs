@@ -11,13 +11,17 @@ use super::{
     stack_table::StackNumbering,
     stored::{Stored, stored, stored_words},
 };
-use crate::model::{Censuses, JvmFacts, Mode, Snapshot, Stack, Status, Statuses, View};
+use crate::model::{
+    Censuses, JvmFacts, Mode, Name, Origin, OwnCode, Snapshot, Stack, Status, Statuses, View,
+};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StoredSnapshot {
     jvm: StoredJvmFacts,
     sources: StoredStatuses,
+    origins: BTreeMap<Name, StoredOrigin>,
+    own_code: Vec<String>,
     has_exited: bool,
     failure: Option<String>,
     total: StoredFigures,
@@ -33,6 +37,8 @@ impl Stored<Snapshot> for StoredSnapshot {
         Self {
             jvm: Stored::store(&snapshot.jvm, stacks),
             sources: Stored::store(&snapshot.statuses, stacks),
+            origins: Stored::store(&**snapshot.own_code.origins(), stacks),
+            own_code: snapshot.own_code.chosen.clone(),
             has_exited: snapshot.has_exited,
             failure: snapshot.failure.clone(),
             total: Stored::store(&snapshot.total, stacks),
@@ -44,8 +50,13 @@ impl Stored<Snapshot> for StoredSnapshot {
     }
 
     fn restore(self, stacks: &[Stack]) -> Option<Snapshot> {
+        let jvm: JvmFacts = self.jvm.restore(stacks)?;
+        let mut own_code = OwnCode::default();
+        own_code.chosen = self.own_code;
+        own_code.learn(std::sync::Arc::new(self.origins.restore(stacks)?), jvm.main_class.as_deref());
         Some(Snapshot {
-            jvm: self.jvm.restore(stacks)?,
+            jvm,
+            own_code,
             statuses: self.sources.restore(stacks)?,
             has_exited: self.has_exited,
             failure: self.failure,
@@ -100,6 +111,16 @@ stored_words! {
         Waits => "waits",
         Memory => "memory",
         Heap => "heap",
+        Exceptions => "exceptions",
+    }
+}
+
+stored_words! {
+    StoredOrigin for Origin {
+        Jdk => "jdk",
+        Folder => "folder",
+        LibraryJar => "library_jar",
+        Elsewhere => "elsewhere",
     }
 }
 

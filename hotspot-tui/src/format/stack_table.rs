@@ -39,6 +39,8 @@ enum StoredFrameKind {
     Native,
     Java,
     Label,
+    Foreign,
+    Kernel,
 }
 
 /// The caller's stack, the method's index, the line, and how it ran.

@@ -55,14 +55,27 @@ fn assert_nothing_is_made_up(new: &Value, old: &Value) {
     }
 }
 
+fn take_findings(report: &mut Value) -> Vec<[Value; 3]> {
+    let findings = report["findings"].take();
+    let identity = |finding: &Value| ["kind", "view", "subject"].map(|field| finding[field].clone());
+    findings.as_array().unwrap().iter().map(identity).collect()
+}
+
 #[test]
 fn a_fixture_gives_the_report_that_its_live_run_printed() {
     for path in fixtures() {
-        let live = serde_json::from_slice(&std::fs::read(path.with_extension("json")).unwrap()).unwrap();
+        let mut live: Value =
+            serde_json::from_slice(&std::fs::read(path.with_extension("json")).unwrap()).unwrap();
         let selection = Selection { views: View::ALL.to_vec(), top: 3, filter: Default::default() };
         let mut report = Vec::new();
         report::write_json(&open(&path).scene(Window::All, None), &selection, &mut report).unwrap();
-        let report = serde_json::from_slice(&report).unwrap();
+        let mut report: Value = serde_json::from_slice(&report).unwrap();
+        // A finding's sentence is for people, and later releases look for more kinds.
+        let [found, released] = [&mut report, &mut live].map(take_findings);
+        assert!(
+            released.iter().all(|finding| found.contains(finding)),
+            "{found:?} lacks one of {released:?}"
+        );
         assert_contains(&report, &live, &path.display().to_string());
         assert_nothing_is_made_up(&report, &live);
     }
@@ -129,6 +142,11 @@ fn the_fixtures_cover_every_released_view_exact_mode_and_an_ended_jvm() {
     covered("exact locks", |saved| saved.total.locks.iter().any(|(_, lock)| lock.notifies != 0));
     covered("a census", |saved| saved.censuses.latest.is_some());
     covered("the RSS", |saved| saved.now.footprint.is_some() && saved.total.memory.stacks.is_some());
+    covered("exceptions", |saved| !saved.total.exceptions.stacks.is_empty());
+    covered("native frames", |saved| saved.total.sampled_calls.has_native_frames);
+    covered("deoptimisations", |saved| {
+        saved.total.jit.deoptimizations.as_ref().is_some_and(|all| !all.is_empty())
+    });
     covered("a fallback", |saved| saved.statuses.views.values().any(|status| status.totals_only));
     covered("an ended JVM", |saved| saved.has_exited);
 }

@@ -122,6 +122,10 @@ fn container_id(group: &str) -> Option<Name> {
         .map(Name::from)
 }
 
+pub fn container_of(process: &Process) -> Option<Name> {
+    process.proc.cgroups().ok()?.0.iter().find_map(|group| container_id(&group.pathname))
+}
+
 /// The limits as they were when it was made.
 pub struct Cgroup {
     id: Option<Name>,
@@ -138,8 +142,7 @@ impl Cgroup {
         let memberships = process.proc.cgroups().ok()?.0;
         let own_mounts = ProcProcess::myself().ok()?.mountinfo().map(|mounts| mounts.0).unwrap_or_default();
         let groups = |controller| Groups::of(process, &memberships, &own_mounts, controller);
-        let id = memberships.iter().find_map(|group| container_id(&group.pathname));
-        Some(Self::new(id, groups("cpu")?, groups("memory").unwrap_or_default()))
+        Some(Self::new(container_of(process), groups("cpu")?, groups("memory").unwrap_or_default()))
     }
 
     fn new(id: Option<Name>, cpu: Groups, memory: Groups) -> Self {

@@ -6,9 +6,11 @@ use anyhow::{Result, bail};
 
 use super::{
     Jvm,
+    cgroup::container_of,
     library::Library,
     process::{Process, is_named},
 };
+use crate::model::Name;
 
 /// A process this young may be a launcher that has not loaded its JVM yet.
 const YOUNG: Duration = Duration::from_secs(2);
@@ -19,6 +21,7 @@ pub struct Listed {
     pub uptime: Option<Duration>,
     pub version: Option<String>,
     pub main_class: Option<String>,
+    pub container: Option<Name>,
 }
 
 pub fn has_libjvm(process: &Process) -> Result<bool> {
@@ -55,6 +58,7 @@ pub fn list() -> Vec<Listed> {
             uptime: process.uptime(),
             version: jvm.as_ref().and_then(Jvm::version),
             main_class: jvm.as_ref().and_then(Jvm::main_class),
+            container: container_of(&process),
         }
     };
     running(|_| true).into_iter().map(describe).collect()

@@ -1,30 +1,22 @@
-//! `libjvm.so` as a file: its symbols, its probes and where its code lies. The file is not trusted,
-//! so it is read rather than mapped, and only so much of it.
+//! `libjvm.so` as a file: its symbols, its probes and where its code lies.
 
 use std::{
     collections::BTreeMap,
-    ffi::OsStr,
     fs::File,
-    io::Read,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use object::{
-    Endianness, Object, ObjectSection, ObjectSegment, ReadCache,
-    read::elf::{ElfFile64, Sym, SymbolTable},
-};
+use object::{Object, ObjectSection, read::elf::Sym};
 
 use super::{
     arch,
-    image::{Image, Segment, Symbol},
-    process::{PRIVILEGE_FIX, Process, is_named, mapped_path, open_regular_file},
+    elf::{self, Elf, Symbols, with_elf},
+    image::{Image, Symbol},
+    process::{PRIVILEGE_FIX, Process, is_named, mapped_path},
     usdt::{self, Probe},
 };
 
-const MAX_FILE_BYTES: u64 = 2 << 30;
-const MAX_TABLE_BYTES: u64 = 64 << 20;
 const MAX_KEPT_SYMBOLS: usize = 20_000;
 const MAX_SYMBOL_NAME: usize = 256;
 
@@ -40,6 +32,7 @@ const READ_SYMBOLS: &[&str] = &[
     "_ZN13MemoryService14_managers_list",
     "_ZN13NonJavaThread9_the_list",
     "_ZN13ThreadService23_exited_allocated_bytes",
+    "_ZN14Deoptimization17_trap_reason_name",
     "_ZN14MetaspaceUtils11_used_words",
     "_ZN17PSParallelCompact12_mark_bitmap",
     "_ZN17PSParallelCompact13_summary_data",
@@ -50,38 +43,6 @@ const READ_SYMBOLS: &[&str] = &[
     "_ZN9metaspace16MetaspaceContext",
     "_ZTV",
 ];
-
-/// Refuses any single read that is larger than a real library's largest table.
-#[derive(Clone, Copy)]
-struct Bounded<'a>(&'a ReadCache<&'a File>);
-
-impl<'a> object::ReadRef<'a> for Bounded<'a> {
-    fn len(self) -> Result<u64, ()> {
-        self.0.len()
-    }
-
-    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
-        if size > MAX_TABLE_BYTES { Err(()) } else { self.0.read_bytes_at(offset, size) }
-    }
-
-    fn read_bytes_at_until(self, range: std::ops::Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
-        self.0.read_bytes_at_until(range, delimiter)
-    }
-}
-
-type Elf<'a> = ElfFile64<'a, Endianness, Bounded<'a>>;
-
-fn with_elf<T>(file: &File, read: impl FnOnce(&Elf) -> T) -> Result<T> {
-    ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, "it is larger than 2 GiB");
-    let cache = ReadCache::new(file);
-    Ok(read(&Elf::parse(Bounded(&cache))?))
-}
-
-/// Names the file that has a stripped library's symbols.
-struct DebugLink {
-    name: PathBuf,
-    checksum: u32,
-}
 
 pub struct Library {
     pub image: Image,
@@ -96,7 +57,17 @@ impl Library {
     pub fn of(process: &Process, hooked: &[&'static str]) -> Result<Self> {
         let mut library = Self::mapped(process, Some(hooked))?;
         if !library.has_symbols {
-            library.add_separate_symbols(&process.path("root"));
+            let mut files = elf::debug_files(
+                &library.image.file,
+                &library.path,
+                &process.path("root"),
+                elf::MAX_FILE_BYTES,
+            );
+            while !library.has_symbols
+                && let Some(file) = files.next()
+            {
+                let _ = with_elf(&file, |elf| library.add_symbols(elf, elf.elf_symbol_table()));
+            }
         }
         Ok(library)
     }
@@ -113,23 +84,15 @@ impl Library {
             .find(|map| is_named(map, "libjvm.so") && map.offset == 0)
             .with_context(|| format!("the JVM {} has exited or unloaded its libjvm.so", process.pid))?;
         let path = Path::new(mapped_path(first).unwrap_or_default());
-        let (start, end) = first.address;
-        // map_files still leads to a file that was replaced or deleted, but needs more privilege.
-        let file = open_regular_file(&process.path("root"), path)
-            .filter(|file| file.metadata().is_ok_and(|found| found.ino() == first.inode))
-            .or_else(|| {
-                let link = process.path(&format!("map_files/{start:x}-{end:x}"));
-                link.metadata().ok()?.is_file().then(|| File::open(link).ok())?
-            })
-            .with_context(|| {
-                format!(
-                    "cannot open {path:?} of process {} (CAP_CHECKPOINT_RESTORE): {PRIVILEGE_FIX}",
-                    process.pid
-                )
-            })?;
+        let file = elf::open_mapped(process, first).with_context(|| {
+            format!(
+                "cannot open {path:?} of process {} (CAP_CHECKPOINT_RESTORE): {PRIVILEGE_FIX}",
+                process.pid
+            )
+        })?;
         let mut library = Self::parse(file, path, hooked)?;
         library.bias =
-            start.wrapping_sub(library.image.segments.first().map_or(0, |segment| segment.address));
+            first.address.0.wrapping_sub(library.image.segments.first().map_or(0, |segment| segment.address));
         Ok(library)
     }
 
@@ -144,13 +107,7 @@ impl Library {
             wanted: [READ_SYMBOLS, hooked.unwrap_or_default()].concat(),
         };
         let is_native = with_elf(&file, |elf| {
-            library.image.segments = elf
-                .segments()
-                .map(|segment| {
-                    let (file_offset, size) = segment.file_range();
-                    Segment { address: segment.address(), file_offset, size }
-                })
-                .collect();
+            library.image.segments = elf::segments(elf);
             library.add_symbols(elf, elf.elf_dynamic_symbol_table());
             let notes = elf.section_by_name(".note.stapsdt").and_then(|section| section.data().ok());
             let base = elf.section_by_name(".stapsdt.base").map(|section| section.address());
@@ -169,11 +126,7 @@ impl Library {
         Ok(library)
     }
 
-    fn add_symbols<'a>(
-        &mut self,
-        elf: &Elf<'a>,
-        table: &SymbolTable<'a, object::elf::FileHeader64<Endianness>, Bounded<'a>>,
-    ) {
+    fn add_symbols<'a>(&mut self, elf: &Elf<'a>, table: &Symbols<'a>) {
         let Ok(names) = elf.section_by_index(table.string_section()).and_then(|section| section.data())
         else {
             return;
@@ -198,44 +151,6 @@ impl Library {
         }
     }
 
-    /// Looks where a debugger would, first in the JVM's own file system and then in ours.
-    fn add_separate_symbols(&mut self, root: &Path) {
-        let build_id_of = |elf: &Elf| elf.build_id().ok().flatten().map(<[u8]>::to_vec);
-        let debug_link = |elf: &Elf| {
-            let (name, checksum) = elf.gnu_debuglink().ok()??;
-            Some(DebugLink { name: OsStr::from_bytes(name).into(), checksum })
-        };
-        let Ok((build_id, link)) = with_elf(&self.image.file, |elf| (build_id_of(elf), debug_link(elf)))
-        else {
-            return;
-        };
-        let folder = self.path.parent().unwrap_or(Path::new("/"));
-        let mut places = Vec::new();
-        if let Some([first, rest @ ..]) = build_id.as_deref() {
-            let rest: String = rest.iter().take(64).map(|byte| format!("{byte:02x}")).collect();
-            places.push(PathBuf::from(format!("/usr/lib/debug/.build-id/{first:02x}/{rest}.debug")));
-        }
-        if let Some(DebugLink { name, .. }) = &link {
-            let global = PathBuf::from(format!("/usr/lib/debug{}", folder.display()));
-            places.extend([folder.join(name), folder.join(".debug").join(name), global.join(name)]);
-        }
-        let files = [root, Path::new("/")]
-            .into_iter()
-            .flat_map(|root| places.iter().filter_map(|place| open_regular_file(root, place)));
-        for file in files {
-            // Symbols of another build would put breakpoints in the middle of instructions.
-            let _ = with_elf(&file, |elf| {
-                let matches = match (&build_id, &link) {
-                    (Some(_), _) => build_id_of(elf) == build_id,
-                    (None, link) => link.as_ref().map(|link| link.checksum) == checksum(&file),
-                };
-                if matches && !self.has_symbols {
-                    self.add_symbols(elf, elf.elf_symbol_table());
-                }
-            });
-        }
-    }
-
     pub fn is_native_image(process: &Process) -> bool {
         let has_heap = |file: File| with_elf(&file, |elf| elf.section_by_name(".svm_heap").is_some());
         File::open(process.path("exe")).is_ok_and(|file| has_heap(file).unwrap_or(false))
@@ -253,17 +168,6 @@ impl Library {
     pub fn has_probes(&self) -> bool {
         self.probes_named("method__entry").next().is_some()
     }
-}
-
-fn checksum(mut file: &File) -> Option<u32> {
-    std::io::Seek::rewind(&mut file).ok()?;
-    let mut hasher = crc32fast::Hasher::new();
-    let mut block = vec![0; 1 << 16];
-    let mut rest = file.take(MAX_FILE_BYTES);
-    while let length @ 1.. = rest.read(&mut block).ok()? {
-        hasher.update(&block[..length]);
-    }
-    Some(hasher.finalize())
 }
 
 #[cfg(test)]

@@ -1,18 +1,11 @@
-//! Allocation by class, how far its estimates can be trusted, and its stacks at their classes' weight.
+//! Allocation by class, and how far its estimates can be trusted.
 
-use rustc_hash::FxHashMap;
-
-use super::{
-    Cost, Distribution, Frame, Merge, Name, Profile, RowKey, Stack, StackKey, Tally, Weighed, share,
-    tally::additive,
-};
+use super::{Distribution, Name, Tally, Weighed, share, tally::additive};
 
 /// The row for bytes whose objects were not seen.
 pub const UNATTRIBUTED: &str = "[unattributed]";
 pub const WHY_UNATTRIBUTED: &str =
     "collected, or gone with the JVM, before any of their thread's new objects could be read";
-/// The one frame of a class for which no stack was taken.
-pub const NO_STACK: &str = "[no stack]";
 /// Variances are kept in this many square bytes.
 pub const VARIANCE_UNIT: f64 = 65_536.0;
 /// Shares that may be off by more than this rest on too few samples.
@@ -87,70 +80,9 @@ impl Allocations {
             is_too_few: 2.0 * own.sqrt() > bytes as f64 / 2.0,
         })
     }
-
-    /// Shares out each class's bytes among its stacks, so that they add up to it.
-    pub fn weigh(&self, stacks: &Profile) -> Profile {
-        /// What a class has yet to hand out, and the weight of its stacks that are yet to get theirs.
-        struct Left {
-            bytes: u64,
-            weight: u64,
-        }
-        let mut left = FxHashMap::<&Name, Left>::default();
-        for (site, cost) in stacks.iter() {
-            let bytes = self.classes.get(&site.subject).map_or(0, |class| class.amount);
-            left.entry(&site.subject).or_insert(Left { bytes, weight: 0 }).weight.merge(&cost.amount);
-        }
-        let mut weighed = Profile::default();
-        weighed.raise_limit(StackKey::LIMIT + Name::LIMIT);
-        let unseen = Stack::default().with(Frame::label(NO_STACK));
-        for (class, cost) in
-            self.classes.iter().filter(|(class, _)| left.get(class).is_none_or(|left| left.weight == 0))
-        {
-            let site =
-                StackKey { thread: super::UNKNOWN.into(), subject: class.clone(), stack: unseen.clone() };
-            weighed.add(site, Cost { count: 0, amount: cost.amount });
-        }
-        // In a fixed order, so that rounding comes out the same in a saved snapshot.
-        for (site, cost) in stacks.ranked() {
-            let Some(Left { bytes, weight }) = left.get_mut(&site.subject) else { continue };
-            let part =
-                (u128::from(*bytes) * u128::from(cost.amount.min(*weight))).checked_div((*weight).into());
-            if let Some(amount @ 1..) = part.map(|part| part as u64) {
-                weighed.add(site.clone(), Cost { count: cost.count, amount });
-                *bytes -= amount;
-            }
-            *weight = weight.saturating_sub(cost.amount);
-        }
-        weighed
-    }
 }
 
 /// A stack counts only if its object was drawn by size. A thread's first object after a collection is not.
 pub fn are_too_few_stacks(drawn: u64) -> bool {
     drawn < ENOUGH_STACKS
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn each_classs_stacks_add_up_to_it(
-            classes in prop::collection::vec(("[A-D]", 1..1u64 << 50), 0..6),
-            stacks in prop::collection::vec(("[A-E]", "[a-z]", 0..1u64 << 50), 0..20),
-        ) {
-            let classes = classes.into_iter().map(|(class, bytes)| (class.into(), Cost::once(bytes))).collect();
-            let allocations = Allocations { classes, ..Allocations::default() };
-            let site = |class: String, method: &str| StackKey { thread: "main".into(), subject: class.into(), stack: Stack::default().with(Frame::label(method)) };
-            let stacks = stacks.into_iter().map(|(class, method, weight)| (site(class, &method), Cost::once(weight))).collect();
-            let by_class: Tally<Name> = allocations.weigh(&stacks).iter().map(|(site, cost)| (site.subject.clone(), *cost)).collect();
-            let amounts = |tally: &Tally<Name>| tally.ranked().into_iter().map(|(class, cost)| (class.clone(), cost.amount)).collect::<Vec<_>>();
-            prop_assert_eq!(amounts(&by_class), amounts(&allocations.classes));
-        }
-    }
 }

@@ -12,5 +12,7 @@ additive! {
         /// Of the samples, those of threads that had Java frames.
         pub java_samples: u64,
         pub incomplete_samples: u64,
+        /// False for exact mode, and in older snapshots.
+        pub has_native_frames: bool,
     }
 }

@@ -1,8 +1,8 @@
 //! What happened during a stretch of time. Figures for two stretches add up to those for both.
 
 use super::{
-    Allocations, Calls, Classes, Gc, Jit, Lock, LockId, MemoryGrowth, Profile, Tally, ThreadKey, Usage,
-    Waits, tally::additive,
+    Allocations, Calls, Classes, Exceptions, Gc, Jit, Lock, LockId, MemoryGrowth, Profile, Tally, ThreadKey,
+    Usage, Waits, tally::additive,
 };
 
 additive! {
@@ -49,6 +49,7 @@ additive! {
         pub classes: Classes,
         pub waits: Waits,
         pub memory: MemoryGrowth,
+        pub exceptions: Exceptions,
     }
 }
 
@@ -89,6 +90,9 @@ impl Figures {
             lock.owners.trim(20);
         }
         self.jit.methods.trim(50);
+        self.jit.deoptimizations.iter_mut().for_each(|places| places.trim(50));
+        self.exceptions.classes.trim(50);
+        self.exceptions.stacks.trim(100);
         self.classes.packages.trim(50);
         self.waits.condense();
         self.memory.stacks.iter_mut().for_each(|stacks| stacks.trim(100));

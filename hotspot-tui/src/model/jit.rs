@@ -24,6 +24,31 @@ impl RowKey for CompiledMethod {
     }
 }
 
+/// The two reasons that are no uncommon trap. C2's code was thrown out while it was on a stack.
+pub const INVALIDATED: &str = "invalidated";
+/// Other code was, or else C1's made way for a faster version of its loop, which looks the same.
+pub const REPLACED: &str = "replaced";
+
+/// Where and why a frame of compiled code went back to the interpreter.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Deoptimization {
+    pub method: Method,
+    pub line: u32,
+    /// The method whose code it was. It differs if `method` was inlined there.
+    pub compiled: Method,
+    pub reason: Name,
+}
+
+impl RowKey for Deoptimization {
+    fn other() -> Self {
+        Self { method: Method::other(), line: 0, compiled: Method::other(), reason: Name::other() }
+    }
+
+    fn coarser(&self) -> Self {
+        Self { reason: self.reason.clone(), ..Self::other() }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct CodeCacheUse {
     pub used: u64,
@@ -70,5 +95,9 @@ additive! {
         pub compilers: Tally<Name>,
         pub methods: Tally<CompiledMethod>,
         pub extremes: Extremes,
+        /// Each cost's amount is their number. `None` with no hook.
+        pub deoptimizations: Option<Tally<Deoptimization>>,
+        /// Some had no stack, or their hook ran only part of the time.
+        pub are_deoptimizations_estimated: bool,
     }
 }

@@ -1,7 +1,9 @@
-//! Cost by innermost method. The first screen needs it each second, so a live snapshot keeps a running
+//! Cost by innermost method, and by line of the user's code. The first screen needs it each second, so a live snapshot keeps a running
 //! total and need not go through all its stacks.
 
-use super::{Figures, Merge, Method, Name, Profile, RowKey, Tally};
+use super::{
+    Charge, Charger, Figures, FrameKind, Merge, Method, Name, OwnCode, Profile, RowKey, StackView, Tally,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AllocationSite {
@@ -22,10 +24,38 @@ pub struct Leaders {
     pub sampled_methods: Tally<Method>,
     pub exact_methods: Tally<Method>,
     pub allocation_sites: Tally<AllocationSite>,
+    pub interpreted_methods: Tally<Method>,
+    /// In the order of `CHARGED`.
+    pub charges: [Tally<Charge>; CHARGED.len()],
+}
+
+pub const CHARGED: [StackView; 5] =
+    [StackView::Calls, StackView::Alloc, StackView::Locks, StackView::Waits, StackView::Exceptions];
+
+/// As they were sampled: allocation's are not yet weighed by their classes, and exact calls have no lines.
+pub fn charged_profiles(figures: &Figures) -> [&Profile; CHARGED.len()] {
+    [
+        &figures.sampled_calls.stacks,
+        &figures.allocation_stacks,
+        &figures.lock_stacks,
+        &figures.waits.stacks,
+        &figures.exceptions.stacks,
+    ]
+}
+
+/// Time in the interpreter itself, and not in the native code that it calls.
+pub fn interpreted(calls: &Profile) -> Tally<Method> {
+    let leaves = calls.iter().filter_map(|(site, cost)| Some((site.stack.frames().next()?, *cost)));
+    leaves
+        .filter(|(leaf, _)| leaf.kind == FrameKind::Interpreted)
+        .map(|(leaf, cost)| (leaf.method.clone(), cost))
+        .collect()
 }
 
 pub fn methods(calls: &Profile) -> Tally<Method> {
-    let leaf = |stack: &super::Stack| Some(stack.innermost_java().or(stack.frames().next())?.method.clone());
+    let leaf = |stack: &super::Stack| {
+        Some(stack.innermost_java().or(stack.without_native().frames().next())?.method.clone())
+    };
     calls.iter().filter_map(|(site, cost)| Some((leaf(&site.stack)?, *cost))).collect()
 }
 
@@ -40,7 +70,12 @@ pub fn sites(allocations: &Profile) -> Tally<AllocationSite> {
 }
 
 impl Leaders {
-    pub fn add(&mut self, figures: &Figures) {
+    pub fn add(&mut self, figures: &Figures, own_code: &OwnCode) {
+        let mut charger = Charger::new(own_code);
+        for (charges, profile) in self.charges.iter_mut().zip(charged_profiles(figures)) {
+            charges.merge(&charger.charges(profile));
+        }
+        self.interpreted_methods.merge(&interpreted(&figures.sampled_calls.stacks));
         self.sampled_methods.merge(&methods(&figures.sampled_calls.stacks));
         self.exact_methods.merge(&methods(&figures.exact_calls.stacks));
         self.allocation_sites.merge(&sites(&figures.allocation_stacks));
@@ -53,7 +88,7 @@ mod tests {
 
     use super::*;
     use crate::model::{
-        Cost, Frame, FrameKind, Moment, SECOND, Snapshot, StackKey, Tick, Update, Window, stack::Interner,
+        Cost, Frame, Moment, SECOND, Snapshot, StackKey, Tick, Update, Window, stack::Interner,
     };
 
     /// Names in lower case are Java methods.
@@ -74,6 +109,7 @@ mod tests {
         snapshot.apply(Update {
             tick,
             statuses: Default::default(),
+            origins: Default::default(),
             loaders: None,
             censuses: Default::default(),
             has_exited: false,
@@ -98,6 +134,7 @@ mod tests {
             let running = snapshot.scene(Window::All, None);
             let summed = snapshot.scene(Window::Seconds(60), None);
             prop_assert!(running.leaders.is_some() && summed.leaders.is_none());
+            prop_assert_eq!(running.charges(StackView::Calls).ranked(), summed.charges(StackView::Calls).ranked());
             let [kept, counted] = [(running.busy_methods(), running.allocation_sites()), (summed.busy_methods(), summed.allocation_sites())];
             prop_assert_eq!((kept.0.ranked(), kept.1.ranked()), (counted.0.ranked(), counted.1.ranked()));
         }

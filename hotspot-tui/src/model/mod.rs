@@ -4,9 +4,12 @@ mod allocations;
 mod basics;
 mod calls;
 mod census;
+mod charges;
 mod classes;
 mod distribution;
+mod exceptions;
 mod figures;
+mod focus;
 mod gc;
 mod jit;
 mod leaders;
@@ -14,6 +17,7 @@ mod loaders;
 mod locks;
 mod memory;
 mod moment;
+pub mod own_code;
 mod profile;
 mod scene;
 mod snapshot;
@@ -29,9 +33,12 @@ pub use self::{
     basics::*,
     calls::*,
     census::*,
+    charges::*,
     classes::*,
     distribution::*,
+    exceptions::*,
     figures::*,
+    focus::Focus,
     gc::*,
     jit::*,
     leaders::AllocationSite,
@@ -39,10 +46,11 @@ pub use self::{
     locks::*,
     memory::*,
     moment::*,
+    own_code::{Origin, Origins, OwnCode},
     profile::*,
     scene::*,
     snapshot::*,
-    stack::{Frame, FrameKind, Method, Stack},
+    stack::{Depth, Frame, FrameKind, Method, Stack},
     status::*,
     tally::*,
     threads::*,

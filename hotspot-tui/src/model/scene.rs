@@ -3,9 +3,10 @@
 use std::{borrow::Cow, cell::OnceCell, sync::LazyLock};
 
 use super::{
-    AllocationSite, Allocations, Calls, Census, Figures, Merge, Method, Mode, Moment, Profile, SECOND,
-    Snapshot, StackView, Status, Tally, Tick, View,
-    leaders::{Leaders, methods, sites},
+    AllocationSite, Allocations, Calls, Census, Charge, Charger, Figures, Focus, Frame, Merge, Method, Mode,
+    Moment, Profile, SECOND, Snapshot, Stack, StackView, Status, Tally, Tick, View,
+    leaders::{CHARGED, Leaders, charged_profiles, interpreted, methods, sites},
+    weigh,
 };
 
 static NO_STACKS: LazyLock<Profile> = LazyLock::new(Profile::default);
@@ -46,6 +47,8 @@ impl Snapshot {
             moment,
             leaders,
             end,
+            focus: None,
+            charges: Default::default(),
             allocation_stacks: OnceCell::new(),
             wall_stacks: OnceCell::new(),
             holders: OnceCell::new(),
@@ -60,12 +63,56 @@ pub struct Scene<'a> {
     pub moment: &'a Moment,
     pub(super) leaders: Option<&'a Leaders>,
     end: usize,
+    /// The thread or pool that `figures` are narrowed to.
+    pub focus: Option<&'a Focus>,
+    charges: [OnceCell<Tally<Charge>>; CHARGED.len()],
     allocation_stacks: OnceCell<Profile>,
     wall_stacks: OnceCell<Profile>,
     holders: OnceCell<Profile>,
 }
 
+static NO_CHARGES: LazyLock<Tally<Charge>> = LazyLock::new(Tally::default);
+
+impl<'a> Scene<'a> {
+    pub fn narrowed(self, focus: Option<&'a Focus>) -> Self {
+        let Some(narrowed) = focus.map(|focus| focus.narrow(&self)) else { return self };
+        let (allocation_stacks, wall_stacks, charges) = Default::default();
+        Self {
+            figures: Cow::Owned(narrowed),
+            focus,
+            leaders: None,
+            allocation_stacks,
+            wall_stacks,
+            charges,
+            ..self
+        }
+    }
+}
+
 impl Scene<'_> {
+    pub fn includes(&self, thread: &str) -> bool {
+        self.focus.is_none_or(|focus| focus.includes(thread))
+    }
+
+    /// The innermost frame of the user's own; failing that, of a library; failing that, any.
+    pub fn own_frame<'s>(&self, stack: &'s Stack) -> Option<&'s Frame> {
+        self.snapshot.own_code.first_frame(stack)
+    }
+
+    /// Those of allocation say only how each class divides among the lines.
+    pub fn charges(&self, view: StackView) -> &Tally<Charge> {
+        let Some(index) = CHARGED.iter().position(|&charged| charged == view) else { return &NO_CHARGES };
+        let count = || Charger::new(&self.snapshot.own_code).charges(charged_profiles(&self.figures)[index]);
+        self.leaders.map_or_else(|| self.charges[index].get_or_init(count), |leaders| &leaders.charges[index])
+    }
+
+    pub fn interpreted_methods(&self) -> Cow<'_, Tally<Method>> {
+        self.leaders.map_or_else(
+            || Cow::Owned(interpreted(&self.figures.sampled_calls.stacks)),
+            |leaders| Cow::Borrowed(&leaders.interpreted_methods),
+        )
+    }
+
     /// The history up to the moment, oldest first.
     pub fn past(&self) -> impl DoubleEndedIterator<Item = &Tick> {
         self.snapshot.history.range(..self.end).map(|tick| &**tick)
@@ -105,11 +152,12 @@ impl Scene<'_> {
         match view {
             StackView::Alloc if self.figures.sampled_allocations.is_from_heap => self
                 .allocation_stacks
-                .get_or_init(|| self.allocations().weigh(&self.figures.allocation_stacks)),
+                .get_or_init(|| weigh(&self.figures.allocation_stacks, &self.allocations().classes)),
             StackView::Alloc => &self.figures.allocation_stacks,
             StackView::Locks => &self.figures.lock_stacks,
             StackView::Calls => &self.calls().stacks,
             StackView::Waits => &self.figures.waits.stacks,
+            StackView::Exceptions => &self.figures.exceptions.stacks,
             StackView::Idle => &self.figures.waits.idle_stacks,
             StackView::Memory => self.figures.memory.stacks.as_ref().unwrap_or(&NO_STACKS),
             StackView::Heap => {
@@ -161,6 +209,7 @@ mod tests {
             snapshot.apply(Update {
                 tick,
                 statuses: Statuses::default(),
+                origins: Default::default(),
                 loaders: None,
                 censuses: Default::default(),
                 has_exited: false,

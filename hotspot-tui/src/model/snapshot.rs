@@ -2,7 +2,10 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{Censuses, Figures, Loaders, Merge, Moment, SECOND, Statuses, ThreadState, leaders::Leaders};
+use super::{
+    Censuses, Figures, Loaders, Merge, Moment, Origins, OwnCode, SECOND, Statuses, ThreadState,
+    leaders::Leaders,
+};
 
 /// Five minutes, and some to spare for the short ticks at the start and for reports.
 const HISTORY_NS: u64 = 310 * SECOND;
@@ -32,6 +35,7 @@ pub struct Tick {
 pub struct Update {
     pub tick: Tick,
     pub statuses: Statuses,
+    pub origins: Arc<Origins>,
     pub loaders: Option<Arc<Loaders>>,
     pub censuses: Censuses,
     pub has_exited: bool,
@@ -41,6 +45,7 @@ pub struct Update {
 pub struct Snapshot {
     pub jvm: JvmFacts,
     pub statuses: Statuses,
+    pub own_code: OwnCode,
     pub has_exited: bool,
     /// Why collection stopped before it was meant to.
     pub failure: Option<String>,
@@ -60,9 +65,15 @@ impl Snapshot {
     }
 
     pub fn apply(&mut self, update: Update) {
-        let Update { mut tick, statuses, loaders, censuses, has_exited } = update;
+        let Update { mut tick, statuses, origins, loaders, censuses, has_exited } = update;
+        if self.own_code.learn(origins, self.jvm.main_class.as_deref())
+            && let Some(leaders) = &mut self.leaders
+        {
+            *leaders = Leaders::default();
+            leaders.add(&self.total, &self.own_code);
+        }
         self.total.merge(&tick.figures);
-        self.leaders.iter_mut().for_each(|leaders| leaders.add(&tick.figures));
+        self.leaders.iter_mut().for_each(|leaders| leaders.add(&tick.figures, &self.own_code));
         self.now = tick.moment.clone();
         self.statuses = statuses;
         self.has_exited = has_exited;

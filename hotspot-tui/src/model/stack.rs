@@ -49,6 +49,11 @@ impl Method {
     pub fn label(name: &str) -> Self {
         Self::new(name.to_owned(), String::new())
     }
+
+    /// A line of 0 is left out.
+    pub fn at_line(&self, line: u32) -> String {
+        if line == 0 { self.name.clone() } else { format!("{}:{line}", self.name) }
+    }
 }
 
 impl std::ops::Deref for Method {
@@ -84,6 +89,27 @@ pub enum FrameKind {
     /// How it ran is not known, as in exact mode.
     Java,
     Label,
+    /// A function of a native library. These and the kernel's come below a label that says which it was.
+    Foreign,
+    Kernel,
+}
+
+impl FrameKind {
+    pub fn is_java(self) -> bool {
+        self != Self::Label && !self.is_native_function()
+    }
+
+    pub fn is_native_function(self) -> bool {
+        matches!(self, Self::Foreign | Self::Kernel)
+    }
+}
+
+/// How far down a stack is looked at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Depth {
+    #[default]
+    Java,
+    Native,
 }
 
 #[derive(Clone, Debug)]
@@ -100,10 +126,7 @@ impl Frame {
     }
 
     pub fn method_and_line(&self) -> String {
-        match self.line {
-            0 => self.method.name.clone(),
-            line => format!("{}:{line}", self.method.name),
-        }
+        self.method.at_line(self.line)
     }
 
     fn hash_after(&self, caller: u64) -> u64 {
@@ -163,15 +186,27 @@ impl Stack {
     }
 
     pub fn innermost_java(&self) -> Option<&Frame> {
-        self.frames().find(|frame| frame.kind != FrameKind::Label)
+        self.frames().find(|frame| frame.kind.is_java())
+    }
+
+    pub fn without_native(&self) -> &Self {
+        let mut stack = self;
+        while let Some((_, caller)) = stack.split().filter(|(leaf, _)| leaf.kind.is_native_function()) {
+            stack = caller;
+        }
+        stack
+    }
+
+    pub fn down_to(&self, depth: Depth) -> &Self {
+        if depth == Depth::Java { self.without_native() } else { self }
     }
 
     /// Folds the frames from the root on, remembering each caller's result for the stacks that share it.
-    pub fn fold<T: Clone>(
-        &self,
+    pub fn fold<'a, T: Clone>(
+        &'a self,
         known: &mut FxHashMap<u64, T>,
         empty: T,
-        mut step: impl FnMut(T, &Frame) -> T,
+        mut step: impl FnMut(T, &'a Frame) -> T,
     ) -> T {
         let mut pending = Vec::new();
         let mut at = self;

@@ -18,6 +18,7 @@ pub enum View {
     Waits,
     Memory,
     Heap,
+    Exceptions,
 }
 
 /// The views that have stacks.
@@ -33,14 +34,11 @@ pub enum StackView {
     Memory,
     /// Chains of fields, and not of calls.
     Heap,
+    Exceptions,
 }
 
 impl View {
     pub const ALL: &[Self] = Self::VARIANTS;
-
-    pub fn has_stacks(self) -> bool {
-        StackView::VARIANTS.iter().any(|&stacks| Self::from(stacks) == self)
-    }
 }
 
 impl From<StackView> for View {
@@ -52,6 +50,7 @@ impl From<StackView> for View {
             StackView::Waits | StackView::Wall | StackView::Idle => Self::Waits,
             StackView::Memory => Self::Memory,
             StackView::Heap => Self::Heap,
+            StackView::Exceptions => Self::Exceptions,
         }
     }
 }

@@ -81,6 +81,9 @@ pub trait RowKey: Clone + Eq + Hash {
 
     fn other() -> Self;
 
+    /// For keys that can give up a detail, and lose little. That is tried before any makes way.
+    const WITHOUT_DETAIL: Option<fn(Self) -> Self> = None;
+
     /// A key that many rows share, for a row that has to make way.
     fn coarser(&self) -> Self {
         Self::other()
@@ -126,6 +129,9 @@ impl<K: RowKey, V: Weighed> Tally<K, V> {
 
     /// Keeps the heaviest `keep` rows, and folds the rest into an eighth as many coarser ones and "other".
     pub fn trim(&mut self, keep: usize) {
+        if let Some(without_detail) = K::WITHOUT_DETAIL.filter(|_| self.rows.len() > keep) {
+            self.fold_all_but(keep / 2, without_detail);
+        }
         let mut coarse = Self::default();
         for (key, value) in self.take_all_but(keep) {
             coarse.rows.entry(key.coarser()).or_default().merge(&value);

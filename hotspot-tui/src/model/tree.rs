@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Cost, Frame, FrameKind, Merge, Method, Name, RowKey, StackKey, stack::mix};
+use super::{Cost, Depth, Frame, FrameKind, Merge, Method, Name, OTHER, StackKey, share, stack::mix};
 
 /// Stacks that share their callers do not share them upside down, or under different threads.
 const MAX_BYTES: usize = 512 << 20;
@@ -18,7 +18,8 @@ pub enum Grouping {
 }
 
 pub struct Node {
-    pub method: Method,
+    /// The first that was met of its method here.
+    pub frame: Frame,
     /// The same for the same path in any tree, so a selection survives new data.
     pub id: u64,
     pub parent: usize,
@@ -44,7 +45,11 @@ pub struct MethodCost {
 
 /// `http-nio-8080-exec-12` belongs to `http-nio-8080-exec-*`.
 pub fn pool_of(thread: &str) -> String {
-    match thread.rfind(|c: char| c.is_ascii_digit() || c == '*') {
+    // The 1 of the collector's name is no number.
+    match thread
+        .rfind(|c: char| c.is_ascii_digit() || c == '*')
+        .filter(|&last| last != 1 || !thread.starts_with("G1 "))
+    {
         Some(last) => format!(
             "{}*{}",
             thread[..last].trim_end_matches(|c: char| c.is_ascii_digit()),
@@ -57,7 +62,7 @@ pub fn pool_of(thread: &str) -> String {
 impl Tree {
     fn new() -> Self {
         let root = Node {
-            method: Method::label("all"),
+            frame: Frame::label("all"),
             id: 0,
             parent: 0,
             children: Vec::new(),
@@ -67,12 +72,13 @@ impl Tree {
         Self { nodes: vec![root], index: FxHashMap::default(), bytes: 0 }
     }
 
-    fn child(&mut self, parent: usize, method: &Method) -> usize {
+    fn child(&mut self, parent: usize, frame: &Frame) -> usize {
+        let method = &frame.method;
         let id = mix(self.nodes[parent].id, method.hash);
         *self.index.entry(id).or_insert_with(|| {
             self.bytes += NODE_BYTES + method.name.len();
             self.nodes.push(Node {
-                method: method.clone(),
+                frame: frame.clone(),
                 id,
                 parent,
                 children: Vec::new(),
@@ -86,7 +92,7 @@ impl Tree {
     /// False once the tree is full, and the stack goes under "other" instead.
     fn has_room_for(&mut self, cost: &Cost) -> bool {
         if self.bytes >= MAX_BYTES {
-            let other = self.child(0, &Method::other());
+            let other = self.child(0, &Frame::label(OTHER));
             self.nodes[other].own.merge(cost);
             return false;
         }
@@ -112,7 +118,11 @@ impl Tree {
         self
     }
 
-    pub fn of<'a>(sites: impl Iterator<Item = (&'a StackKey, &'a Cost)>, grouping: Grouping) -> Self {
+    pub fn of<'a>(
+        sites: impl Iterator<Item = (&'a StackKey, &'a Cost)>,
+        grouping: Grouping,
+        depth: Depth,
+    ) -> Self {
         let mut tree = Self::new();
         let mut roots = FxHashMap::<&Name, usize>::default();
         let mut known = FxHashMap::<usize, FxHashMap<u64, usize>>::default();
@@ -123,16 +133,17 @@ impl Tree {
             let root = match grouping {
                 Grouping::Merged => 0,
                 Grouping::Threads => {
-                    *roots.entry(&site.thread).or_insert_with(|| tree.child(0, &Method::label(&site.thread)))
+                    *roots.entry(&site.thread).or_insert_with(|| tree.child(0, &Frame::label(&site.thread)))
                 }
                 Grouping::Pools => *roots
                     .entry(&site.thread)
-                    .or_insert_with(|| tree.child(0, &Method::label(&pool_of(&site.thread)))),
+                    .or_insert_with(|| tree.child(0, &Frame::label(&pool_of(&site.thread)))),
             };
-            let leaf = site.stack.fold(known.entry(root).or_default(), root, |parent, frame| {
-                tree.bytes += KNOWN_BYTES;
-                tree.child(parent, &frame.method)
-            });
+            let leaf =
+                site.stack.down_to(depth).fold(known.entry(root).or_default(), root, |parent, frame| {
+                    tree.bytes += KNOWN_BYTES;
+                    tree.child(parent, frame)
+                });
             tree.nodes[leaf].own.merge(cost);
         }
         tree.finish()
@@ -148,11 +159,44 @@ impl Tree {
             let is_inside = |frame: &&Frame| method.is_some_and(|method| frame.method.hash != method.hash);
             let mut from_method = site.stack.frames().skip_while(is_inside).peekable();
             if from_method.peek().is_some() && tree.has_room_for(cost) {
-                let end = from_method.fold(0, |callee, frame| tree.child(callee, &frame.method));
+                let end = from_method.fold(0, |callee, frame| tree.child(callee, frame));
                 tree.nodes[end].own.merge(cost);
             }
         }
         tree.finish()
+    }
+
+    /// Takes out each frame that only hands its time on, from one accepted frame to another.
+    pub fn without_go_betweens(mut self, accepts: impl Fn(&Frame) -> bool) -> Self {
+        const HANDED_ON: f64 = 0.95;
+        let is_accepted: Vec<bool> = self.nodes.iter().map(|node| accepts(&node.frame)).collect();
+        let goes_between = |(index, node): (usize, &Node)| {
+            let hands_on = |&child: &usize| {
+                is_accepted[child] && share(self.nodes[child].total, node.total) >= HANDED_ON
+            };
+            is_accepted[index] && is_accepted[node.parent] && node.children.first().is_some_and(hands_on)
+        };
+        let taken_out: Vec<bool> = self.nodes.iter().enumerate().map(goes_between).collect();
+        self.index.retain(|_, node| !taken_out[*node]);
+        for index in 1..self.nodes.len() {
+            let parent = self.nodes[index].parent;
+            if taken_out[parent] {
+                self.nodes[index].parent = self.nodes[parent].parent;
+            }
+        }
+        // Callees come later, and so are done first.
+        for index in (0..self.nodes.len()).rev() {
+            let mut children = Vec::new();
+            for child in std::mem::take(&mut self.nodes[index].children) {
+                if taken_out[child] {
+                    children.append(&mut self.nodes[child].children)
+                } else {
+                    children.push(child)
+                }
+            }
+            self.nodes[index].children = children;
+        }
+        self
     }
 
     pub fn find(&self, id: u64) -> Option<usize> {
@@ -164,7 +208,11 @@ impl Tree {
         let mut pending = self.nodes[0].children.clone();
         let mut weight = 0;
         while let Some(node) = pending.pop().map(|index| &self.nodes[index]) {
-            if accepts(&node.method) { weight.merge(&node.total) } else { pending.extend(&node.children) }
+            if accepts(&node.frame.method) {
+                weight.merge(&node.total)
+            } else {
+                pending.extend(&node.children)
+            }
         }
         weight
     }
@@ -176,7 +224,7 @@ impl Tree {
             self.nodes[0].children.iter().map(|&child| (child, true)).collect();
         while let Some((index, is_entering)) = pending.pop() {
             let node = &self.nodes[index];
-            let (cost, open) = methods.entry(&node.method).or_default();
+            let (cost, open) = methods.entry(&node.frame.method).or_default();
             if !is_entering {
                 *open -= 1;
                 continue;
@@ -235,8 +283,8 @@ mod tests {
             };
             let profile: Profile = stacks.iter().map(site).collect();
             let weight = |counts: &dyn Fn(&Vec<String>) -> bool| stacks.iter().filter(|stack| counts(&stack.0)).map(|stack| stack.2).sum::<u64>();
-            prop_assert_eq!(Tree::of(profile.iter(), Grouping::Pools).nodes[0].total, weight(&|_| true));
-            for (method, cost) in Tree::of(profile.iter(), Grouping::Merged).methods() {
+            prop_assert_eq!(Tree::of(profile.iter(), Grouping::Pools, Depth::Java).nodes[0].total, weight(&|_| true));
+            for (method, cost) in Tree::of(profile.iter(), Grouping::Merged, Depth::Java).methods() {
                 prop_assert_eq!(cost.total, weight(&|names| names.contains(&method.name)));
                 prop_assert_eq!(cost.own.amount, weight(&|names| names[0] == method.name));
                 prop_assert_eq!(Tree::callers(profile.iter(), Some(method)).nodes[0].total, cost.total);
@@ -247,6 +295,6 @@ mod tests {
     #[test]
     fn a_pool_is_its_threads_name_without_the_last_number() {
         assert_eq!(pool_of("http-nio-8080-exec-12"), "http-nio-8080-exec-*");
-        assert_eq!(pool_of("main"), "main");
+        assert_eq!(["main", "G1 Service"].map(pool_of), ["main", "G1 Service"]);
     }
 }

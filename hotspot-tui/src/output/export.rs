@@ -1,15 +1,15 @@
-//! Stacks for other tools: folded text, an SVG flame graph, or pprof.
+//! Stacks for other tools: folded text, an SVG flame graph, or pprof. A page of HTML has them all.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::pprof;
+use super::{html, pprof};
 use crate::{
     format::{file::MAX_BYTES, stacks_name},
-    model::{Frame, Merge, Scene, StackView, sum},
+    model::{Depth, Frame, Merge, Scene, StackView, sum},
     units::{self, printable},
-    view::{self, Cell, stacks},
+    view::{self, stacks},
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -17,13 +17,15 @@ pub enum ExportFormat {
     Folded,
     Svg,
     Pprof,
+    /// One page with findings, timelines, tables and flame graphs, whatever the view
+    Html,
 }
 
-/// A line for each stack: its frames from the root, then the class or lock, then bytes or nanoseconds.
+/// A line for each stack: its frames from the root, then the class or lock, then bytes, nanoseconds or a count.
 fn folded(scene: &Scene, view: StackView) -> Vec<String> {
     let mut lines = BTreeMap::<String, u64>::new();
-    for (site, cost) in stacks::merged(scene.profile(view).iter()) {
-        let mut names = stacks::names(site);
+    for (site, cost) in stacks::merged(scene.profile(view).iter(), Depth::Native) {
+        let mut names = stacks::names(site, Depth::Native);
         // The VM's own threads have only a leaf, which alone would not tell them apart.
         if site.stack.innermost_java().is_none() && view != StackView::Heap {
             names.insert(0, &site.thread);
@@ -40,17 +42,17 @@ fn folded(scene: &Scene, view: StackView) -> Vec<String> {
 }
 
 /// An export spells out each stack, where the snapshot shares their callers.
-fn size_of_stacks(scene: &Scene, view: StackView, format: ExportFormat) -> u64 {
-    let frame_bytes = |frame: &Frame| match format {
-        ExportFormat::Folded | ExportFormat::Svg => printable(&frame.method.name).len() as u64 + 1,
-        ExportFormat::Pprof => size_of::<u64>() as u64,
-    };
+fn size_of_stacks(scene: &Scene, view: StackView, frame_bytes: fn(&Frame) -> u64) -> u64 {
     let mut known = Default::default();
     let stacks = scene.profile(view).iter();
     sum(stacks.map(|(site, _)| site.stack.fold(&mut known, 0, |bytes, frame| bytes + frame_bytes(frame))))
 }
 
-pub fn export(scene: &Scene, view: StackView, format: ExportFormat) -> Result<Vec<u8>> {
+fn name_bytes(frame: &Frame) -> u64 {
+    printable(&frame.method.name).len() as u64 + 1
+}
+
+fn check(scene: &Scene, view: StackView, frame_bytes: fn(&Frame) -> u64) -> Result<()> {
     let name = stacks_name(view);
     ensure!(
         scene.has_details(view.into()),
@@ -61,37 +63,44 @@ pub fn export(scene: &Scene, view: StackView, format: ExportFormat) -> Result<Ve
         view != StackView::Heap || scene.census().is_some(),
         "this snapshot has no census: save one with `report --view heap`, or after opening the page Heap"
     );
-    let size = size_of_stacks(scene, view, format);
+    let size = size_of_stacks(scene, view, frame_bytes);
     ensure!(
         size <= MAX_BYTES,
         "its {name} stacks come to {}, and an export is limited to 512 MiB: try --format pprof, or `report --from` with --filter",
         units::bytes(size)
     );
+    Ok(())
+}
+
+fn svg(scene: &Scene, view: StackView) -> Result<Vec<u8>> {
+    let name = stacks_name(view);
+    let lines = folded(scene, view);
+    ensure!(
+        !lines.is_empty(),
+        "this snapshot has no {name} stacks to draw: record for longer, or choose another --view"
+    );
+    ensure!(
+        sum(scene.profile(view).iter().map(|(_, cost)| cost.amount)) < u64::MAX,
+        "this snapshot's {name} figures are too large to be true, so it is damaged: save it again"
+    );
+    let mut options = inferno::flamegraph::Options::default();
+    options.title = format!("{name}: {}", super::text::describe_jvm(&scene.snapshot.jvm));
+    options.count_name = stacks::unit(view).to_owned();
+    options.deterministic = true;
+    let mut svg = Vec::new();
+    inferno::flamegraph::from_lines(&mut options, lines.iter().map(|line| line.trim_end()), &mut svg)?;
+    Ok(svg)
+}
+
+pub fn export(scene: &Scene, view: StackView, format: ExportFormat) -> Result<Vec<u8>> {
     match format {
-        ExportFormat::Folded => Ok(folded(scene, view).concat().into_bytes()),
-        ExportFormat::Pprof => pprof::encode(scene, view),
-        ExportFormat::Svg => {
-            let lines = folded(scene, view);
-            ensure!(
-                !lines.is_empty(),
-                "this snapshot has no {name} stacks to draw: record for longer, or choose another --view"
-            );
-            ensure!(
-                sum(scene.profile(view).iter().map(|(_, cost)| cost.amount)) < u64::MAX,
-                "this snapshot's {name} figures are too large to be true, so it is damaged: save it again"
-            );
-            let mut options = inferno::flamegraph::Options::default();
-            options.title = format!("{name}: {}", super::text::describe_jvm(&scene.snapshot.jvm));
-            options.count_name =
-                if matches!(stacks::amount(view, 0), Cell::Bytes(_)) { "bytes" } else { "ns" }.to_owned();
-            options.deterministic = true;
-            let mut svg = Vec::new();
-            inferno::flamegraph::from_lines(
-                &mut options,
-                lines.iter().map(|line| line.trim_end()),
-                &mut svg,
-            )?;
-            Ok(svg)
+        ExportFormat::Folded => {
+            check(scene, view, name_bytes).map(|()| folded(scene, view).concat().into_bytes())
         }
+        ExportFormat::Svg => check(scene, view, name_bytes).and_then(|()| svg(scene, view)),
+        ExportFormat::Pprof => {
+            check(scene, view, |_| size_of::<u64>() as u64).and_then(|()| pprof::encode(scene, view))
+        }
+        ExportFormat::Html => Ok(html::report(scene).into_bytes()),
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod export;
 pub mod files;
+pub mod html;
 mod pprof;
 pub mod snapshot_file;
 pub mod text;

@@ -118,6 +118,7 @@ pub fn encode(scene: &Scene, view: StackView) -> Result<Vec<u8>> {
         StackView::Alloc => (None, "alloc_space", "bytes", "class"),
         StackView::Memory => (None, "alloc_space", "bytes", ""),
         StackView::Heap => (None, "inuse_space", "bytes", ""),
+        StackView::Exceptions => (None, "exceptions", "count", "class"),
         StackView::Locks => (None, "delay", "nanoseconds", "lock"),
         StackView::Waits | StackView::Idle => (None, "delay", "nanoseconds", "wait"),
         StackView::Wall => (None, "wall", "nanoseconds", "wait"),

@@ -9,7 +9,8 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::{
     format::{Selection, mode_name, view_name},
-    model::{JvmFacts, Scene, StackView, View},
+    friendly::readable,
+    model::{Bucket, Depth, Distribution, JvmFacts, Scene, StackView, View},
     units::{self, printable},
     view::{self, Alignment, Cell, Column, Lens, Panel, Row, Section, Table, stacks},
 };
@@ -24,6 +25,38 @@ pub fn describe_jvm(jvm: &JvmFacts) -> String {
         jvm.version.as_deref().map_or("", |version| version.split(['+', '-']).next().unwrap_or(version));
     let main = jvm.main_class.as_deref().map_or("", |main| main.rsplit('/').next().unwrap_or(main));
     printable(&format!("{} {main} (Java {version}, {})", jvm.pid, jvm.collector)).into_owned()
+}
+
+pub fn moment_of(scene: &Scene) -> String {
+    let unix_ns = scene.snapshot.jvm.attached_at_unix_ns.saturating_add(scene.moment.at_ns);
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
+}
+
+pub fn recorded(Scene { figures, .. }: &Scene) -> String {
+    format!(
+        "{} recorded, cost {}, {} events lost",
+        units::duration(figures.duration_ns),
+        units::percent(figures.overhead()),
+        figures.lost.events()
+    )
+}
+
+pub fn omissions(scene: &Scene) -> impl Iterator<Item = String> {
+    let gap = scene.figures.gap_ns.filter(|&gap_ns| gap_ns != 0);
+    let gap = gap
+        .map(|gap_ns| format!("A gap of {} is left out: hotspot-top was stopped.", units::duration(gap_ns)));
+    gap.into_iter()
+        .chain(scene.snapshot.failure.as_ref().map(|why| format!("Collection stopped early: {why}")))
+}
+
+pub fn histogram_table(values: &Distribution, unit: fn(u64) -> String) -> Table {
+    let row = |bucket: Bucket| {
+        Row::new(bucket.from, vec![Cell::Count(bucket.count), Cell::text(unit(bucket.from))])
+    };
+    Table::ordered(
+        &[Column::right("COUNT", 8), Column::name("FROM")],
+        values.buckets(16).into_iter().map(row),
+    )
 }
 
 pub fn table(into: &mut String, table: &Table, top: usize) {
@@ -65,7 +98,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn line(&mut self, line: impl AsRef<str>) {
-        let _ = writeln!(self.text, "{}", printable(line.as_ref()));
+        let _ = writeln!(self.text, "{}", readable(line.as_ref()));
     }
 
     fn table(&mut self, title: &str, rows: &Table, top: usize) {
@@ -80,14 +113,7 @@ impl Writer<'_> {
         match panel {
             Panel::Table(title, rows) => self.table(title, &rows, self.top),
             Panel::Histogram(title, values, unit) => {
-                let rows = values.buckets(16).into_iter().map(|bucket| {
-                    Row::new(bucket.from, vec![Cell::Count(bucket.count), Cell::text(unit(bucket.from))])
-                });
-                self.table(
-                    title,
-                    &Table::ordered(&[Column::right("COUNT", 8), Column::name("FROM")], rows),
-                    usize::MAX,
-                );
+                self.table(title, &histogram_table(&values, unit), usize::MAX)
             }
             Panel::Note(..) | Panel::Timeline(..) => {}
         }
@@ -95,7 +121,7 @@ impl Writer<'_> {
 
     fn stacks(&mut self, view: StackView) {
         let filter = self.lens.filter.clone();
-        for (site, cost) in stacks::merged(stacks::matching(self.scene, view, None, &filter))
+        for (site, cost) in stacks::merged(stacks::matching(self.scene, view, None, &filter), Depth::Java)
             .into_iter()
             .take(self.top.min(STACKS_SHOWN))
         {
@@ -107,7 +133,7 @@ impl Writer<'_> {
                 if site.subject.is_empty() { "" } else { " " },
                 site.thread
             ));
-            let names = stacks::names(site);
+            let names = stacks::names(site, Depth::Java);
             names.iter().rev().take(FRAMES_SHOWN).for_each(|name| self.line(format!("    at {name}")));
             if names.len() > FRAMES_SHOWN {
                 self.line(format!("    ... and {} more frames", names.len() - FRAMES_SHOWN));
@@ -142,31 +168,20 @@ impl Writer<'_> {
 
 pub fn report(scene: &Scene, selection: &Selection) -> String {
     let jvm = &scene.snapshot.jvm;
-    let figures = &scene.figures;
     let mut writer = Writer {
         text: String::new(),
         scene,
         lens: Lens { filter: selection.filter.clone(), ..Lens::default() },
         top: selection.top,
     };
-    let time = SystemTime::UNIX_EPOCH
-        + Duration::from_nanos(jvm.attached_at_unix_ns.saturating_add(scene.moment.at_ns));
     writer.line(format!(
         "{} JVM {}{}",
-        humantime::format_rfc3339_seconds(time),
+        moment_of(scene),
         describe_jvm(jvm),
         if scene.snapshot.has_exited { ", exited" } else { "" }
     ));
-    writer.line(format!(
-        "{} recorded, cost {}, {} events lost",
-        units::duration(figures.duration_ns),
-        units::percent(figures.overhead()),
-        figures.lost.events()
-    ));
-    if let Some(gap_ns @ 1..) = figures.gap_ns {
-        writer.line(format!("A gap of {} is left out: hotspot-top was stopped.", units::duration(gap_ns)));
-    }
-    scene.snapshot.failure.iter().for_each(|why| writer.line(format!("Collection stopped early: {why}")));
+    writer.line(recorded(scene));
+    omissions(scene).for_each(|line| writer.line(line));
     let found = view::findings(scene);
     found.iter().for_each(|finding| writer.line(format!("! {}", finding.text)));
     if found.is_empty() {

@@ -135,6 +135,7 @@ impl Source for CallSource {
     fn tick(&mut self, interval: &Interval, context: &mut Context) {
         context.threads.changes.gone.iter().for_each(|&tid| context.maps.forget_calls(Some(tid)));
         context.figures.sampled_calls.duration_ns = interval.duration_ns();
+        context.figures.sampled_calls.has_native_frames = true;
         if context.health.is_exact(View::Calls) {
             context.figures.exact_calls.duration_ns = interval.duration_ns();
         }
@@ -146,7 +147,8 @@ impl Source for CallSource {
             calls.samples += 1;
             calls.java_samples += u64::from(walked.has_java_frames);
             calls.incomplete_samples += u64::from(!walked.is_complete);
-            calls.stacks.add(walked.key(self.subject.clone()), Cost::once(samples * self.sample_ns));
+            let site = StackKey { stack: walked.with_native.clone(), ..walked.key(self.subject.clone()) };
+            calls.stacks.add(site, Cost::once(samples * self.sample_ns));
         }
     }
 

@@ -1,7 +1,8 @@
 //! The list of sources.
 
 use super::{
-    allocations, calls, classes, gc, heap, jit, loaders, locks, memory, plan::Family, threads, waits,
+    allocations, calls, classes, exceptions, gc, heap, jit, loaders, locks, memory, plan::Family, threads,
+    waits,
 };
 use crate::model::View;
 
@@ -18,6 +19,7 @@ pub fn family(view: View) -> &'static Family {
         View::Waits => &waits::FAMILY,
         View::Memory => &memory::FAMILY,
         View::Heap => &heap::FAMILY,
+        View::Exceptions => &exceptions::FAMILY,
     }
 }
 

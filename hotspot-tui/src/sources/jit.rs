@@ -9,23 +9,32 @@ use rustc_hash::FxHashMap;
 use super::{
     check::{Check, LEAST_EVENTS, RunningCount},
     context::{Context, Coverage, Interval},
+    deoptimizations::{self, Deoptimizations},
     missed::{missed, missed_cost, record_missed, spread},
     plan::{Family, Plan, Setup, WantedHook, counted_totals},
-    source::{Present, Source},
+    source::{Present, Source, WalkedStack},
 };
 use crate::{
     bpf::{
         event::{Event, EventKind, JitEvent},
         hooks::{HookGroup, entry, exits, group, usdt, with},
     },
-    jvm::{JvmProcess, arch::argument, code_use::CodeUse, perf::PerfCounters},
+    jvm::{JvmProcess, arch::argument, code_use::CodeUse, deoptimization::TrapReasons, perf::PerfCounters},
     model::{Compilation, CompiledMethod, Cost, Jit, Merge, Method, Mode, NOT_SEEN, SECOND, View},
 };
 
 const CODE_USE_REFRESH_NS: u64 = 3 * SECOND;
 const COMPILED: &str = "sun.ci.totalCompiles";
 
-pub static FAMILY: Family = Family { symbols: &["_ZN13CompileBroker25invoke"], exact_flag: None, plan };
+pub static FAMILY: Family = Family {
+    symbols: &[
+        "_ZN13CompileBroker25invoke",
+        deoptimizations::UNCOMMON_TRAP,
+        deoptimizations::FETCH_UNROLL_INFO,
+    ],
+    exact_flag: None,
+    plan,
+};
 
 fn hooks(process: &JvmProcess) -> Option<HookGroup> {
     let library = &process.library;
@@ -56,10 +65,12 @@ fn plan(setup: &mut Setup) -> Plan {
     let jvm = process.jvm.clone();
     let will_count = setup.is_launched && jvm.flags.is_on("UsePerfData") && jvm.flags.is_on("UseCompiler");
     let counts = will_count || setup.counters.address(COMPILED).is_some();
-    Plan {
-        fallback: counts.then(|| counted_totals(Mode::Sampled)),
-        ..Plan::exact_by(JitSource::new(move || jvm.code_use()), hook)
-    }
+    let deoptimizations = Deoptimizations::new(TrapReasons::read(process));
+    let mut plan =
+        Plan::exact_by(JitSource { deoptimizations, ..JitSource::new(move || jvm.code_use()) }, hook);
+    plan.fallback = counts.then(|| counted_totals(Mode::Sampled));
+    plan.hooks.push(deoptimizations::hook(&process.library));
+    plan
 }
 
 /// Reading it is costly, so that is done only some time after a compilation.
@@ -106,6 +117,7 @@ struct JitSource {
     counters: JitCounters,
     check: Check<Jit>,
     code_cache: CodeCacheReading,
+    deoptimizations: Deoptimizations,
 }
 
 impl JitSource {
@@ -117,6 +129,7 @@ impl JitSource {
             counters: JitCounters::default(),
             check: Check::new(LEAST_EVENTS),
             code_cache,
+            deoptimizations: Deoptimizations::default(),
         }
     }
 }
@@ -125,6 +138,9 @@ impl Source for JitSource {
     fn on_event(&mut self, event: &Event, context: &mut Context) {
         if let EventKind::Switched(HookKind::Jit, _) = event.kind {
             self.starts.clear();
+        }
+        if let EventKind::Deoptimization(cause) = event.kind {
+            self.deoptimizations.count(cause);
         }
         let EventKind::Jit(kind) = &event.kind else { return };
         match kind {
@@ -170,6 +186,11 @@ impl Source for JitSource {
             jit.merge(&shortfall.missed);
         }
         self.code_cache.is_stale |= jit.times.count() != 0;
+        self.deoptimizations.tick(interval.coverage(HookKind::Deoptimizations), jit);
+    }
+
+    fn on_stack(&mut self, walked: &WalkedStack, _: &mut Context) {
+        self.deoptimizations.on_stack(walked);
     }
 
     fn begin(&mut self, _: &Interval, is_launched: bool, _: &mut Context) {

@@ -6,6 +6,8 @@ pub mod calls;
 mod check;
 pub mod classes;
 mod context;
+mod deoptimizations;
+mod exceptions;
 #[cfg(test)]
 mod fake;
 mod families;

@@ -68,6 +68,8 @@ pub struct WalkedStack {
     pub thread: Name,
     pub cause: StackCause,
     pub stack: Stack,
+    /// The same, with the native and kernel frames that a CPU sample has.
+    pub with_native: Stack,
     pub has_java_frames: bool,
     pub is_complete: bool,
     /// It is that of a virtual thread which `thread` is only about to carry.

@@ -9,6 +9,7 @@ use ratatui::{
 
 use super::{fit, table, theme};
 use crate::{
+    friendly::readable,
     model::{Bucket, Distribution, share},
     units,
     view::Panel,
@@ -71,7 +72,7 @@ pub fn panels(buffer: &mut Buffer, area: Rect, panels: &[Panel]) {
         block.render(area, buffer);
         match panel {
             Panel::Table(_, rows) if !rows.rows.is_empty() => {
-                table::draw(buffer, inner, rows, table::Viewport::default())
+                table::draw(buffer, inner, rows, table::Viewport::default(), &mut Default::default())
             }
             Panel::Histogram(_, values, unit) if values.count() != 0 => {
                 histogram(buffer, inner, values, *unit)
@@ -80,7 +81,7 @@ pub fn panels(buffer: &mut Buffer, area: Rect, panels: &[Panel]) {
                 timeline(buffer, inner, values, None)
             }
             Panel::Note(_, text) => {
-                Paragraph::new(text.as_str()).wrap(Wrap { trim: true }).render(inner, buffer)
+                Paragraph::new(readable(text)).wrap(Wrap { trim: true }).render(inner, buffer)
             }
             _ => Line::styled("none recorded", theme::QUIET).render(inner, buffer),
         }

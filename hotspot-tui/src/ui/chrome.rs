@@ -11,23 +11,42 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{
     fit,
-    keys::{BINDINGS, Hint},
+    keys::{Action, BINDINGS, Hint},
+    mouse::{Click, Clickable},
     state::{Origin, Prompt, State},
     theme,
 };
 use crate::{
+    friendly::readable,
     model::{Window, share, sum, tree::Grouping},
     output::text::describe_jvm,
     units::{duration, percent, printable},
 };
 
 const ASK_JVM: &str = "This runs a full collection, which pauses the JVM (seconds on a large heap). y asks; any other key does not.";
-const INLINING_NOTE: &str = "-XX:+DebugNonSafepoints places samples better within inlined methods.";
+const FOCUS_WIDTH: usize = 20;
+const INLINING_NOTE: &str = " -XX:+DebugNonSafepoints places samples better within inlined methods. ";
 
 /// The left part gives way to the right.
 fn two_ends(buffer: &mut Buffer, area: Rect, left: Line, right: Line) {
     left.render(Rect { width: area.width.saturating_sub(right.width() as u16 + 1), ..area }, buffer);
     right.right_aligned().render(area, buffer);
+}
+
+/// Spans side by side from the left of `area`, each of which does something when it is clicked.
+fn buttons<'a>(
+    area: Rect,
+    spans: impl Iterator<Item = (Span<'a>, Action)>,
+    clickable: &mut Clickable,
+) -> Line<'a> {
+    let mut line = Line::default();
+    for (span, action) in spans {
+        let place =
+            Rect { x: area.x.saturating_add(line.width() as u16), width: span.width() as u16, ..area };
+        clickable.add(place.intersection(area), Click::Does(action));
+        line.push_span(span);
+    }
+    line
 }
 
 pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
@@ -81,29 +100,31 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
     two_ends(buffer, area, Line::styled(describe_jvm(&jvm), theme::STRONG), right);
 }
 
-pub fn tabs(buffer: &mut Buffer, area: Rect, state: &State) {
+pub fn tabs(buffer: &mut Buffer, area: Rect, state: &State, clickable: &mut Clickable) {
     let whole_width: usize = state.tabs.iter().map(|tab| " 1 ".len() + tab.title.len()).sum();
     let spare = usize::from(area.width).checked_sub(whole_width);
     let labels = state.tabs.iter().enumerate().map(|(index, tab)| {
         let label =
             format!(" {} {}", (index + 1) % 10, if spare.is_some() { tab.title } else { tab.short_title });
         let label = if spare >= Some(state.tabs.len()) { label + " " } else { label };
-        Span::styled(
-            label,
-            if index == state.tab { theme::accent().reversed().bold() } else { Default::default() },
-        )
+        let style = if index == state.tab { theme::accent().reversed().bold() } else { Default::default() };
+        (Span::styled(label, style), Action::Tab(index))
     });
-    Line::from_iter(labels).render(area, buffer);
+    buttons(area, labels, clickable).render(area, buffer);
 }
 
 /// The tab's pages or the way back, and on the right what limits the view.
-pub fn location(buffer: &mut Buffer, area: Rect, state: &State) {
+pub fn location(buffer: &mut Buffer, area: Rect, state: &State, clickable: &mut Clickable) {
     let tab = &state.tabs[state.tab];
     let place = state.place();
     let snapshot = state.shown();
     let mut limits = Vec::new();
     limits
         .extend((!place.lens.filter.is_empty()).then(|| format!("/{}", printable(&place.lens.filter.text))));
+    limits.extend(state.focus.as_ref().map(|focus| match state.content.is_by_thread {
+        true => format!("only {}", fit::tail(&printable(&focus.0), FOCUS_WIDTH)),
+        false => "whole JVM".to_owned(),
+    }));
     match place.lens.grouping {
         Grouping::Merged => {}
         Grouping::Threads => limits.push("by thread".to_owned()),
@@ -126,23 +147,30 @@ pub fn location(buffer: &mut Buffer, area: Rect, state: &State) {
         let page = |(index, place): (usize, &super::tabs::Place)| {
             let title =
                 if state.is_diff() && tab.pages.len() == 1 { "Changes" } else { place.page.kind.title };
-            if index == tab.current {
-                Span::styled(format!("[{title}]"), theme::STRONG)
-            } else {
-                Span::styled(format!(" {title} "), theme::QUIET)
-            }
+            let span = match index == tab.current {
+                true => Span::styled(format!("[{title}]"), theme::STRONG),
+                false => Span::styled(format!(" {title} "), theme::QUIET),
+            };
+            (span, Action::Page(index))
         };
-        Line::from_iter(tab.pages.iter().enumerate().map(page))
+        let pages: Vec<_> = tab.pages.iter().enumerate().map(page).collect();
+        // The first titles give way, if the current one would be cut off.
+        let room = usize::from(area.width).saturating_sub(right.width() + 1);
+        let fits = |&first: &usize| {
+            pages[first..=tab.current].iter().map(|(span, _)| span.width()).sum::<usize>() <= room
+        };
+        let first = (0..tab.current).find(fits).unwrap_or(tab.current);
+        let whole = pages.into_iter().skip(first).scan(0, |used, (span, action)| {
+            *used += span.width();
+            (*used <= room).then_some((span, action))
+        });
+        buttons(area, whole, clickable)
     } else {
         let title = place.page.kind.title;
         let room = usize::from(area.width).saturating_sub(right.width() + title.len() + 7);
-        Line::styled(
-            format!(
-                "‹ {title} of {}",
-                fit::name(&printable(place.crumb.as_deref().unwrap_or("this thread")), room)
-            ),
-            theme::STRONG,
-        )
+        let crumb = fit::name(&readable(place.crumb.as_deref().unwrap_or("this thread")), room);
+        let way_back = Span::styled(format!("‹ {title} of {crumb}"), theme::STRONG);
+        buttons(area, [(way_back, Action::Back)].into_iter(), clickable)
     };
     two_ends(buffer, area, left, right);
 }
@@ -155,7 +183,7 @@ pub fn message(state: &State) -> Option<String> {
     }
 }
 
-pub fn footer(frame: &mut Frame, area: Rect, state: &State) {
+pub fn footer(frame: &mut Frame, area: Rect, state: &State, clickable: &mut Clickable) {
     if let Some(Prompt::Filter { input, .. }) = &state.prompt {
         frame.set_cursor_position((
             (input.visual_cursor() as u16).saturating_add(1).min(area.width.saturating_sub(1)),
@@ -168,20 +196,19 @@ pub fn footer(frame: &mut Frame, area: Rect, state: &State) {
             .render_widget(Paragraph::new(message).style(theme::STRONG).wrap(Wrap { trim: true }), area);
     }
     let is_offered = |action| {
-        state.allows(action)
-            && (action != super::keys::Action::Earlier || !state.is_live() || state.frozen.is_some())
+        state.allows(action) && (action != Action::Earlier || !state.is_live() || state.frozen.is_some())
     };
-    let mut line = Line::default();
-    for Hint { key, word } in BINDINGS
-        .iter()
-        .filter(|binding| binding.actions.first().is_some_and(|&(_, action)| is_offered(action)))
-        .filter_map(|binding| binding.hint)
-    {
-        if line.width() + key.len() + word.len() < usize::from(area.width) {
-            line.extend([Span::styled(key, theme::accent().bold()), Span::raw(format!(" {word}  "))]);
+    let mut spans = Vec::new();
+    let mut used = 0;
+    let hints = BINDINGS.iter().filter_map(|binding| Some((binding.hint?, binding.actions.first()?.1)));
+    for (Hint { key, word }, action) in hints.filter(|&(_, action)| is_offered(action)) {
+        if used + key.len() + word.len() < usize::from(area.width) {
+            let hint = [Span::styled(key, theme::accent().bold()), Span::raw(format!(" {word}  "))];
+            used += hint.iter().map(Span::width).sum::<usize>();
+            spans.extend(hint.map(|span| (span, action)));
         }
     }
-    frame.render_widget(line, area);
+    frame.render_widget(buttons(area, spans.into_iter(), clickable), area);
 }
 
 pub fn help(buffer: &mut Buffer, screen: Rect) {
@@ -191,12 +218,12 @@ pub fn help(buffer: &mut Buffer, screen: Rect) {
             Span::raw(binding.help),
         ])
     };
-    let lines: Vec<Line> =
-        BINDINGS.iter().map(key).chain([Line::styled(INLINING_NOTE, theme::QUIET)]).collect();
-    let area = screen.centered(Constraint::Length(80), Constraint::Length(lines.len() as u16 + 2));
+    let lines: Vec<Line> = BINDINGS.iter().map(key).collect();
+    let above_footer = Rect { height: screen.height.saturating_sub(1), ..screen };
+    let area = above_footer.centered(Constraint::Length(80), Constraint::Length(lines.len() as u16 + 2));
     Clear.render(area, buffer);
     Paragraph::new(lines)
         .wrap(Wrap { trim: false })
-        .block(Block::bordered().title(" Keys "))
+        .block(Block::bordered().title(" Keys ").title_bottom(Line::styled(INLINING_NOTE, theme::QUIET)))
         .render(area, buffer);
 }

@@ -21,8 +21,32 @@ pub fn head(text: &str, width: usize) -> String {
     }
 }
 
+/// Cuts the start off.
+pub fn tail(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let kept = within(text.chars().rev(), width.saturating_sub(1));
+    (width > 0).then_some('…').into_iter().chain(kept.into_iter().rev()).collect()
+}
+
 /// A Java name loses its package's letters first, then its package, and only then its start.
 pub fn name(text: &str, width: usize) -> String {
+    // Of a run of frames, the last matters most.
+    if text.contains('⋯') {
+        return tail(text, width);
+    }
+    // Such as `shop.Main in 3f2a`, or `Cart.total:12 → java.lang.String`.
+    if let Some((first, link, last)) =
+        [" in ", " → "].iter().find_map(|link| text.split_once(link).map(|(first, last)| (first, link, last)))
+        && !first.contains(' ')
+        && !last.contains(' ')
+        && text.width() > width
+    {
+        let room = width.saturating_sub(link.width());
+        let first = name(first, room.saturating_sub(last.width()).max(room * 3 / 5));
+        return head(&format!("{first}{link}{}", name(last, room.saturating_sub(first.width()))), width);
+    }
     if text.width() <= width || text.contains(' ') || !text.contains('.') {
         return head(text, width);
     }
@@ -46,11 +70,7 @@ pub fn name(text: &str, width: usize) -> String {
     match fitting {
         Some(short) => head(&(short + signature), width),
         None if bare.width() <= width || bare.contains('@') => head(&bare, width),
-        None => (width > 0)
-            .then_some('…')
-            .into_iter()
-            .chain(within(bare.chars().rev(), width.saturating_sub(1)).into_iter().rev())
-            .collect(),
+        None => tail(&bare, width),
     }
 }
 

@@ -2,10 +2,17 @@
 
 use ratatui::{buffer::Buffer, layout::Rect, text::Line, widgets::Widget};
 
-use super::{fit, keys::Action, tabs::Place, theme};
+use super::{
+    fit,
+    keys::Action,
+    mouse::{Click, Clickable},
+    tabs::Place,
+    theme,
+};
 use crate::{
+    friendly::readable,
     model::{share, tree::Tree},
-    units::{percent, printable},
+    units::percent,
     view::{Shape, stacks::amount},
 };
 
@@ -43,7 +50,7 @@ pub fn neighbour(tree: &Tree, root: usize, node: usize, action: Action, page: us
     .unwrap_or(node)
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, tree: &Tree, place: &mut Place) {
+pub fn draw(buffer: &mut Buffer, area: Rect, tree: &Tree, place: &mut Place, clickable: &mut Clickable) {
     let Shape::Tree(view) = place.page.kind.shape else { return };
     let Some(rows) = usize::from(area.height).checked_sub(1).filter(|&rows| rows > 0) else { return };
     let root = place.flame_root.and_then(|id| tree.find(id)).unwrap_or(0);
@@ -65,14 +72,18 @@ pub fn draw(buffer: &mut Buffer, area: Rect, tree: &Tree, place: &mut Place) {
             continue;
         }
         if let Some(row) = depth.checked_sub(place.scroll) {
-            let mut style = theme::flame(node.method.hash, !node.method.signature.is_empty());
-            if !filter.is_empty() && filter.accepts(&node.method.name) {
+            let mut style = theme::flame(node.frame.method.hash, !node.frame.method.signature.is_empty());
+            if !filter.is_empty() && filter.accepts(&node.frame.method.name) {
                 style = theme::found().reversed();
             }
             let width = usize::from(right - left);
             let cell = Rect::new(area.x + left, area.y + row as u16, right - left, 1);
-            let label =
-                if width > 4 { fit::name(&printable(&node.method.name), width - 1) } else { String::new() };
+            clickable.add(cell, Click::Item(index));
+            let label = if width > 4 {
+                fit::name(&readable(&node.frame.method.name), width - 1)
+            } else {
+                String::new()
+            };
             let (edge, style) =
                 if index == selected { ('▶', theme::SELECTED.bold()) } else { ('▏', style) };
             Line::styled(format!("{edge}{label}"), style).render(cell, buffer);
@@ -92,7 +103,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, tree: &Tree, place: &mut Place) {
             percent(share(tree.matching(|method| filter.accepts(&method.name)), whole))
         );
     }
-    let name = fit::name(&printable(&node.method.name), usize::from(area.width).saturating_sub(status.len()));
+    let name =
+        fit::name(&readable(&node.frame.method.name), usize::from(area.width).saturating_sub(status.len()));
     Line::styled(status + &name, theme::STRONG)
         .render(Rect { y: area.bottom() - 1, height: 1, ..area }, buffer);
 }

@@ -11,9 +11,9 @@ use super::{
 use crate::{
     engine::Instruction,
     filter::Filter,
-    model::{CensusStage, View, Window, tree::Grouping},
+    model::{CensusStage, Depth, Focus, Name, StackView, View, Window, tree::Grouping},
     sources::{CensusOrder, Urgency, exact_flag},
-    view::{Lens, Subject, heap, overview},
+    view::{Lens, Page, Row, Shape, Subject, calls, heap, overview, tree::id_of_run},
 };
 
 /// What the state cannot do by itself.
@@ -57,12 +57,28 @@ impl State {
             Action::NextPage => tab.pages.len() > 1,
             Action::Drill => {
                 is_flame
-                    || self.selected_row().is_some_and(|row| row.target.is_some() || row.is_open.is_some())
+                    || self.selected_row().is_some_and(|row| {
+                        row.target.is_some()
+                            || row.is_open.is_some()
+                            || matches!(row.subject, Subject::Threads(_))
+                    })
             }
-            Action::Back => !tab.drilled.is_empty() || !place.lens.filter.is_empty() || is_flame,
+            Action::Back => {
+                !tab.drilled.is_empty() || !place.lens.filter.is_empty() || is_flame || self.focus.is_some()
+            }
             Action::Pause | Action::Reset => self.is_live() || self.frozen.is_some(),
             Action::Earlier | Action::Later | Action::Window | Action::Save => !self.is_diff(),
-            Action::Flame => !self.is_diff() && place.page.view().is_some_and(View::has_stacks),
+            Action::Flame => {
+                let has_tree =
+                    tab.pages.iter().any(|other| other.is_tree() && other.page.view() == place.page.view());
+                !self.is_diff() && (place.is_tree() || has_tree)
+            }
+            Action::Native => {
+                let has_cpu_tree =
+                    matches!(place.page.kind.shape, Shape::Tree(StackView::Calls | StackView::Wall));
+                !self.is_diff()
+                    && (has_cpu_tree && place.page.subject == Subject::All || place.page.is(&calls::METHODS))
+            }
             Action::Group => {
                 !self.is_diff()
                     && place.is_tree()
@@ -70,7 +86,7 @@ impl State {
                     && place.page.view() != Some(View::Heap)
             }
             Action::Filter => !place.page.is(&overview::PAGE) || self.is_diff(),
-            Action::Sort | Action::Invert => {
+            Action::Sort | Action::SortBy(_) | Action::Invert => {
                 matches!(&self.content.body, Body::Table(table) if table.sorted_by.is_some())
             }
             Action::Exact => self.is_live() && place.page.view().and_then(exact_flag).is_some(),
@@ -84,7 +100,7 @@ impl State {
         }
     }
 
-    fn act(&mut self, action: Action) -> Option<Effect> {
+    pub(super) fn act(&mut self, action: Action) -> Option<Effect> {
         if !self.allows(action) {
             return None;
         }
@@ -126,10 +142,21 @@ impl State {
             Action::Tab(tab) => self.tab = tab,
             Action::NextTab => self.tab = (self.tab + 1) % self.tabs.len(),
             Action::PreviousTab => self.tab = (self.tab + self.tabs.len() - 1) % self.tabs.len(),
-            Action::NextPage => {
+            Action::NextPage | Action::Page(_) => {
                 let tab = &mut self.tabs[self.tab];
                 tab.drilled.clear();
-                tab.current = (tab.current + 1) % tab.pages.len();
+                tab.current =
+                    if let Action::Page(page) = action { page } else { tab.current + 1 } % tab.pages.len();
+            }
+            Action::Native => {
+                self.depth = if self.depth == Depth::Java { Depth::Native } else { Depth::Java }
+            }
+            Action::SortBy(column) => {
+                let is_again =
+                    matches!(&self.content.body, Body::Table(table) if table.sorted_by == Some(column));
+                let place = self.place_mut();
+                place.is_inverted = is_again && !place.is_inverted;
+                place.sort = Some(column);
             }
             Action::Drill => self.drill(),
             Action::Back => self.back(),
@@ -228,6 +255,7 @@ impl State {
         }
         let (is_open, parent) = self.selected_row().map_or((None, None), |row| (row.is_open, row.parent));
         match action {
+            Action::Right if self.selected_row().is_some_and(|row| row.is_run) => self.fold(true),
             Action::Left if is_open == Some(true) => self.fold(false),
             Action::Right if is_open == Some(false) => self.fold(true),
             Action::Left => self.select(parent.unwrap_or(index)),
@@ -242,8 +270,13 @@ impl State {
     }
 
     fn fold(&mut self, is_open: bool) {
-        if let Some(id) = self.selected_row().map(|row| row.id) {
-            self.place_mut().lens.opened.insert(id, is_open);
+        if let Some(&Row { id, is_run, .. }) = self.selected_row() {
+            let opened = &mut self.place_mut().lens.opened;
+            if is_open && is_run {
+                opened.insert(id_of_run(id), true);
+            } else if is_open || opened.remove(&id_of_run(id)).is_none() {
+                opened.insert(id, is_open);
+            }
             self.place_mut().selected = Some(id);
             self.rebuild();
         }
@@ -255,7 +288,11 @@ impl State {
             return;
         }
         let Some(row) = self.selected_row().cloned() else { return };
-        let Some(page) = row.target.clone() else { return self.fold(row.is_open != Some(true)) };
+        let threads = self.threads_of(&row);
+        self.focus = threads.clone().map(Focus).or(self.focus.take());
+        let Some(page) = row.target.clone() else {
+            return self.fold(row.is_open != Some(true) || row.is_run || threads.is_some());
+        };
         self.place_mut().selected = Some(row.id);
         if self.place().page.is(&overview::PAGE) || page.subject == Subject::All {
             self.tab = self
@@ -270,19 +307,33 @@ impl State {
                 return;
             }
         }
+        let has_narrowed = threads.is_some();
         let crumb = match &page.subject {
-            Subject::Thread(os_id) => self
-                .shown()
-                .now
-                .threads
-                .iter()
-                .find(|thread| thread.key.os_id == *os_id)
-                .map(|thread| thread.key.name.clone()),
+            Subject::Thread(_) => threads,
+            Subject::Method(method) => Some(method.name.as_str().into()),
+            Subject::Lock(_) => row.name().cloned(),
             subject => subject.label().or_else(|| row.name().cloned()),
         };
-        self.tabs[self.tab]
-            .drilled
-            .push(Place { crumb: crumb.map(|crumb| crumb.to_string()), ..Place::new(page, Lens::default()) });
+        self.tabs[self.tab].drilled.push(Place { crumb, has_narrowed, ..Place::new(page, Lens::default()) });
+    }
+
+    /// The thread or pool that a row stands for.
+    fn threads_of(&self, row: &Row) -> Option<Name> {
+        match (&row.subject, &row.target) {
+            (Subject::Threads(name), _) => Some(name.clone()),
+            (_, &Some(Page { subject: Subject::Thread(os_id), .. })) => {
+                let snapshot = self.shown();
+                let alive = snapshot.now.threads.iter().map(|thread| &thread.key);
+                let mut known = alive.chain(snapshot.total.threads.iter().map(|(thread, _)| thread));
+                // The id 0 stands for all the threads of a pool that were not seen one by one.
+                known
+                    .find(|thread| thread.os_id == os_id && os_id != 0)
+                    .map(|thread| &thread.name)
+                    .or(row.name().filter(|_| os_id == 0))
+                    .cloned()
+            }
+            _ => None,
+        }
     }
 
     fn back(&mut self) {
@@ -292,7 +343,11 @@ impl State {
             Some(1..) => place.flame_root = Some(0),
             _ if !place.lens.filter.is_empty() => place.lens.filter = Filter::default(),
             Some(0) if !is_drilled => self.toggle_flame(),
-            _ => drop(self.tabs[self.tab].drilled.pop()),
+            _ => {
+                if self.tabs[self.tab].drilled.pop().is_none_or(|left| left.has_narrowed) {
+                    self.focus = None;
+                }
+            }
         }
     }
 

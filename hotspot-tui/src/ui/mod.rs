@@ -6,6 +6,7 @@ mod fit;
 mod flame;
 mod input;
 mod keys;
+mod mouse;
 mod overview;
 mod pace;
 pub mod picker;
@@ -56,6 +57,7 @@ pub async fn run(screen: &mut Screen, mut state: State, mut watch: Option<Watch>
                 is_stale = true;
                 let effect = match input {
                     Input::Key(key) => state.on_key(key),
+                    Input::Mouse(event) => state.on_mouse(event),
                     Input::Resize => None,
                     Input::Suspend(pause) => screen.suspend(pause, watch.as_ref()).map(|()| None)?,
                     Input::Stop => Some(Effect::Quit),

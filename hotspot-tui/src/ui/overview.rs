@@ -8,7 +8,12 @@ use ratatui::{
 };
 use unicode_width::UnicodeWidthStr;
 
-use super::{charts, state::State, table, theme};
+use super::{
+    charts,
+    mouse::{Click, Clickable},
+    state::State,
+    table, theme,
+};
 use crate::{
     model::Mode,
     view::{
@@ -39,8 +44,11 @@ fn trends(buffer: &mut Buffer, area: Rect, state: &State) {
         .areas(row);
         let is_known =
             snapshot.statuses.views.get(&trend.needs).is_some_and(|source| source.mode != Mode::Unavailable);
-        let values: Vec<Option<f64>> =
-            snapshot.history.iter().map(|tick| (trend.value)(tick).filter(|_| is_known)).collect();
+        let values: Vec<Option<f64>> = snapshot
+            .history
+            .iter()
+            .map(|tick| (trend.value)(tick, state.focus.as_ref()).filter(|_| is_known))
+            .collect();
         let shown = |value: Option<f64>| value.map_or("-".to_owned(), trend.show);
         let last_line =
             |area: Rect| Rect { y: area.bottom().saturating_sub(1), height: 1, ..area }.intersection(area);
@@ -60,7 +68,7 @@ fn trends(buffer: &mut Buffer, area: Rect, state: &State) {
     }
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table) {
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table, clickable: &mut Clickable) {
     let (findings, tops) = findings_and_tops(rows);
     let sentences: Vec<String> =
         findings.iter().filter_map(|row| Some(format!("! {}", row.cells.last()?.show()))).collect();
@@ -88,6 +96,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table) {
     }
     for (index, (text, height)) in sentences.iter().zip(heights).enumerate() {
         let style = if index == selected { theme::SELECTED.bold() } else { theme::alert() };
+        clickable.add(Rect { height, ..findings }.intersection(findings), Click::Item(index));
         Paragraph::new(text.as_str())
             .style(style)
             .wrap(Wrap { trim: true })
@@ -99,6 +108,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table) {
         buffer,
         top,
         &tops,
-        table::Viewport { selected: selected.checked_sub(sentences.len()), ..Default::default() },
+        table::Viewport {
+            selected: selected.checked_sub(sentences.len()),
+            items_before: sentences.len(),
+            ..Default::default()
+        },
+        clickable,
     );
 }

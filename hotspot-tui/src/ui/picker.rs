@@ -9,6 +9,7 @@ use ratatui::{
 use super::{
     Input, Screen,
     keys::{self, Action},
+    mouse::{Click, Clickable},
     table, theme,
 };
 use crate::view::Table;
@@ -17,6 +18,7 @@ use crate::view::Table;
 pub async fn pick(screen: &mut Screen, jvms: &Table) -> Result<Option<usize>> {
     let mut selected = 0usize;
     loop {
+        let mut clickable = Clickable::default();
         screen.terminal.draw(|frame| {
             let [title, list] =
                 Layout::vertical([Constraint::Length(2), Constraint::Fill(1)]).areas(frame.area());
@@ -26,20 +28,24 @@ pub async fn pick(screen: &mut Screen, jvms: &Table) -> Result<Option<usize>> {
                 frame.buffer_mut(),
                 list,
                 jvms,
-                table::Viewport { first, selected: Some(selected), is_inverted: false },
+                table::Viewport { first, selected: Some(selected), ..Default::default() },
+                &mut clickable,
             );
         })?;
-        match screen.input().await {
+        let asked = match screen.input().await {
             Input::Stop => return Ok(None),
-            Input::Resize => {}
-            Input::Suspend(pause) => screen.suspend(pause, None)?,
-            Input::Key(key) => match keys::action(key) {
-                Some(Action::Quit | Action::Back) => return Ok(None),
-                Some(Action::Drill) => return Ok(Some(selected)),
-                Some(Action::Up) => selected = selected.saturating_sub(1),
-                Some(Action::Down) => selected = (selected + 1).min(jvms.rows.len() - 1),
-                _ => {}
-            },
+            Input::Resize => None,
+            Input::Suspend(pause) => screen.suspend(pause, None).map(|()| None)?,
+            Input::Key(key) => keys::action(key).map(Click::Does),
+            Input::Mouse(event) => clickable.meaning(event, selected),
+        };
+        match asked {
+            Some(Click::Does(Action::Quit | Action::Back)) => return Ok(None),
+            Some(Click::Does(Action::Drill)) => return Ok(Some(selected)),
+            Some(Click::Does(Action::Up)) => selected = selected.saturating_sub(1),
+            Some(Click::Does(Action::Down)) => selected = (selected + 1).min(jvms.rows.len() - 1),
+            Some(Click::Item(index)) => selected = index,
+            _ => {}
         }
     }
 }

@@ -10,7 +10,9 @@ use ratatui::{
 use unicode_width::UnicodeWidthStr;
 
 use super::{
-    charts, chrome, flame, overview,
+    charts, chrome, flame,
+    mouse::Clickable,
+    overview,
     state::{Prompt, State},
     table,
     tabs::Body,
@@ -33,22 +35,24 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
     )
     .areas(screen);
     let buffer = frame.buffer_mut();
+    let mut clickable = Clickable::default();
     chrome::header(buffer, header, state);
-    chrome::tabs(buffer, tabs, state);
-    chrome::location(buffer, location, state);
+    chrome::tabs(buffer, tabs, state, &mut clickable);
+    chrome::location(buffer, location, state, &mut clickable);
     match &state.content.body {
         Body::Table(rows) if state.place().page.is(&view::overview::PAGE) && !state.is_diff() => {
-            overview::draw(buffer, page, state, rows)
+            overview::draw(buffer, page, state, rows, &mut clickable)
         }
-        _ => draw_page(buffer, page, state),
+        _ => draw_page(buffer, page, state, &mut clickable),
     }
     if matches!(state.prompt, Some(Prompt::Help)) {
         chrome::help(buffer, screen);
     }
-    chrome::footer(frame, footer, state);
+    chrome::footer(frame, footer, state, &mut clickable);
+    state.clickable = clickable;
 }
 
-fn draw_page(buffer: &mut Buffer, area: Rect, state: &mut State) {
+fn draw_page(buffer: &mut Buffer, area: Rect, state: &mut State, clickable: &mut Clickable) {
     let content = &state.content;
     let status = content.status.as_ref().map(|status| {
         let style = if status.mode == Mode::Unavailable || status.has_failed_check {
@@ -81,7 +85,7 @@ fn draw_page(buffer: &mut Buffer, area: Rect, state: &mut State) {
     state.page_rows = usize::from(body.height).saturating_sub(1);
     let place = state.tabs[state.tab].place_mut();
     match &content.body {
-        Body::Flame(tree) if tree.nodes[0].total != 0 => flame::draw(buffer, body, tree, place),
+        Body::Flame(tree) if tree.nodes[0].total != 0 => flame::draw(buffer, body, tree, place, clickable),
         Body::Table(rows) if !rows.rows.is_empty() => {
             let last_first = rows.rows.len().saturating_sub(state.page_rows);
             place.scroll = place
@@ -97,7 +101,9 @@ fn draw_page(buffer: &mut Buffer, area: Rect, state: &mut State) {
                     first: place.scroll,
                     selected: Some(place.index),
                     is_inverted: place.is_inverted,
+                    items_before: 0,
                 },
+                clickable,
             );
         }
         _ => wrapped(Line::raw(printable(&content.why_empty).into_owned()))

@@ -2,14 +2,15 @@
 
 use super::{
     Pace,
+    mouse::Clickable,
     tabs::{Body, Place, Tab},
 };
 use crate::{
     clock::thread_cpu_ns,
     filter::Filter,
-    model::{Scene, Snapshot, Update, Window},
+    model::{Depth, Focus, Frame, Scene, Snapshot, Update, Window},
     units::duration,
-    view::{self, Lens, PageKind, Panel, Row, Shape, changes, overview},
+    view::{self, Lens, PageKind, Panel, Row, Shape, changes, overview, own_code},
 };
 
 pub enum Origin {
@@ -31,6 +32,8 @@ pub struct Content {
     pub summary: String,
     pub status: Option<crate::model::Status>,
     pub why_empty: String,
+    /// Whether this page can be narrowed to a thread.
+    pub is_by_thread: bool,
     pub panels: Vec<Panel>,
 }
 
@@ -43,12 +46,15 @@ pub struct State {
     pub window: Window,
     /// An index into the history.
     pub cursor: Option<usize>,
+    pub focus: Option<Focus>,
+    pub depth: Depth,
     pub prompt: Option<Prompt>,
     pub notice: Option<String>,
     pub content: Content,
     pub pace: Pace,
     /// How many rows the table had room for when it was last drawn.
     pub page_rows: usize,
+    pub clickable: Clickable,
 }
 
 impl State {
@@ -57,7 +63,7 @@ impl State {
             let mut kinds = kinds.to_vec();
             if matches!(origin, Origin::Diff(_)) {
                 let mut seen = std::collections::BTreeSet::new();
-                kinds.retain(|kind| seen.insert(kind.view));
+                kinds.retain(|&kind| seen.insert(kind.view) || kind.whole().is(&own_code::PAGE));
             }
             let place = |kind: &'static PageKind| {
                 Place::new(kind.whole(), Lens { filter: filter.clone(), ..Lens::default() })
@@ -75,6 +81,7 @@ impl State {
             summary: String::new(),
             status: None,
             why_empty: String::new(),
+            is_by_thread: false,
             panels: Vec::new(),
         };
         let mut tabs = vec![tab("Overview", "Ovr", &[&overview::PAGE])];
@@ -87,11 +94,14 @@ impl State {
             tab: 0,
             window: Window::All,
             cursor: None,
+            focus: None,
+            depth: Depth::Java,
             prompt: None,
             notice: None,
             content,
             pace: Pace::default(),
             page_rows: 10,
+            clickable: Clickable::default(),
         };
         state.rebuild();
         state
@@ -155,18 +165,34 @@ impl State {
         self.live.failure = Some(why);
     }
 
+    fn is_by_thread(&self, scene: &Scene) -> bool {
+        self.place().page.view().is_none_or(|view| Focus::narrows(scene, view))
+    }
+
+    fn scene(&self) -> Scene<'_> {
+        let whole = self.shown().scene(self.window, self.cursor);
+        let focus = self.focus.as_ref().filter(|_| self.is_by_thread(&whole));
+        whole.narrowed(focus)
+    }
+
     fn body(&self, scene: &Scene) -> Body {
         let place = self.place();
         if let Origin::Diff(before) = &self.origin {
-            return Body::Table(
-                changes::table(&changes::between(&before.scene(Window::All, None), scene, place.page.view()))
-                    .filtered(&place.lens.filter),
-            );
+            let before = &before.scene(Window::All, None);
+            let changed = match place.page.is(&own_code::PAGE) {
+                true => changes::of_own_code(before, scene),
+                false => changes::between(before, scene, place.page.view()),
+            };
+            return Body::Table(changes::table(&changed).filtered(&place.lens.filter));
         }
         if let Shape::Tree(stacks) = place.page.kind.shape
             && place.flame_root.is_some()
         {
-            return Body::Flame(view::stacks::flame(scene, stacks, &place.page.subject, place.lens.grouping));
+            let tree = view::stacks::flame(scene, stacks, &place.page.subject, &place.lens);
+            // Zooming and searching show every frame.
+            let is_folded = place.flame_root == Some(0) && place.lens.filter.is_empty();
+            let is_framework = |frame: &Frame| is_folded && scene.snapshot.own_code.is_framework(frame);
+            return Body::Flame(tree.without_go_betweens(is_framework));
         }
         let mut table = place.page.table(scene, &place.lens);
         if let Some(column) = place.sort.filter(|_| table.sorted_by.is_some()) {
@@ -180,13 +206,15 @@ impl State {
 
     pub fn rebuild(&mut self) {
         let began = thread_cpu_ns();
-        let scene = self.shown().scene(self.window, self.cursor);
+        self.place_mut().lens.depth = self.depth;
+        let scene = self.scene();
         let place = self.place();
         let body = self.body(&scene);
         let (index, row) = match &body {
             Body::Table(table) => {
                 let found = place.selected.and_then(|id| table.rows.iter().position(|row| row.id == id));
-                let index = found.unwrap_or(place.index.min(table.rows.len().saturating_sub(1)));
+                let otherwise = if place.selected.is_some() { place.index } else { table.first_choice };
+                let index = found.unwrap_or(otherwise.min(table.rows.len().saturating_sub(1)));
                 (index, table.rows.get(index))
             }
             Body::Flame(tree) => (place.selected.and_then(|id| tree.find(id)).unwrap_or(0), None),
@@ -201,7 +229,8 @@ impl State {
         };
         let summary = view.map(|view| view::summary(&scene, view)).unwrap_or_default();
         let status = view.map(|view| view::status(&scene, view));
-        self.content = Content { body, summary, status, why_empty, panels };
+        let is_by_thread = self.is_by_thread(&scene);
+        self.content = Content { body, summary, status, why_empty, is_by_thread, panels };
         self.place_mut().index = index;
         self.pace.built(thread_cpu_ns().saturating_sub(began));
     }
@@ -218,11 +247,8 @@ impl State {
         self.place_mut().index = index;
         self.place_mut().selected = id;
         if self.selected_row().is_some() && !self.is_diff() {
-            self.content.panels = self.place().page.panels(
-                &self.shown().scene(self.window, self.cursor),
-                &self.place().lens,
-                self.selected_row(),
-            );
+            self.content.panels =
+                self.place().page.panels(&self.scene(), &self.place().lens, self.selected_row());
         }
     }
 }

@@ -9,7 +9,12 @@ use ratatui::{
 };
 use unicode_width::UnicodeWidthStr;
 
-use super::{fit, theme};
+use super::{
+    fit,
+    keys::Action,
+    mouse::{Click, Clickable},
+    theme,
+};
 use crate::view::{Alignment, Cell, Column, Row, Table, waits};
 
 /// Figures make way until the names have this much room, or a third of a wide screen.
@@ -24,6 +29,8 @@ pub struct Viewport {
     pub first: usize,
     pub selected: Option<usize>,
     pub is_inverted: bool,
+    /// How many items come before the table's first row.
+    pub items_before: usize,
 }
 
 struct FittedColumn {
@@ -59,6 +66,7 @@ fn put(buffer: &mut Buffer, area: Rect, text: &str, is_right: bool, style: Style
 
 fn name(row: &Row, text: &str, least_indent: usize, is_tree: bool, width: usize) -> String {
     let mark = match row.is_open {
+        Some(true) if row.is_run => "▿ ",
         Some(true) => "▾ ",
         Some(false) => "▸ ",
         None if is_tree => "  ",
@@ -68,7 +76,7 @@ fn name(row: &Row, text: &str, least_indent: usize, is_tree: bool, width: usize)
     format!("{indent}{mark}{}", fit::name(text, width.saturating_sub(indent.len() + mark.width())))
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Viewport) {
+pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Viewport, clickable: &mut Clickable) {
     let columns = columns(table, area.width.into());
     let cells = |y: u16| {
         let mut x = area.x;
@@ -80,6 +88,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Viewport) 
         })
     };
     for (index, cell, is_right) in cells(area.y) {
+        clickable.add(cell, Click::Does(Action::SortBy(index)));
         let title = table.columns[index].title;
         let is_sorted = table.sorted_by == Some(index) && position.selected.is_some();
         let mark = if !is_sorted || title.width() >= cell.width.into() {
@@ -104,6 +113,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &Table, position: Viewport) 
     // Deep in a tree, the indentation that all visible rows share is left out.
     let least_indent = visible().map(|(_, row)| row.indent).min().filter(|_| is_tree).unwrap_or(0);
     for ((number, row), y) in visible().zip(area.y + 1..) {
+        clickable.add(Rect::new(area.x, y, area.width, 1), Click::Item(position.items_before + number));
         let is_selected = position.selected == Some(number);
         for (index, cell, is_right) in cells(y) {
             let value = &row.cells[index];

@@ -1,7 +1,7 @@
 //! The tabs, their pages, and where the user is in each.
 
 use crate::{
-    model::tree::Tree,
+    model::{Name, tree::Tree},
     view::{Lens, Page, Shape, Table},
 };
 
@@ -9,7 +9,7 @@ use crate::{
 pub struct Place {
     pub page: Page,
     /// The row that was drilled into to get here.
-    pub crumb: Option<String>,
+    pub crumb: Option<Name>,
     pub lens: Lens,
     /// A row's id, or a flame graph node's. Until the user moves, the top row is selected.
     pub selected: Option<u64>,
@@ -19,6 +19,8 @@ pub struct Place {
     pub is_inverted: bool,
     /// The node that a flame graph is zoomed into, if one is shown.
     pub flame_root: Option<u64>,
+    /// Coming here has narrowed every tab to a thread, and going back undoes that.
+    pub has_narrowed: bool,
 }
 
 impl Place {
@@ -33,6 +35,7 @@ impl Place {
             sort: None,
             is_inverted: false,
             flame_root: None,
+            has_narrowed: false,
         }
     }
 

@@ -4,7 +4,9 @@ use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
 use crossterm::{
-    event::{Event, KeyEvent, KeyEventKind},
+    event::{
+        DisableMouseCapture, EnableMouseCapture, Event, KeyEvent, KeyEventKind, MouseEvent, MouseEventKind,
+    },
     terminal::{EnterAlternateScreen, enable_raw_mode},
 };
 use ratatui::layout::Rect;
@@ -18,6 +20,7 @@ use crate::{
 
 pub enum Input {
     Key(KeyEvent),
+    Mouse(MouseEvent),
     Resize,
     /// With the function that does it.
     Suspend(fn()),
@@ -45,25 +48,44 @@ pub fn need_terminal(instead: &str) -> Result<()> {
     Ok(())
 }
 
+fn release_mouse() {
+    let _ = crossterm::execute!(std::io::stdout(), DisableMouseCapture);
+}
+
+/// It would have the screen drawn again for nothing.
+fn is_motion(event: &Event) -> bool {
+    use MouseEventKind::{Drag, Moved, Up};
+    matches!(event, Event::Mouse(MouseEvent { kind: Moved | Drag(_) | Up(_), .. }))
+}
+
 impl Screen {
     pub fn open(stop: Stop) -> Result<Self> {
         let terminal = std::mem::ManuallyDrop::new(ratatui::try_init()?);
+        let restore_the_rest = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            release_mouse();
+            restore_the_rest(panic);
+        }));
+        crossterm::execute!(std::io::stdout(), EnableMouseCapture)?;
         let (sender, events) = mpsc::unbounded_channel();
-        std::thread::spawn(
-            move || while crossterm::event::read().is_ok_and(|event| sender.send(event).is_ok()) {},
-        );
+        std::thread::spawn(move || {
+            let mut events =
+                std::iter::from_fn(|| crossterm::event::read().ok()).filter(|event| !is_motion(event));
+            events.try_for_each(|event| sender.send(event))
+        });
         Ok(Self { terminal, events, stop, suspension: Suspension::listen()? })
     }
 
     pub(super) fn take_over_again(&mut self) -> Result<()> {
         enable_raw_mode()?;
-        crossterm::execute!(std::io::stdout(), EnterAlternateScreen)?;
+        crossterm::execute!(std::io::stdout(), EnterAlternateScreen, EnableMouseCapture)?;
         let size = self.terminal.size()?;
         Ok(self.terminal.resize(size.into())?)
     }
 
     // Ratatui's own clean-up prints if it fails, which panics once the terminal has hung up.
     fn give_back(&mut self) {
+        release_mouse();
         let _ = self.terminal.show_cursor();
         let _ = ratatui::try_restore();
     }
@@ -82,6 +104,7 @@ impl Screen {
             event = self.events.recv() => match event {
                 Some(Event::Key(key)) if keys::action(key) == Some(Action::Suspend) => Input::Suspend(signals::suspend_job),
                 Some(Event::Key(key)) if key.kind != KeyEventKind::Release => Input::Key(key),
+                Some(Event::Mouse(event)) => Input::Mouse(event),
                 // Ratatui repaints only if the size differs, but shrinking and growing back loses text too.
                 Some(Event::Resize(columns, rows)) => {
                     self.terminal.resize(Rect::new(0, 0, columns, rows)).map_or(Input::Stop, |()| Input::Resize)

@@ -6,8 +6,8 @@ use crossterm::event::{KeyCode, KeyEvent};
 use proptest::prelude::*;
 use ratatui::{Terminal, backend::TestBackend};
 
-use super::{Origin, State, keys::BINDINGS, screen};
-use crate::{filter::Filter, model::Snapshot, output::snapshot_file};
+use super::{Origin, State, keys::BINDINGS, screen, tabs::Body};
+use crate::{filter::Filter, model::Snapshot, output::snapshot_file, view::Cell};
 
 fn fixture(name: &str) -> Snapshot {
     snapshot_file::load(format!("{}/tests/fixtures/{name}-v1.hstop", env!("CARGO_MANIFEST_DIR")).as_ref())
@@ -18,6 +18,8 @@ static DEMO: LazyLock<Snapshot> = LazyLock::new(|| fixture("demo"));
 static SHOP: LazyLock<Snapshot> = LazyLock::new(|| fixture("waits"));
 static LEAKY: LazyLock<Snapshot> = LazyLock::new(|| fixture("memory"));
 
+static HOT: LazyLock<Snapshot> = LazyLock::new(|| fixture("shop"));
+
 fn after(keys: &str, origin: Origin) -> State {
     after_in(&DEMO, keys, origin)
 }
@@ -25,7 +27,11 @@ fn after(keys: &str, origin: Origin) -> State {
 fn after_in(snapshot: &Snapshot, keys: &str, origin: Origin) -> State {
     let mut state = State::new(snapshot.clone(), origin, &Filter::default());
     for key in keys.chars() {
-        state.on_key(KeyEvent::from(if key == '\n' { KeyCode::Enter } else { KeyCode::Char(key) }));
+        state.on_key(KeyEvent::from(match key {
+            '\n' => KeyCode::Enter,
+            '\x1b' => KeyCode::Esc,
+            letter => KeyCode::Char(letter),
+        }));
     }
     state
 }
@@ -88,6 +94,75 @@ fn the_screens_of_memory_at_80_by_24() {
 }
 
 #[test]
+fn the_screens_of_hot_code_at_80_by_24() {
+    for (name, keys) in [
+        ("hot_findings", "1"),
+        ("folded_tree", "3"),
+        ("unfolded_tree", "3g\n"),
+        ("folded_flame", "3f"),
+        ("native_methods", "3vn"),
+        ("own_code", "3vvvv"),
+        ("exceptions", "3vvvvv"),
+        ("deoptimizations", "7vvv"),
+        ("narrowed", "6v\n"),
+    ] {
+        insta::assert_snapshot!(name, draw(&mut after_in(&HOT, keys, Origin::File), 80, 24));
+    }
+}
+
+fn cpu_ns(state: &State) -> Vec<u64> {
+    let Body::Table(table) = &state.content.body else { panic!("no table") };
+    table
+        .rows
+        .iter()
+        .map(|row| if let Cell::Time(time) = row.cells[1] { time } else { panic!("no time") })
+        .collect()
+}
+
+#[test]
+fn a_pool_narrows_other_tabs_to_its_threads_until_escape() {
+    let self_time = |keys| cpu_ns(&after(keys, Origin::File)).iter().sum::<u64>();
+    let stacks = || DEMO.total.sampled_calls.stacks.iter();
+    let of_pool =
+        stacks().filter(|(site, _)| site.thread.starts_with("checkout-")).map(|(_, cost)| cost.amount);
+    assert_eq!(self_time("6v\nv"), of_pool.sum::<u64>());
+    let whole = self_time("3v");
+    assert!(self_time("6v\nv") < whole);
+    assert_eq!([self_time("6v\nv\x1b"), self_time("6\n\x1b3v")], [whole; 2]);
+}
+
+#[test]
+fn a_run_that_was_unfolded_folds_again() {
+    let screen = |keys| draw(&mut after_in(&HOT, keys, Origin::File), 80, 24);
+    assert_eq!(screen("3g\nh"), screen("3g"));
+    assert_ne!(screen("3g\n"), screen("3g"));
+}
+
+#[test]
+fn a_lock_is_named_after_its_user_and_found_by_either_name() {
+    assert!(
+        draw(&mut after_in(&fixture("virtual"), "4", Origin::File), 80, 24).contains("Virtual's Semaphore@")
+    );
+    assert_eq!(
+        after("4/NonfairSync\n", Origin::File).selected_row().unwrap().name().map(|name| &name[..20]),
+        Some("Demo's ReentrantLock")
+    );
+}
+
+#[test]
+fn a_folded_row_and_those_under_it_add_up() {
+    let state = after_in(&HOT, "3", Origin::File);
+    let Body::Table(table) = &state.content.body else { panic!("no table") };
+    let totals = cpu_ns(&state);
+    assert!(table.rows.iter().any(|row| row.is_run));
+    for (index, row) in table.rows.iter().enumerate().filter(|(_, row)| row.is_open == Some(true)) {
+        let below = table.rows.iter().zip(&totals).filter(|(other, _)| other.parent == Some(index));
+        let Cell::Time(own) = row.cells[2] else { panic!("no time") };
+        assert_eq!(own + below.map(|(_, total)| total).sum::<u64>(), totals[index], "{:?}", row.name());
+    }
+}
+
+#[test]
 fn the_selection_stays_on_its_row_when_the_order_changes() {
     let name = |keys| after(keys, Origin::File).selected_row().unwrap().name().cloned();
     assert_eq!([name("2jjs"), name("2jjI")], [name("2jj"), name("2jj")]);
@@ -121,9 +196,9 @@ proptest! {
         width in prop_oneof![0..12u16, 0..210u16],
         height in prop_oneof![0..8u16, 0..55u16],
         is_diff in prop::bool::weighted(0.1),
-        start in 0..4usize,
+        start in 0..6usize,
     ) {
-        let (snapshot, first_keys) = [(&*DEMO, ""), (&*DEMO, ""), (&*SHOP, "9"), (&*LEAKY, "0v")][start];
+        let (snapshot, first_keys) = [(&*DEMO, ""), (&*DEMO, ""), (&*SHOP, "9"), (&*LEAKY, "0v"), (&*HOT, "3"), (&*HOT, "6v\n")][start];
         let mut state = after_in(snapshot, first_keys, if is_diff { Origin::Diff(Box::default()) } else { Origin::Live });
         for key in keys {
             state.on_key(key.into());

@@ -2,12 +2,14 @@
 
 use super::{
     Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
-    Shape, Subject, TabDescription, Table, TopRow, Unit, judged_duration, stacks, threads,
+    Shape, Subject, TabDescription, Table, TopRow, Unit, judged_duration,
+    own_code::{beside, main_line, short},
+    stacks, threads, tree,
 };
 use crate::{
     model::{
-        Cost, Name, OTHER, Scene, StackView, Status, Tally, UNATTRIBUTED, View, WHY_UNATTRIBUTED,
-        are_too_few_stacks, per_second, share,
+        Charger, Cost, Mode, Name, OTHER, Scene, StackView, Status, Tally, UNATTRIBUTED, View,
+        WHY_UNATTRIBUTED, are_too_few_stacks, per_second, share,
     },
     units::{bytes, count, percent},
 };
@@ -47,7 +49,7 @@ static SITES: PageKind = PageKind {
     title: "Sites",
     why_empty: "No stack was taken for these allocations yet.",
     shape: Shape::Tree(StackView::Alloc),
-    table: |query| stacks::tree(query, StackView::Alloc, None),
+    table: |query| tree::table(query, StackView::Alloc, None),
     panels: |query, selected| stacks::lines(query, StackView::Alloc, selected),
 };
 
@@ -145,9 +147,13 @@ fn panels(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
         return vec![Panel::Note("Not attributed", format!("These bytes were {WHY_UNATTRIBUTED}.")), sizes];
     }
     let stacks = scene.figures.allocation_stacks.iter().filter(|(site, _)| site.subject == *class);
+    let mut charger = Charger::new(&scene.snapshot.own_code);
     let by_line: Tally<_> = stacks
         .filter_map(|(site, cost)| {
-            site.stack.innermost_java().map(|frame| (stacks::method_and_line(frame), *cost))
+            let leaf = site.stack.innermost_java()?;
+            let own =
+                Some(charger.line(&site.stack)).filter(|own| own.is_code() && own.method != leaf.method);
+            Some((beside(own.as_ref(), &leaf.method_and_line()), *cost))
         })
         .collect();
     if by_line.is_empty() {
@@ -176,10 +182,14 @@ fn panels(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
 }
 
 fn qualify(scene: &Scene, status: Status) -> Status {
-    if scene.figures.estimated.allocations && !scene.is_exact(View::Alloc) {
-        status.estimated()
-    } else {
-        status
+    match scene.focus {
+        _ if scene.is_exact(View::Alloc) => status,
+        Some(_) if status.has_details() => Status::new(
+            Mode::Sampled,
+            "a thread's or a pool's bytes are exact; its classes come from stacks, and are rough",
+        ),
+        _ if scene.figures.estimated.allocations => status.estimated(),
+        _ => status,
     }
 }
 
@@ -187,7 +197,8 @@ fn top_row(scene: &Scene) -> Option<TopRow> {
     let allocations = scene.allocations();
     let (class, cost) = allocations.classes.heaviest().filter(|_| scene.has_details(View::Alloc))?;
     let figure = Cell::ByteRate(per_second(cost.amount, allocations.duration_ns));
-    Some(TopRow { figure, name: class.clone(), page: &CLASSES })
+    let line = main_line(scene, StackView::Alloc, |charge| charge.subject == *class);
+    Some(TopRow { figure, name: beside(line, class), page: &CLASSES })
 }
 
 fn byte_rate(scene: &Scene, name: &str, bytes: u64) -> Measure {
@@ -229,13 +240,17 @@ fn dominant_site(scene: &Scene) -> Option<Finding> {
     let part = share(cost.amount, by_class.get(class)?.amount)
         * share(bytes_of_class.amount, classes.total().amount);
     let rate = part * per_second(scene.allocated_bytes(), judged_duration(scene)?);
+    (part >= SITE_SHARE && rate >= SITE_BYTES_PER_SECOND && cost.count >= SITE_SAMPLES).then_some(())?;
+    let line =
+        main_line(scene, StackView::Alloc, |charge| charge.subject == *class && charge.leaf == site.method);
     let text = format!(
-        "{} makes {} of all allocation: {}/s of {class}.",
+        "{} makes {} of all allocation: {}/s of {class}{}.",
         site.method.name,
         percent(part),
-        bytes(rate as u64)
+        bytes(rate as u64),
+        line.map(|line| format!(", from {}", short(line))).unwrap_or_default()
     );
-    (part >= SITE_SHARE && rate >= SITE_BYTES_PER_SECOND && cost.count >= SITE_SAMPLES).then(|| Finding {
+    Some(Finding {
         kind: FindingKind::DominantSite,
         text,
         page: SITES.of(Subject::Class(class.clone())),

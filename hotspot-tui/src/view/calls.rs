@@ -4,12 +4,12 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Cell, Column, Description, Lens, Measure, PageKind, Panel, Query, Row, Section, Shape, Subject,
-    TabDescription, Table, TopRow, Unit, stacks,
+    TabDescription, Table, Unit, exceptions, hot_spots, own_code, stacks, tree,
 };
 use crate::{
     filter::Filter,
     model::{
-        Cost, Method, Name, Scene, StackView, Status, Tally, View, share,
+        Cost, Depth, Method, Name, Scene, StackView, Status, Tally, View, share,
         stack::{CUT, INCOMPLETE},
         tree::{Grouping, MethodCost, Tree},
     },
@@ -24,35 +24,35 @@ pub static DESCRIPTION: Description = Description {
     tab: Some(TabDescription {
         title: "Calls",
         short_title: "Calls",
-        pages: &[&TREE, &METHODS, &CLASSES, &PACKAGES],
-        top_row,
+        pages: &[&TREE, &METHODS, &CLASSES, &PACKAGES, &own_code::PAGE, &exceptions::CLASSES],
+        top_row: hot_spots::top_row,
     }),
     summary,
     qualify,
-    findings: &[],
-    checked: |_| None,
+    findings: &[hot_spots::finding, hot_spots::never_compiled],
+    checked: |scene| (!scene.is_exact(View::Calls)).then_some("hot code"),
     diff_total: |_| None,
     diff_rows,
     report,
 };
 
-static TREE: PageKind = PageKind {
+pub static TREE: PageKind = PageKind {
     view: Some(View::Calls),
     title: "Tree",
     why_empty: "No samples: the JVM used no CPU.",
     shape: Shape::Tree(StackView::Calls),
-    table: |query| stacks::tree(query, StackView::Calls, Some(&CALLERS)),
+    table: |query| tree::table(query, StackView::Calls, Some(&CALLERS)),
     panels,
 };
-static CALLERS: PageKind = PageKind {
+pub static CALLERS: PageKind = PageKind {
     view: Some(View::Calls),
     title: "Callers",
     why_empty: "This method did not run in this window.",
     shape: Shape::Tree(StackView::Calls),
-    table: |query| stacks::tree(query, StackView::Calls, Some(&CALLERS)),
+    table: |query| tree::table(query, StackView::Calls, Some(&CALLERS)),
     panels,
 };
-static METHODS: PageKind = PageKind { title: "Methods", shape: Shape::List, table: methods, ..TREE };
+pub static METHODS: PageKind = PageKind { title: "Methods", shape: Shape::List, table: methods, ..TREE };
 static CLASSES: PageKind = PageKind {
     title: "Classes",
     shape: Shape::SelfFiltered,
@@ -81,8 +81,8 @@ fn summary(scene: &Scene) -> String {
 }
 
 /// Every method and leaf, without the marks of an unfinished stack.
-pub fn method_costs(scene: &Scene) -> Vec<(Method, MethodCost)> {
-    let tree = Tree::of(scene.calls().stacks.iter(), Grouping::Merged);
+pub fn method_costs(scene: &Scene, depth: Depth) -> Vec<(Method, MethodCost)> {
+    let tree = Tree::of(scene.calls().stacks.iter(), Grouping::Merged, depth);
     tree.methods()
         .into_iter()
         .filter(|(method, _)| method.name != INCOMPLETE && method.name != CUT)
@@ -90,10 +90,10 @@ pub fn method_costs(scene: &Scene) -> Vec<(Method, MethodCost)> {
         .collect()
 }
 
-fn methods(&Query { scene, .. }: &Query) -> Table {
+fn methods(&Query { scene, lens, .. }: &Query) -> Table {
     let whole = scene.calls().stacks.total().amount;
     let is_exact = scene.is_exact(View::Calls);
-    let costs = method_costs(scene);
+    let costs = method_costs(scene, lens.depth);
     let mut spellings = FxHashMap::<&str, u32>::default();
     costs.iter().for_each(|(method, _)| *spellings.entry(&method.name).or_default() += 1);
     let rows = costs.iter().map(|(method, cost)| {
@@ -188,6 +188,14 @@ fn panels(query: &Query, selected: &Subject) -> Vec<Panel> {
 
 /// This check is made here and not by the source, so that it judges the time that is looked at, in any snapshot.
 fn qualify(scene: &Scene, status: Status) -> Status {
+    let chosen = &scene.snapshot.own_code.chosen;
+    let has_own_code = || scene.charges(StackView::Calls).iter().any(|(charge, _)| charge.own.is_code());
+    let status = match chosen.is_empty() || has_own_code() {
+        true => status,
+        false => {
+            Status { reason: format!("{}; none is in --own {}", status.reason, chosen.join(",")), ..status }
+        }
+    };
     let calls = &scene.figures.sampled_calls;
     let whole = 1.0 - share(calls.incomplete_samples, calls.java_samples);
     if scene.is_exact(View::Calls) || calls.java_samples < CHECKED_SAMPLES || whole >= LEAST_WHOLE_STACKS {
@@ -201,13 +209,6 @@ fn qualify(scene: &Scene, status: Status) -> Status {
     Status { reason, has_failed_check: true, ..status }
 }
 
-fn top_row(scene: &Scene) -> Option<TopRow> {
-    let methods = scene.busy_methods();
-    let (method, cost) = methods.heaviest()?;
-    let figure = Cell::Percent(share(cost.amount, methods.total().amount));
-    Some(TopRow { figure, name: method.name.as_str().into(), page: &METHODS })
-}
-
 fn diff_rows(scene: &Scene) -> Vec<Measure> {
     let duration_ns = scene.calls().duration_ns;
     scene
@@ -219,6 +220,7 @@ fn diff_rows(scene: &Scene) -> Vec<Measure> {
 
 fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
     vec![
+        Section::page("By line of your own code", &own_code::PAGE, scene, lens),
         Section::page("By package", &PACKAGES, scene, lens),
         Section::page("By class", &CLASSES, scene, lens),
         Section::page("By method", &METHODS, scene, lens),

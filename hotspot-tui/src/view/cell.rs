@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use super::waits::{letter, pieces};
 use crate::{
+    friendly::readable,
     model::{Name, ThreadTime, WaitKind, share},
     units,
 };
@@ -91,7 +92,7 @@ impl Cell {
     pub fn show(&self) -> String {
         match *self {
             Self::Missing => "-".to_owned(),
-            Self::Text(ref text) => units::printable(text).into_owned(),
+            Self::Text(ref text) => readable(text),
             Self::Count(count) => units::count(count),
             Self::Id(id) => id.to_string(),
             Self::Growth(0) | Self::ByteGrowth(0) => "0".to_owned(),

@@ -57,6 +57,10 @@ pub enum FindingKind {
     StallingLock,
     SlowSafepoint,
     PilingLoaders,
+    ExceptionStorm,
+    Deoptimized,
+    NeverCompiled,
+    HotSpot,
     DominantSite,
 }
 

@@ -3,7 +3,7 @@
 use super::{
     allocations, calls, classes,
     description::{Description, Finding, TabDescription, judged_duration},
-    gc, heap, jit, loaders, locks, memory,
+    exceptions, gc, heap, jit, loaders, locks, memory,
     page::{Lens, Page},
     threads, waits,
 };
@@ -22,6 +22,7 @@ pub fn describe(view: View) -> &'static Description {
         View::Waits => &waits::DESCRIPTION,
         View::Memory => &memory::DESCRIPTION,
         View::Heap => &heap::DESCRIPTION,
+        View::Exceptions => &exceptions::DESCRIPTION,
     }
 }
 

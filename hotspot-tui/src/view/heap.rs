@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use super::{
     Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
-    Shape, Subject, Table,
-    own_code::{is_of_jdk, shorten},
-    rss_growth::is_starting_up,
-    stacks,
+    Shape, Subject, Table, rss_growth::is_starting_up, tree,
 };
 use crate::{
+    friendly::{short_class, shorten},
+    model::own_code::is_of_jdk,
     model::{Census, CensusStage, ClassCount, Holder, Name, Scene, StackView, View, sum},
     units::{bytes, count, duration, percent},
 };
@@ -40,7 +39,7 @@ pub static CLASSES: PageKind = PageKind {
 pub static HOLDERS: PageKind = PageKind {
     title: "By holder",
     shape: Shape::Tree(StackView::Heap),
-    table: |query| stacks::tree(query, StackView::Heap, None),
+    table: |query| tree::table(query, StackView::Heap, None),
     panels: |_, _| Vec::new(),
     ..CLASSES
 };
@@ -98,10 +97,6 @@ fn short_link(link: &str) -> &str {
         _ if link.ends_with("[]") => short_class(link),
         _ => shorten(link),
     }
-}
-
-fn short_class(class: &str) -> &str {
-    class.rsplit('.').next().unwrap_or(class)
 }
 
 fn found_holder(class: &ClassCount) -> Option<&Holder> {

@@ -2,7 +2,7 @@
 
 use super::{
     Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
-    Shape, Subject, TabDescription, Table, TopRow,
+    Shape, Subject, TabDescription, Table, TopRow, deoptimizations,
 };
 use crate::{
     model::{Compilation, Scene, View},
@@ -13,12 +13,12 @@ pub static DESCRIPTION: Description = Description {
     tab: Some(TabDescription {
         title: "JIT",
         short_title: "JIT",
-        pages: &[&LONGEST, &SHORTEST, &METHODS],
+        pages: &[&LONGEST, &SHORTEST, &METHODS, &deoptimizations::PAGE],
         top_row,
     }),
     summary,
     qualify: |scene, status| status.completed_from_counters(scene.figures.estimated.jit),
-    findings: &[full_code_cache],
+    findings: &[full_code_cache, deoptimizations::finding],
     checked: |_| Some("the code cache"),
     diff_total: |scene| Some(Measure::time(scene, "Compilation", scene.figures.jit.times.total)),
     diff_rows,
@@ -46,11 +46,14 @@ fn summary(scene: &Scene) -> String {
         .moment
         .code_cache
         .map(|cache| format!("; code cache {} of {}", bytes(cache.used), bytes(cache.reserved)));
+    let deoptimized =
+        jit.deoptimizations.as_ref().map(|places| format!("; {} deopts", count(places.total().amount)));
     format!(
-        "{} compilations, {} failed, {}{}",
+        "{} compilations, {} failed, {}{}{}",
         count(jit.times.count()),
         count(jit.failures),
         duration(jit.times.total),
+        deoptimized.unwrap_or_default(),
         cache.unwrap_or_default()
     )
 }
@@ -119,6 +122,7 @@ fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
     vec![
         Section::page("Longest", &LONGEST, scene, lens),
         Section::page("Shortest", &SHORTEST, scene, lens),
+        Section::page("Deoptimisations", &deoptimizations::PAGE, scene, lens),
         Section::Panels(METHODS.whole().panels(scene, lens, None)),
     ]
 }

@@ -1,11 +1,19 @@
 //! Contended locks, and who is blocked on whom.
 
+use rustc_hash::FxHashMap;
+
 use super::{
     Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
-    Shape, Subject, TabDescription, Table, TopRow, judged_duration, stacks, threads,
+    Shape, Subject, TabDescription, Table, TopRow, judged_duration,
+    own_code::{beside, heaviest, main_line, short},
+    stacks, threads, tree,
 };
 use crate::{
-    model::{Blocked, Lock, LockId, OTHER, Scene, StackView, View, share, sum},
+    friendly::short_class,
+    model::{
+        Blocked, CodeLine, Lock, LockId, Mode, Name, OTHER, Scene, StackView, Status, View,
+        own_code::is_of_jdk, share, sum,
+    },
     units::{count, duration, percent},
 };
 
@@ -19,7 +27,7 @@ pub static DESCRIPTION: Description = Description {
         top_row,
     }),
     summary,
-    qualify: |scene, status| if scene.figures.estimated.locks { status.estimated() } else { status },
+    qualify,
     findings: &[deadlock, stalling_lock],
     checked: |_| Some("locks"),
     diff_total: |scene| Some(Measure::time(scene, "Lock waits", scene.figures.lock_wait_ns())),
@@ -46,9 +54,34 @@ static STACKS: PageKind = PageKind {
     title: "Stacks",
     why_empty: "No stack was taken for these waits yet.",
     shape: Shape::Tree(StackView::Locks),
-    table: |query| stacks::tree(query, StackView::Locks, None),
+    table: |query| tree::table(query, StackView::Locks, None),
     panels: |query, selected| stacks::lines(query, StackView::Locks, selected),
 };
+
+/// Names a lock of one of the JDK's classes after the class that takes it, as in `Inventory's ReentrantLock@1f`.
+fn namer<'a>(scene: &'a Scene) -> impl Fn(&LockId) -> Name + 'a {
+    let mut takers = FxHashMap::<&Name, Vec<(&str, u64)>>::default();
+    for (charge, cost) in scene.charges(StackView::Locks).iter() {
+        let class = charge.leaf.name.rsplit_once('.').map(|(class, _)| (class, cost.amount));
+        takers.entry(&charge.subject).or_default().extend(class);
+    }
+    move |id| {
+        let label = id.label();
+        let taker = takers.get(&label).and_then(|classes| heaviest(classes.iter().copied()));
+        match taker.filter(|&(class, _)| is_of_jdk(&id.class) && *class != *id.class) {
+            Some((class, _)) => {
+                let lock = short_class(&label).replace("$NonfairSync", "").replace("$FairSync", "");
+                format!("{}'s {lock}", short_class(class)).into()
+            }
+            None => label,
+        }
+    }
+}
+
+fn waiting_line<'a>(scene: &'a Scene, id: &LockId) -> Option<&'a CodeLine> {
+    let label = id.label();
+    main_line(scene, StackView::Locks, |charge| charge.subject == label)
+}
 
 fn summary(scene: &Scene) -> String {
     let locks = &scene.figures.locks;
@@ -60,7 +93,7 @@ fn summary(scene: &Scene) -> String {
     format!(
         "{} waited in {waits} waits{untimed}; {} blocked now",
         duration(scene.figures.lock_wait_ns()),
-        scene.moment.blocked.len()
+        scene.moment.blocked.iter().filter(|wait| scene.includes(&wait.thread.name)).count()
     )
 }
 
@@ -83,6 +116,7 @@ fn locks(&Query { scene, .. }: &Query) -> Table {
         Column::left("KIND", 7),
         Column::name("LOCK"),
     ]);
+    let name = namer(scene);
     let row = |(id, lock): (&LockId, &Lock)| {
         let mut cells = vec![Cell::Time(lock.waited.amount), Cell::Count(lock.waited.count)];
         cells.extend(has_untimed.then_some(Cell::Count(lock.untimed)));
@@ -100,7 +134,7 @@ fn locks(&Query { scene, .. }: &Query) -> Table {
         cells.extend([
             Cell::Share(share(lock.waited.amount, total)),
             Cell::text(id.kind.name()),
-            Cell::Text(id.label()),
+            Cell::Text(name(id)),
         ]);
         let subject = Subject::Lock(id.clone());
         Row::new(id.label(), cells).leading_to(STACKS.of(subject.clone())).about(subject)
@@ -109,12 +143,13 @@ fn locks(&Query { scene, .. }: &Query) -> Table {
 }
 
 fn blocked(&Query { scene, .. }: &Query) -> Table {
-    let rows = scene.moment.blocked.iter().map(|wait| {
+    let name = namer(scene);
+    let rows = scene.moment.blocked.iter().filter(|wait| scene.includes(&wait.thread.name)).map(|wait| {
         let owner = Cell::or_missing(wait.owner.as_ref(), |owner| Cell::Text(owner.name.clone()));
         let lock = if wait.is_deadlocked {
-            Cell::text(format!("DEADLOCK {}", wait.lock.label()))
+            Cell::text(format!("DEADLOCK {}", name(&wait.lock)))
         } else {
-            Cell::Text(wait.lock.label())
+            Cell::Text(name(&wait.lock))
         };
         let cells = vec![
             Cell::or_missing(wait.waited_ns, Cell::Time),
@@ -147,9 +182,23 @@ fn panels(query: &Query, selected: &Subject) -> Vec<Panel> {
     ]
 }
 
+fn qualify(scene: &Scene, status: Status) -> Status {
+    match scene.focus {
+        _ if scene.figures.estimated.locks => status.estimated(),
+        Some(_) if status.mode == Mode::Exact => {
+            Status::new(Mode::Sampled, "by each lock's list of waiters, which may leave light ones out")
+        }
+        _ => status,
+    }
+}
+
 fn top_row(scene: &Scene) -> Option<TopRow> {
     let (id, lock) = scene.figures.locks.heaviest()?;
-    Some(TopRow { figure: Cell::Time(lock.waited.amount), name: id.label(), page: &LOCKS })
+    Some(TopRow {
+        figure: Cell::Time(lock.waited.amount),
+        name: beside(waiting_line(scene, id), &namer(scene)(id)),
+        page: &LOCKS,
+    })
 }
 
 fn diff_rows(scene: &Scene) -> Vec<Measure> {
@@ -160,7 +209,7 @@ fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
     let locks = LOCKS.whole().table(scene, lens);
     let heaviest = locks.rows.first().cloned();
     let mut sections = vec![Section::Table("Locks", locks)];
-    if let Some(label) = heaviest.as_ref().and_then(|row| row.subject.label()) {
+    if let Some(label) = heaviest.as_ref().and_then(Row::name) {
         sections.push(Section::Paragraph(format!("For {label}:")));
         sections.push(Section::Panels(LOCKS.whole().panels(scene, lens, heaviest.as_ref())));
     }
@@ -190,8 +239,9 @@ fn stalling_lock(scene: &Scene) -> Option<Finding> {
         format!("; {owner} held it for {} of that", percent(share(held.amount, lock.waited.amount)))
     });
     let text = format!(
-        "{} stalls {stalled:.1} threads on average, {} in all{}.",
-        id.label(),
+        "{} stalls {stalled:.1} threads on average{}, {} in all{}.",
+        namer(scene)(id),
+        waiting_line(scene, id).map(|line| format!(" at {}", short(line))).unwrap_or_default(),
         duration(lock.waited.amount),
         owner.unwrap_or_default()
     );

@@ -2,7 +2,7 @@
 
 use super::{
     Cell, Column, Description, Lens, Measure, PageKind, Panel, Query, Row, Section, Shape, Subject,
-    TabDescription, Table, TopRow, heap, rss_growth, stacks,
+    TabDescription, Table, TopRow, heap, rss_growth, stacks, tree,
 };
 use crate::{
     model::{Footprint, Part, Parts, Scene, StackView, View, share},
@@ -37,7 +37,7 @@ pub static TOUCHES: PageKind = PageKind {
     title: "Growth outside the heap",
     why_empty: "No page outside the heap was sampled that stayed in memory.",
     shape: Shape::Tree(StackView::Memory),
-    table: |query| stacks::tree(query, StackView::Memory, None),
+    table: |query| tree::table(query, StackView::Memory, None),
     panels: |query, selected| stacks::lines(query, StackView::Memory, selected),
     ..PARTS
 };

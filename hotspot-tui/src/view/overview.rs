@@ -2,7 +2,7 @@
 
 use super::{Cell, Column, PageKind, Query, Row, Shape, Table, findings, status, tabs};
 use crate::{
-    model::{Tick, View, per_second, share},
+    model::{Figures, Focus, Tick, Usage, View, per_second, share, sum},
     units::{bytes, duration, percent},
 };
 
@@ -17,7 +17,7 @@ pub static PAGE: PageKind = PageKind {
 
 pub struct Trend {
     pub title: &'static str,
-    pub value: fn(&Tick) -> Option<f64>,
+    pub value: fn(&Tick, Option<&Focus>) -> Option<f64>,
     pub show: fn(f64) -> String,
     /// The view without which the trend is not known.
     pub needs: View,
@@ -26,35 +26,46 @@ pub struct Trend {
 pub const TRENDS: [Trend; 5] = [
     Trend {
         title: "CPU",
-        value: |tick| Some(share(tick.figures.cpu_ns, tick.figures.duration_ns)),
+        value: |tick, focus| Some(share(usage(tick, focus).cpu_ns, tick.figures.duration_ns)),
         show: percent,
         needs: View::Threads,
     },
     Trend {
         title: "Heap",
-        value: |tick| Some(tick.moment.heap_used? as f64),
+        value: |tick, _| Some(tick.moment.heap_used? as f64),
         show: |used| bytes(used as u64),
         needs: View::Threads,
     },
     Trend {
         title: "Allocation",
-        value: |tick| Some(per_second(tick.figures.allocated, tick.figures.duration_ns)),
+        value: |tick, focus| Some(per_second(usage(tick, focus).allocated, tick.figures.duration_ns)),
         show: |rate| Cell::ByteRate(rate).show(),
         needs: View::Alloc,
     },
     Trend {
         title: "GC pauses",
-        value: |tick| Some(per_second(tick.figures.gc.pauses.total, tick.figures.duration_ns)),
+        value: |tick, _| Some(per_second(tick.figures.gc.pauses.total, tick.figures.duration_ns)),
         show: time_per_second,
         needs: View::Gc,
     },
     Trend {
         title: "Lock waits",
-        value: |tick| Some(per_second(tick.figures.lock_wait_ns(), tick.figures.duration_ns)),
+        value: |tick, focus| Some(per_second(lock_wait_ns(tick, focus), tick.figures.duration_ns)),
         show: time_per_second,
         needs: View::Locks,
     },
 ];
+
+fn usage(tick: &Tick, focus: Option<&Focus>) -> Usage {
+    let Figures { threads, cpu_ns, allocated, .. } = &tick.figures;
+    focus.map_or(Usage { cpu_ns: *cpu_ns, allocated: *allocated }, |focus| focus.usage(threads))
+}
+
+fn lock_wait_ns(tick: &Tick, focus: Option<&Focus>) -> u64 {
+    let narrowed =
+        |focus: &Focus| sum(focus.locks(&tick.figures.locks).iter().map(|(_, lock)| lock.waited.amount));
+    focus.map_or_else(|| tick.figures.lock_wait_ns(), narrowed)
+}
 
 pub fn time_per_second(nanoseconds: f64) -> String {
     format!("{}/s", duration(nanoseconds as u64))

@@ -8,8 +8,8 @@ use super::cell::{Cell, Column};
 use crate::{
     filter::Filter,
     model::{
-        Cost, Distribution, LockId, Method, Name, Part, Scene, StackView, Tally, View, WaitKey, share,
-        tree::Grouping,
+        CodeLine, Cost, Depth, Distribution, LockId, Method, Name, Part, Scene, StackView, Tally, View,
+        WaitKey, share, tree::Grouping,
     },
 };
 
@@ -17,16 +17,19 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subject {
     All,
-    /// An allocated class, or a type of loader.
+    /// An allocated class, an exception, or a type of loader.
     Class(Name),
     Lock(LockId),
     Method(Method),
+    Line(CodeLine),
+    /// Why code was deoptimised.
+    Reason(Name),
     /// By its OS id.
     Thread(u32),
     Loader(u64),
     Wait(WaitKey),
     /// The threads of this name, or of this pool.
-    Waiter(Name),
+    Threads(Name),
     LongWait {
         os_id: u32,
         at_ns: u64,
@@ -45,9 +48,11 @@ impl Subject {
             Self::Wait(key) => Some(key.label()),
             Self::All
             | Self::Method(_)
+            | Self::Line(_)
+            | Self::Reason(_)
             | Self::Thread(_)
             | Self::Loader(_)
-            | Self::Waiter(_)
+            | Self::Threads(_)
             | Self::LongWait { .. }
             | Self::Stack(_)
             | Self::Part(_) => None,
@@ -60,6 +65,7 @@ impl Subject {
 pub struct Lens {
     pub filter: Filter,
     pub grouping: Grouping,
+    pub depth: Depth,
     /// The tree rows that the user has opened or closed, by row id.
     pub opened: FxHashMap<u64, bool>,
 }
@@ -164,6 +170,8 @@ pub struct Row {
     pub indent: usize,
     /// For a tree row with children.
     pub is_open: Option<bool>,
+    /// It stands for a run of frames.
+    pub is_run: bool,
     /// The index of the row that this one is under.
     pub parent: Option<usize>,
 }
@@ -177,6 +185,7 @@ impl Row {
             subject: Subject::All,
             indent: 0,
             is_open: None,
+            is_run: false,
             parent: None,
         }
     }
@@ -200,11 +209,13 @@ pub struct Table {
     pub rows: Vec<Row>,
     /// The column that the rows are ordered by. A tree or a log has an order of its own.
     pub sorted_by: Option<usize>,
+    /// The row that is selected until the user moves.
+    pub first_choice: usize,
 }
 
 impl Table {
     pub fn ordered(columns: &[Column], rows: impl IntoIterator<Item = Row>) -> Self {
-        Self { columns: columns.to_vec(), rows: rows.into_iter().collect(), sorted_by: None }
+        Self { columns: columns.to_vec(), rows: rows.into_iter().collect(), ..Self::default() }
     }
 
     pub fn sorted(columns: &[Column], by: usize, rows: impl IntoIterator<Item = Row>) -> Self {
@@ -225,6 +236,7 @@ impl Table {
         if !filter.is_empty() {
             self.rows.retain(|row| {
                 row.cells.iter().any(|cell| matches!(cell, Cell::Text(text) if filter.accepts(text)))
+                    || matches!(&row.subject, Subject::Lock(lock) if filter.accepts(&lock.label()))
             });
         }
         self

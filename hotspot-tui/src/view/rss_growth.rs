@@ -5,9 +5,10 @@ use rustc_hash::FxHashMap;
 use super::{
     Finding, FindingKind,
     memory::{PARTS, TOUCHES, container_used, limit},
-    own_code::{first_own_frame, is_of_jdk, shorten},
 };
 use crate::{
+    friendly::shorten,
+    model::own_code::is_of_jdk,
     model::{Merge, Part, SECOND, Scene, Tick, per_second, share, sum},
     units::{bytes, duration},
 };
@@ -77,11 +78,11 @@ fn steady_rise<'a>(scene: &'a Scene, seconds: u64) -> Option<Rise<'a>> {
 
 impl Rise<'_> {
     /// Each line's share of the growth. They are estimates, and may add up to more than all of it.
-    fn lines(&self) -> Vec<(String, f64)> {
+    fn lines(&self, scene: &Scene) -> Vec<(String, f64)> {
         let mut by_line = FxHashMap::<String, u64>::default();
         let profiles = self.ticks.iter().flat_map(|tick| &tick.figures.memory.stacks);
         for (site, cost) in profiles.flat_map(|stacks| stacks.iter()) {
-            if let Some(frame) = site.stack.innermost_java().and(first_own_frame(&site.stack)) {
+            if let Some(frame) = site.stack.innermost_java().and(scene.own_frame(&site.stack)) {
                 by_line.entry(frame.method_and_line()).or_default().merge(&cost.amount);
             }
         }
@@ -98,7 +99,7 @@ impl Rise<'_> {
     }
 
     fn finding(&self, scene: &Scene) -> Option<Finding> {
-        let lines = self.lines();
+        let lines = self.lines(scene);
         let is_explained = lines.iter().map(|(_, share)| share).sum::<f64>() >= LEAST_EXPLAINED;
         (!loads_many_classes(&self.ticks) && (is_explained || self.outlasts_warm_up())).then_some(())?;
         // A new thread touches its own stack, in the JDK's code. The line that starts it says more.

@@ -2,16 +2,19 @@
 
 use super::{
     Cell, Column, Description, Lens, Measure, PageKind, Query, Row, Section, Shape, Subject, TabDescription,
-    Table, TopRow,
+    Table, TopRow, calls,
     stacks::{how_it_ran, method_and_line},
 };
 use crate::{
-    model::{Scene, Stack, Thread, ThreadKey, ThreadState, Usage, View, per_second, share, tree::pool_of},
+    model::{
+        Merge, Name, Scene, Stack, Thread, ThreadKey, ThreadState, Usage, View, per_second, share,
+        tree::pool_of,
+    },
     units::percent,
 };
 
 pub static DESCRIPTION: Description = Description {
-    tab: Some(TabDescription { title: "Threads", short_title: "Thr", pages: &[&THREADS], top_row }),
+    tab: Some(TabDescription { title: "Threads", short_title: "Thr", pages: &[&THREADS, &POOLS], top_row }),
     summary,
     qualify: |scene, status| status.completed_from_counters(scene.figures.estimated.threads),
     findings: &[],
@@ -29,6 +32,7 @@ static THREADS: PageKind = PageKind {
     table: threads,
     panels: |_, _| Vec::new(),
 };
+static POOLS: PageKind = PageKind { title: "Pools", table: pools, ..THREADS };
 pub static STACK: PageKind = PageKind {
     title: "Stack",
     why_empty: "This thread has no Java frames, or it has not been caught since it last ran.",
@@ -37,7 +41,9 @@ pub static STACK: PageKind = PageKind {
 };
 
 fn summary(scene: &Scene) -> String {
-    let in_state = |state| scene.moment.threads.iter().filter(|thread| thread.state == state).count();
+    let threads = || scene.moment.threads.iter().filter(|thread| scene.includes(&thread.key.name));
+    let in_state = |state| threads().filter(|thread| thread.state == state).count();
+    let count = if scene.focus.is_some() { threads().count() } else { scene.moment.thread_count };
     let cpu = percent(share(scene.figures.cpu_ns, scene.figures.duration_ns));
     let unmounted =
         scene.moment.virtual_threads.as_ref().filter(|threads| threads.unmounted != 0).map(|threads| {
@@ -48,8 +54,8 @@ fn summary(scene: &Scene) -> String {
             )
         });
     format!(
-        "{} threads, {} runnable, {} blocked; CPU {cpu} of a core{}",
-        scene.moment.thread_count,
+        "{count} thread{}, {} runnable, {} blocked; CPU {cpu} of a core{}",
+        if count == 1 { "" } else { "s" },
         in_state(ThreadState::Runnable),
         in_state(ThreadState::Blocked),
         unmounted.unwrap_or_default()
@@ -66,13 +72,9 @@ pub fn with_usage(scene: &Scene) -> Vec<(Thread, Usage)> {
         .iter()
         .for_each(|(key, usage)| by_id.entry(key.os_id).or_default().push((key, usage)));
     let mut all: Vec<(Thread, Usage)> = Vec::new();
-    for thread in &scene.moment.threads {
+    for thread in scene.moment.threads.iter().filter(|thread| scene.includes(&thread.key.name)) {
         let mut total = Usage::default();
-        by_id
-            .remove(&thread.key.os_id)
-            .into_iter()
-            .flatten()
-            .for_each(|(_, usage)| crate::model::Merge::merge(&mut total, usage));
+        by_id.remove(&thread.key.os_id).into_iter().flatten().for_each(|(_, usage)| total.merge(usage));
         all.push((thread.clone(), total));
     }
     let ended = |(key, usage): (&ThreadKey, &Usage)| {
@@ -121,6 +123,32 @@ fn threads(&Query { scene, .. }: &Query) -> Table {
         0,
         rows,
     )
+}
+
+fn pools(&Query { scene, .. }: &Query) -> Table {
+    let mut pools = rustc_hash::FxHashMap::<Name, (u64, Usage)>::default();
+    for (thread, usage) in with_usage(scene) {
+        let (alive, total) = pools.entry(pool_of(&thread.key.name).into()).or_default();
+        *alive += u64::from(thread.state != ThreadState::Terminated);
+        total.merge(&usage);
+    }
+    let duration = scene.figures.duration_ns;
+    let row = |(pool, (alive, usage)): (Name, (u64, Usage))| {
+        let cells = vec![
+            Cell::Percent(share(usage.cpu_ns, duration)),
+            Cell::ByteRate(per_second(usage.allocated, duration)),
+            Cell::Count(alive),
+            Cell::Text(pool.clone()),
+        ];
+        Row::new(&pool, cells).leading_to(calls::TREE.whole()).about(Subject::Threads(pool))
+    };
+    let columns = [
+        Column::right("CPU", 6),
+        Column::right("ALLOCATES", 11),
+        Column::right("THREADS", 8),
+        Column::name("POOL"),
+    ];
+    Table::sorted(&columns, 0, pools.into_iter().map(row))
 }
 
 fn stack(&Query { scene, subject, .. }: &Query) -> Table {

@@ -96,8 +96,9 @@ fn shares_hold_in_every_tier_and_object_layout() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn the_sites_of_one_class_have_their_own_shares() {
-    for (version, shape) in [(8, "steady"), (17, "workers"), (25, "steady")] {
-        let (alloc, workload) = assert_shares(version, "-XX:+UseG1GC", shape);
+    // The workers' 60 stacks a second give a share a standard error of 4 points after 4 s.
+    for (version, shape, seconds) in [(8, "steady", SECONDS), (17, "workers", 15), (25, "steady", SECONDS)] {
+        let (alloc, workload) = assert_shares_after(seconds, version, "-XX:+UseG1GC", shape);
         for site in ["Shapes.often", "Shapes.seldom"] {
             let bytes = total(rows(&alloc["stacks"]).filter(|stack| frames(stack).contains(&site)), "bytes");
             let truth = workload.facts[site] / workload.facts["total"];

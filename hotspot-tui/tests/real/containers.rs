@@ -94,3 +94,17 @@ fn a_native_leak_is_named_with_its_line_its_rate_and_the_time_until_the_limit() 
     let truth = (f64::from(1 << 30) - workload.rss()) / rate;
     assert_near("time left", left, truth, 0.2 * truth);
 }
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn the_list_names_a_jvm_by_its_jar_and_its_container() {
+    let group = Groups::of_one_gib(&"0123456789abcdef".repeat(4));
+    let folder = tempfile::tempdir().unwrap();
+    let jar = folder.path().join("shop.jar").display().to_string();
+    stdout(&mut command(&format!("{}/bin/jar cfe {jar} Idle -C {} .", jdk(17).display(), classes())));
+    let workload = Workload::start(17, &format!("-jar {jar} 1"));
+    group.admit(&workload);
+    let list = stdout(&mut tool("list"));
+    let row = list.lines().find(|row| row.trim_start().starts_with(&format!("{} ", workload.pid)));
+    assert!(row.is_some_and(|row| row.ends_with("  shop.jar in 0123456789ab")), "{list}");
+}

@@ -15,7 +15,10 @@ impl Terminal {
         assert_eq!(self.exit_code(), 0);
         eventually("the terminal to be restored", || {
             let parser = self.screen.lock().unwrap();
-            !parser.screen().alternate_screen() && !parser.screen().hide_cursor()
+            let screen = parser.screen();
+            !screen.alternate_screen()
+                && !screen.hide_cursor()
+                && screen.mouse_protocol_mode() == vt100::MouseProtocolMode::None
         });
     }
 }
@@ -104,6 +107,38 @@ fn hostile_names_stay_text_without_colour_and_sigterm_restores_the_terminal() {
         cells.all(|cell| cell.fgcolor() == vt100::Color::Default && cell.bgcolor() == vt100::Color::Default)
     );
     signal(terminal.pid(), Signal::SIGTERM);
+    terminal.assert_ends_restored();
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn clicks_and_the_wheel_do_what_the_keys_do() {
+    let mut terminal = Terminal::run(&[BINARY, "open", FIXTURE], "/".as_ref());
+    terminal.wait_for("Overview");
+    assert_ne!(
+        terminal.screen.lock().unwrap().screen().mouse_protocol_mode(),
+        vt100::MouseProtocolMode::None
+    );
+    // A button's number is 0 on the left, 2 on the right, and 65 for the wheel going down.
+    for (button, at, text) in [
+        (0, "Thr", "OS ID"),
+        (0, "Pools", "[Pools]"),
+        (0, "THREADS", "THREADS▾"),
+        (0, "checkout-*", "[Tree]"),
+        (65, "Demo.serve", "only checkout-*"),
+        (0, "Alloc", "[Classes]"),
+        (0, "byte[]", "‹ Sites of byte[]"),
+        (2, "Sites", "[Classes]"),
+        (0, "? help", "Reset all figures"),
+    ] {
+        let screen = terminal.text();
+        let find = |(row, line): (usize, &str)| Some((line[..line.find(at)?].chars().count() + 1, row + 1));
+        let (column, row) =
+            screen.lines().enumerate().find_map(find).unwrap_or_else(|| panic!("no {at} in {screen}"));
+        terminal.expect(&format!("\x1b[<{button};{column};{row}M\x1b[<{button};{column};{row}m"), text);
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    terminal.press("q");
     terminal.assert_ends_restored();
 }
 

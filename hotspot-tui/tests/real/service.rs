@@ -114,10 +114,7 @@ impl Shop {
 /// As in `OrderDao.find:11`.
 fn marked_line(class: &str, method: &str) -> String {
     let source = fs::read_to_string(format!("{SOURCES}/{CLASSES}/{class}.java")).unwrap();
-    format!(
-        "{class}.{method}:{}",
-        1 + source.lines().position(|line| line.ends_with("// waits here")).unwrap()
-    )
+    format!("{class}.{method}:{}", 1 + source.lines().position(|line| line.ends_with(" here")).unwrap())
 }
 
 #[test]
@@ -156,6 +153,29 @@ fn each_fault_is_named_on_the_overview_and_leads_to_its_line() {
             terminal.press("\r");
             terminal.wait_for("FIRST OWN METHOD:LINE");
             terminal.wait_for(&format!("shop.{line}"));
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn each_hot_spots_line_is_on_the_overview_and_its_method_in_the_tree() {
+    let database = Database::start();
+    let shop = Shop::start(&database);
+    for (path, class, method) in [
+        ("/regex", "Coupons", "isValid"),
+        ("/hash-code", "Catalog", "total"),
+        ("/exceptions", "Form", "countNumbers"),
+        ("/gzip", "Archive", "pack"),
+        ("/tiny-writes", "Receipt", "print"),
+    ] {
+        shop.under_load(path, 4, || {
+            let mut terminal = Terminal::watch(BINARY.as_ref(), shop.tomcat.0.id(), shop.base.path());
+            let line = marked_line(class, method);
+            let is_named = |row: &str| row.starts_with("Calls") && row.contains(&format!("{line} → "));
+            eventually(&line, || terminal.text().lines().any(is_named));
+            terminal.expect("3", "[Tree]");
+            terminal.wait_for(&format!("shop.{class}.{method}"));
         });
     }
 }

@@ -4,13 +4,13 @@ use crate::support::*;
 
 pub const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/demo-v1.hstop");
 
-fn unpack(packed: &[u8]) -> Vec<u8> {
+pub fn unpack(packed: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     flate2::read::GzDecoder::new(packed).read_to_end(&mut bytes).unwrap();
     bytes
 }
 
-fn pack(text: &str) -> Vec<u8> {
+pub fn pack(text: &str) -> Vec<u8> {
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     packed.write_all(text.as_bytes()).unwrap();
     packed.finish().unwrap()

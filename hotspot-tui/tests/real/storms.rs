@@ -143,3 +143,13 @@ fn faults_on_pages_that_are_given_back_are_no_growth_and_lose_no_record() {
     assert!(blamed < 0.01 * touched, "{blamed} of {touched} bytes");
     assert_eq!(report["lost_events"], 0);
 }
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_storm_that_is_under_way_at_the_attach_is_cut_as_soon() {
+    let workload = Workload::start(17, "-Xmx256m Storm exceptions");
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    let report = workload.report("--view exceptions --duration 1");
+    let [hits, made] = [&report["overhead"]["probe_hits"], &report["exceptions"]["total"]].map(number);
+    assert!(hits < made / 4.0, "{hits} hits for {made} exceptions");
+}

@@ -57,6 +57,14 @@ public final class Storm {
         to.sink().write(ball);
     }
 
+    static void parse() {
+        try {
+            Integer.parseInt("x");
+        } catch (NumberFormatException expected) {
+            Workload.sink = expected;
+        }
+    }
+
     static Object unsafe() throws Exception {
         Field field = Class.forName("sun.misc.Unsafe").getDeclaredField("theUnsafe");
         field.setAccessible(true);
@@ -90,6 +98,8 @@ public final class Storm {
                 ByteBuffer ball = ByteBuffer.allocateDirect(1);
                 there.sink().write(ball);
                 return () -> pass(back, there, ball);
+            case "exceptions":
+                return Storm::parse;
             case "faults":
                 // So large a block comes from the kernel and goes back to it.
                 Object unsafe = unsafe();

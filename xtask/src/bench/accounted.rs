@@ -157,6 +157,7 @@ impl Bench<'_> {
             ("thread starts", "Storm threads"),
             ("switches", "Storm switches"),
             ("page faults", "Storm faults"),
+            ("exceptions", "-Xmx256m Storm exceptions"),
         ];
         for (name, arguments) in storms {
             let mut jvm = self.workloads.start(self.shell, 17, arguments)?;

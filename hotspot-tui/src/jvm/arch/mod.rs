@@ -5,7 +5,7 @@ mod rules;
 mod x86_64;
 
 pub use self::{
-    rules::{Position, Transition, UnwindRule, ValuePlace},
+    rules::{Position, StackSlot, Transition, UnwindRule, ValuePlace},
     x86_64::{
         ELF_ARCHITECTURE, JDK_8_FOLDER, NAME,
         calls::system_calls,
@@ -15,7 +15,7 @@ pub use self::{
         },
         jumps::{LOOKAHEAD_BYTES, landing},
         operand::{argument, narrow_argument, parse_operand, pointee},
-        registers::Registers,
+        registers::{DWARF_FP, DWARF_RETURN_ADDRESS, DWARF_SP, Registers},
         sites::{around_calls, atomic_counters, entry_site, exit_sites, referenced_variables},
         unwind::{
             EPILOGUE, WHOLE_FUNCTION, follow_prologue, follow_to_return, interpreter_entry, interpreter_exit,

@@ -13,7 +13,7 @@ use crate::{
         memory::{Memory, Overlay},
         methods::JavaMethod,
     },
-    model::{Frame, FrameKind, SECOND},
+    model::{Frame, FrameKind, Method, SECOND},
 };
 
 const MAX_METHODS: usize = 50_000;
@@ -77,6 +77,8 @@ pub struct WalkCache {
     lookaheads: FxHashMap<CodeAddress, Lookahead>,
     methods: FxHashMap<u64, Arc<JavaMethod>>,
     met: FxHashMap<u64, MetClass>,
+    /// A method of each class that was met since this was last emptied, with its `Klass*`.
+    pub newly_met: Vec<(Method, u64)>,
     /// When the round began.
     round: u64,
     pruned_until: u64,
@@ -192,6 +194,7 @@ impl WalkCache {
         let name_hash = FxBuildHasher.hash_one(method.name.name.rsplit_once('.').map(|(class, _)| class));
         if self.met.get(&method.holder).is_none_or(|met| met.name_hash != name_hash) {
             self.met.insert(method.holder, MetClass { name_hash, in_round: self.round });
+            self.newly_met.push((method.name.clone(), method.holder));
         }
     }
 

@@ -40,7 +40,8 @@ pub struct ThreadEntry {
     cpu_ns: u64,
     runnable_ns: u64,
     unreported_runnable_ns: u64,
-    allocated: u64,
+    /// Its counter, as last read.
+    pub allocated: u64,
     /// What the next look reports.
     unreported: Usage,
     idle_looks: u32,
@@ -289,6 +290,11 @@ impl ThreadTable {
     pub fn address_if_alive(&self, tid: u32) -> Option<u64> {
         let entry = self.entries.get(&tid).filter(|entry| entry.state != ThreadState::Terminated)?;
         Some(entry.address).filter(|&address| address != 0)
+    }
+
+    /// A thread's counter as it stands now.
+    pub fn read_allocated(&self, tid: u32) -> Option<u64> {
+        self.reader.allocated_by(self.address_if_alive(tid)?, tid)
     }
 
     /// For one of the VM's own threads that is new since the last look, and whose start no hook sees.

@@ -9,14 +9,12 @@ use super::{
     times::{Group, POOLS, grouped},
 };
 use crate::{
+    friendly::shorten,
     model::{
         Cost, Name, OTHER, Scene, Stack, StackKey, WaitKey, WaitKind, Waited, share, sum, tree::pool_of,
     },
     units::duration,
-    view::{
-        Finding, FindingKind, Subject, judged_duration,
-        own_code::{first_own_frame, shorten},
-    },
+    view::{Finding, FindingKind, Subject, judged_duration},
 };
 
 const MILLISECOND: u64 = 1_000_000;
@@ -117,7 +115,7 @@ fn crowds<'a>(scene: &'a Scene, kinds: &[WaitKind], accepts: impl Fn(&Stack) -> 
     };
     let crowd = |((label, pool), sites): ((&Name, Name), Vec<(&'a StackKey, &'a Cost)>)| {
         let waited_ns = sum(sites.iter().map(|(_, cost)| cost.amount));
-        let (_, (_, stack)) = by_place(sites.into_iter())
+        let (_, (_, stack)) = by_place(scene, sites.into_iter())
             .into_iter()
             .max_by_key(|((place, _), (amount, _))| (*amount, place.clone()))?;
         let Group { time, os_ids } = times.get(&pool)?;
@@ -181,7 +179,7 @@ impl Crowd<'_> {
             }
         };
         let place =
-            first_own_frame(self.stack).map(|frame| format!(", in {}", shorten(&frame.method_and_line())));
+            scene.own_frame(self.stack).map(|frame| format!(", in {}", shorten(&frame.method_and_line())));
         let each = scene
             .figures
             .waits

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use crate::{
     model::{LongWait, Scene, Stack, View},
     view::{
-        Cell, Column, PageKind, Panel, Query, Row, Shape, Subject, Table, own_code::first_own_frame,
-        stacks::method_and_line, threads::frames,
+        Cell, Column, PageKind, Panel, Query, Row, Shape, Subject, Table, stacks::method_and_line,
+        threads::frames,
     },
 };
 
@@ -69,7 +69,7 @@ fn table(&Query { scene, .. }: &Query) -> Table {
 fn panels(query: &Query, selected: &Subject) -> Vec<Panel> {
     let Some(wait) = find(query.scene, selected) else { return Vec::new() };
     let from_own_frame = |stack: &Stack| {
-        let own = first_own_frame(stack).map_or(std::ptr::null(), std::ptr::from_ref);
+        let own = query.scene.own_frame(stack).map_or(std::ptr::null(), std::ptr::from_ref);
         let frames = stack.frames().skip_while(|&frame| !std::ptr::eq(frame, own));
         frames
             .enumerate()

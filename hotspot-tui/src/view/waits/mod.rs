@@ -10,7 +10,11 @@ pub use self::{
     times::{letter, pieces},
     virtual_threads::pinnings,
 };
-use super::{Cell, Description, Lens, Measure, PageKind, Section, Shape, TabDescription, TopRow, stacks};
+use super::{
+    Cell, Description, Lens, Measure, PageKind, Section, Shape, TabDescription, TopRow,
+    own_code::{beside, main_line},
+    stacks, tree,
+};
 use crate::{
     model::{Figures, Mode, Scene, StackView, Status, View, WaitKind, share, sum},
     units::{duration, percent},
@@ -54,14 +58,14 @@ static STACKS: PageKind = PageKind {
     title: "Stacks",
     why_empty: "No stack was taken for these waits yet.",
     shape: Shape::Tree(StackView::Waits),
-    table: |query| stacks::tree(query, StackView::Waits, None),
+    table: |query| tree::table(query, StackView::Waits, None),
     panels: |query, selected| stacks::lines(query, StackView::Waits, selected),
 };
 static WALL: PageKind = PageKind {
     title: "Wall",
     why_empty: "No thread has run or waited yet.",
     shape: Shape::Tree(StackView::Wall),
-    table: |query| stacks::tree(query, StackView::Wall, None),
+    table: |query| tree::table(query, StackView::Wall, None),
     panels: |query, selected| stacks::lines(query, StackView::Wall, selected),
     ..STACKS
 };
@@ -69,7 +73,7 @@ static IDLE: PageKind = PageKind {
     title: "Idle",
     why_empty: "No Java thread was idle.",
     shape: Shape::Tree(StackView::Idle),
-    table: |query| stacks::tree(query, StackView::Idle, None),
+    table: |query| tree::table(query, StackView::Idle, None),
     panels: |query, selected| stacks::lines(query, StackView::Idle, selected),
     ..STACKS
 };
@@ -122,7 +126,13 @@ fn qualify(scene: &Scene, status: Status) -> Status {
 
 fn top_row(scene: &Scene) -> Option<TopRow> {
     let (key, row) = scene.figures.waits.not_idle().next()?;
-    Some(TopRow { figure: Cell::Time(row.cost.amount), name: key.label(), page: &subjects::SUBJECTS })
+    let label = key.label();
+    let line = main_line(scene, StackView::Waits, |charge| charge.subject == label);
+    Some(TopRow {
+        figure: Cell::Time(row.cost.amount),
+        name: beside(line, &label),
+        page: &subjects::SUBJECTS,
+    })
 }
 
 fn diff_rows(scene: &Scene) -> Vec<Measure> {

@@ -11,7 +11,6 @@ use crate::{
     units::duration,
     view::{
         Cell, Column, PageKind, Panel, Query, Row, Shape, Subject, Table,
-        own_code::first_own_frame,
         stacks::{matching, method_and_line},
     },
 };
@@ -61,6 +60,7 @@ fn subjects(&Query { scene, .. }: &Query) -> Table {
 
 /// Time by the first frame of the user's own, with its line, and by what was waited for.
 pub fn by_place<'a>(
+    scene: &Scene,
     sites: impl Iterator<Item = (&'a StackKey, &'a Cost)>,
 ) -> FxHashMap<(Name, &'a Name), (u64, &'a Stack)> {
     let mut by_stack = FxHashMap::<_, u64>::default();
@@ -69,7 +69,7 @@ pub fn by_place<'a>(
     });
     let mut places = FxHashMap::<_, (u64, &Stack)>::default();
     for ((stack, label), amount) in by_stack {
-        let place = first_own_frame(stack).map(method_and_line).unwrap_or_default();
+        let place = scene.own_frame(stack).map(method_and_line).unwrap_or_default();
         places.entry((place, label)).or_insert((0, stack)).0.merge(&amount);
     }
     places
@@ -77,11 +77,13 @@ pub fn by_place<'a>(
 
 fn places(&Query { scene, subject, lens }: &Query) -> Table {
     let is_of_waiter = |(site, _): &(&StackKey, &Cost)| match subject {
-        Subject::Waiter(name) => site.thread == *name || pool_of(&site.thread) == **name,
+        Subject::Threads(name) => site.thread == *name || pool_of(&site.thread) == **name,
         _ => true,
     };
-    let places =
-        by_place(matching(scene, StackView::Waits, subject.label(), &lens.filter).filter(is_of_waiter));
+    let places = by_place(
+        scene,
+        matching(scene, StackView::Waits, subject.label(), &lens.filter).filter(is_of_waiter),
+    );
     let total = sum(places.values().map(|&(amount, _)| amount));
     let row = |((place, label), (amount, _)): ((Name, &Name), (u64, &Stack))| {
         let subject = Subject::Wait(WaitKey::from_label(label));
@@ -121,7 +123,10 @@ fn lengths_and_waiters(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<
 fn panels(query: &Query, selected: &Subject) -> Vec<Panel> {
     let mut panels = lengths_and_waiters(query, selected);
     let Some(label) = selected.label().filter(|_| !panels.is_empty()) else { return panels };
-    let places = by_place(query.scene.figures.waits.stacks.iter().filter(|(site, _)| site.subject == label));
+    let places = by_place(
+        query.scene,
+        query.scene.figures.waits.stacks.iter().filter(|(site, _)| site.subject == label),
+    );
     let rows = places.into_iter().map(|((place, _), (amount, _))| {
         Row::new(&place, vec![Cell::Time(amount), Cell::Text(place.clone())])
     });

@@ -90,7 +90,7 @@ fn table(scene: &Scene, name_of: fn(&ThreadKey) -> Name, title: &'static str) ->
             Cell::or_missing((!os_ids.contains(&0)).then_some(os_ids.len() as u64), Cell::Count),
             Cell::Text(name.clone()),
         ];
-        let subject = Subject::Waiter(name.clone());
+        let subject = Subject::Threads(name.clone());
         Row::new(name, cells).leading_to(PLACES.of(subject.clone())).about(subject)
     };
     let columns = [
@@ -105,7 +105,7 @@ fn table(scene: &Scene, name_of: fn(&ThreadKey) -> Name, title: &'static str) ->
 }
 
 fn panels(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
-    let Subject::Waiter(name) = selected else { return Vec::new() };
+    let Subject::Threads(name) = selected else { return Vec::new() };
     let mut whole = ThreadTime::default();
     let members = scene
         .figures

@@ -4,13 +4,11 @@ use rustc_hash::FxHashMap;
 
 use super::STACKS;
 use crate::{
+    friendly::shorten,
     model::{Merge, Name, Scene, Stack, View, VirtualGroup, WaitKey, WaitKind, share, stack::pinning_frame},
     view::{
         Cell, Column, Finding, FindingKind, PageKind, Panel, Query, Row, Shape, Subject, Table,
-        judged_duration,
-        own_code::{first_own_frame, shorten},
-        stacks::method_and_line,
-        threads::frames,
+        judged_duration, stacks::method_and_line, threads::frames,
     },
 };
 
@@ -58,7 +56,7 @@ fn unmounted(&Query { scene, .. }: &Query) -> Table {
             Cell::Count(group.count),
             Cell::Share(share(group.count, all.unmounted)),
             Cell::text(group.state.name()),
-            Cell::Text(first_own_frame(&group.stack).map_or_else(|| "[not yet run]".into(), method_and_line)),
+            Cell::Text(scene.own_frame(&group.stack).map_or_else(|| "[not yet run]".into(), method_and_line)),
         ];
         let subject = Subject::Stack(group.stack.id());
         Row::new((group.state, group.stack.id()), cells).leading_to(STACK.of(subject.clone())).about(subject)

@@ -9,6 +9,11 @@ use crate::jvm::arch::rules::Position;
 pub const BYTECODE_REGISTER: Register = Register::R13;
 pub const METHOD_REGISTER: Register = Register::RBX;
 
+// As unwind tables number them.
+pub const DWARF_SP: gimli::Register = gimli::X86_64::RSP;
+pub const DWARF_FP: gimli::Register = gimli::X86_64::RBP;
+pub const DWARF_RETURN_ADDRESS: gimli::Register = gimli::X86_64::RA;
+
 /// The first words of `struct pt_regs`.
 const SAVED: [Register; 15] = {
     use Register::*;

@@ -7,6 +7,7 @@ import jakarta.servlet.http.HttpServlet;
 import jakarta.servlet.http.HttpServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
+import java.io.OutputStream;
 import java.sql.SQLException;
 import javax.sql.DataSource;
 
@@ -16,6 +17,7 @@ public final class Shop extends HttpServlet {
     private final OrderDao orders = new OrderDao(pool(20));
     private final StockDao stock = new StockDao(pool(2));
     private final AuditLog log = new AuditLog();
+    private final Catalog catalog = new Catalog();
 
     private static DataSource pool(int size) {
         HikariDataSource pool = new HikariDataSource();
@@ -32,6 +34,11 @@ public final class Shop extends HttpServlet {
                 case "/slow-query" -> orders.find("select pg_sleep(0.2)");
                 case "/empty-pool" -> stock.reserve();
                 case "/synced-log" -> log.append("paid");
+                case "/regex" -> Coupons.isValid("a".repeat(28));
+                case "/hash-code" -> catalog.total();
+                case "/exceptions" -> Form.countNumbers("name,".repeat(1000).split(","));
+                case "/gzip" -> Archive.pack(OutputStream.nullOutputStream());
+                case "/tiny-writes" -> Receipt.print("paid\n".repeat(1000));
                 default -> orders.find("select 1");
             }
         } catch (SQLException failure) {
