@@ -112,7 +112,8 @@ pub fn trace_on_all(shell: &Shell) -> Result<()> {
     ensure!(reasons.all(|reason| reason.len() < 200), "a reason is more than a sentence: {}", old["sources"]);
 
     for series in SERIES {
-        let exact = "hotspot-top report --format json --view calls --filter Calls.fib --exact calls -c '/jdk/bin/java -Xshare:off -cp /classes Calls now'";
+        // With 256 possible CPUs the JVM's start fills the map of paths, and room is made only once those stand still.
+        let exact = "(sleep 30; echo) | hotspot-top report --format json --view calls --filter Calls.fib --exact calls -c '/jdk/bin/java -Xshare:off -cp /classes Calls'";
         let steps = [
             step(exact, &[]),
             step(
