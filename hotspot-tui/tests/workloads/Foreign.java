@@ -33,10 +33,10 @@ public final class Foreign {
             System.load(arguments[0]);
             Workload.start("caller", () -> spin(Long.MAX_VALUE));
         } else {
+            Workload.sink = Stream.generate(Object::new).limit(500_000).toArray();
             Workload.start("zipper", Foreign::zip);
             Workload.start("writer", Foreign::write);
             Workload.start("collector", () -> {
-                Workload.sink = Stream.generate(Object::new).limit(500_000).toArray();
                 for (; ; Thread.sleep(60)) {
                     System.gc();
                 }

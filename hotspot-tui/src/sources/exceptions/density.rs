@@ -10,6 +10,8 @@ use crate::{
 
 /// With fewer, a stretch says too little, and was hardly slowed.
 const LEAST_EXCEPTIONS: u64 = 30;
+/// Earlier ones only make a sample up to this size: the compilers change what an exception allocates.
+const AMPLE_EXCEPTIONS: u64 = 1500;
 const AGREEMENT: f64 = 0.35;
 const FADING: f64 = 0.6;
 /// The pools share them.
@@ -65,8 +67,9 @@ impl Pool {
         let agrees =
             expected.is_some_and(|expected| (made.count as f64 - expected).abs() <= AGREEMENT * expected);
         let earlier = self.sample.filter(|_| agrees).unwrap_or_default();
+        let weight = share(AMPLE_EXCEPTIONS.saturating_sub(made.count), earlier.count).min(FADING);
         let mut sample =
-            Cost { count: scaled(earlier.count, FADING), amount: scaled(earlier.amount, FADING) };
+            Cost { count: scaled(earlier.count, weight), amount: scaled(earlier.amount, weight) };
         sample.merge(&made);
         self.sample = is_enough.then_some(sample);
         self.age = 0;
