@@ -11,8 +11,12 @@ use crate::support::*;
 
 const SOCKETS: [&str; 5] = ["plain", "timing", "channel", "brief", "secure"];
 
-/// With the folder of its log, which is on a disk.
 fn start(version: u32) -> (Workload, TempDir) {
+    start_for(4, version)
+}
+
+/// With the folder of its log, which is on a disk.
+fn start_for(seconds: u32, version: u32) -> (Workload, TempDir) {
     let folder = tempfile::tempdir_in("/var/tmp").unwrap();
     let path = folder.path().display();
     stdout(&mut command(&format!(
@@ -22,7 +26,7 @@ fn start(version: u32) -> (Workload, TempDir) {
     let ssl = "-Djavax.net.ssl";
     let flags =
         format!("{ssl}.keyStore={path}/keys {ssl}.keyStorePassword=secret {ssl}.trustStore={path}/keys");
-    (Workload::start(version, &format!("{flags} Waiting {path}")), folder)
+    (Workload::start(version, &format!("{flags} -Dseconds={seconds} Waiting {path}")), folder)
 }
 
 fn peer(workload: &Workload, name: &str) -> String {
@@ -130,7 +134,8 @@ fn assert_stuck_threads_are_shown(report: &Value, workload: &Workload) {
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn each_wait_is_where_the_workloads_clock_says() {
     for version in jdks() {
-        let (mut workload, folder) = start(version);
+        // Two callers at one site are told apart by a sample of stacks, which needs this long.
+        let (mut workload, folder) = start_for(8, version);
         let report = measure(&mut workload);
         assert_subjects_and_threads(&report, &workload, &format!("{}/audit.log", folder.path().display()));
         assert_wall_clock_adds_up(&report);

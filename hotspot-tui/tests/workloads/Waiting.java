@@ -209,7 +209,7 @@ public final class Waiting {
         });
         Thread.sleep(300);
         Workload.ready();
-        end = Workload.after(4);
+        end = Workload.after(Integer.getInteger("seconds", 4));
         GO.countDown();
         for (Thread thread : THREADS) {
             thread.join();
