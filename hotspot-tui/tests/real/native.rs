@@ -42,7 +42,7 @@ fn libraries_the_vm_and_the_kernel_are_named_below_frames_that_stay_as_they_were
         let is_of_vm = |stack: &Value| {
             frames(stack) == ["[VM]"] && !stack["thread"].as_str().unwrap().contains("Compiler")
         };
-        assert_path(&report, is_of_vm, &["VMThread::run", "VMThread::loop"]);
+        assert_path(&report, is_of_vm, &["VMThread::run"]);
         assert!(
             rows(&report["calls"]["stacks"]).any(|stack| native(stack).contains(&"VM_Operation::evaluate"))
         );

@@ -38,7 +38,9 @@ struct Run {
 struct Pool {
     /// Exceptions and bytes, the older ones weighing less.
     sample: Option<Cost>,
-    /// Since that last grew.
+    /// If not, it is of the storm's first moments, before its code was compiled.
+    is_from_turns: bool,
+    /// Since the sample last grew.
     age: u32,
     quiet_ticks: u32,
 }
@@ -56,7 +58,7 @@ fn per_byte(made: Cost) -> f64 {
 }
 
 impl Pool {
-    fn measure(&mut self, made: Cost) {
+    fn measure(&mut self, made: Cost, is_from_turns: bool) {
         let expected = self.sample.map(|sample| per_byte(sample) * made.amount as f64);
         let is_enough = made.count >= LEAST_EXCEPTIONS;
         // A thread that had little of a CPU in the turn has shown nothing new.
@@ -66,12 +68,13 @@ impl Pool {
         // A turn has only a few requests in it, so earlier ones count too while they agree with it.
         let agrees =
             expected.is_some_and(|expected| (made.count as f64 - expected).abs() <= AGREEMENT * expected);
-        let earlier = self.sample.filter(|_| agrees).unwrap_or_default();
+        let earlier = self.sample.filter(|_| agrees && self.is_from_turns).unwrap_or_default();
         let weight = share(AMPLE_EXCEPTIONS.saturating_sub(made.count), earlier.count).min(FADING);
         let mut sample =
             Cost { count: scaled(earlier.count, weight), amount: scaled(earlier.amount, weight) };
         sample.merge(&made);
         self.sample = is_enough.then_some(sample);
+        self.is_from_turns = is_from_turns;
         self.age = 0;
     }
 }
@@ -177,10 +180,10 @@ impl Densities {
             let mut counted = 0;
             let mut bytes = allocated.get(name).copied();
             match (runs.get(name), turns.get(name).filter(|made| made.amount != 0)) {
-                (_, Some(made)) => pool.measure(*made),
+                (_, Some(made)) => pool.measure(*made, true),
                 // The hook was cut in this tick, or has been on all along.
                 (Some((made, later)), None) => {
-                    pool.measure(*made);
+                    pool.measure(*made, false);
                     counted = seen.get(name.as_str()).copied().unwrap_or(0);
                     bytes = bytes.and(Some(*later));
                 }
