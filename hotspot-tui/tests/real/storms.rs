@@ -9,7 +9,9 @@ const ONLY_PLUGINS: &str =
 
 /// `hits_per_round` is what the hooks would have had if they had stayed on.
 fn in_storm(version: u32, flags: &str, storm: &str, view: &str, hits_per_round: f64) -> (Value, Workload) {
-    let mut workload = Workload::start(version, &format!("-Xmx256m {flags} Storm {storm} 2"));
+    // Some milliseconds of safepoints can be missed as the hook is first cut, however long the storm.
+    let seconds = if storm == "safepoints" { 5 } else { 2 };
+    let mut workload = Workload::start(version, &format!("-Xmx256m {flags} Storm {storm} {seconds}"));
     // A low limit makes it a storm on a slow machine too.
     let watcher =
         workload.watch("report --format json --top 0 --view alloc,gc,jit,classes,threads --max-overhead 0.3");

@@ -17,6 +17,8 @@ public final class Foreign {
             deflater.setInput(text);
             deflater.finish();
             deflater.deflate(new byte[text.length]);
+            // Here, since a collection that is asked for while zlib has the arrays is skipped.
+            System.gc();
         }
     }
 
@@ -36,11 +38,6 @@ public final class Foreign {
             Workload.sink = Stream.generate(Object::new).limit(500_000).toArray();
             Workload.start("zipper", Foreign::zip);
             Workload.start("writer", Foreign::write);
-            Workload.start("collector", () -> {
-                for (; ; Thread.sleep(60)) {
-                    System.gc();
-                }
-            });
         }
         Workload.ready();
     }
