@@ -43,6 +43,7 @@ plain! {
         pub unheard_epochs: u32,
         pub layout: Layout,
         pub kernel: KernelLayout,
+        pub exits: ExitLayout,
         /// The site that turns the programs on switches on and off, or `NO_SITE`.
         pub switch_site: u64,
         /// The same for page faults.
@@ -51,6 +52,22 @@ plain! {
         pub timed_unmounts: u64,
         /// What each system call waits for.
         pub calls: [u8; CALL_NUMBERS],
+    }
+
+    /// Where the kernel has how a process has ended.
+    pub struct ExitLayout {
+        pub task_signal: u32,
+        pub signal_live_threads: u32,
+        pub signal_exit_code: u32,
+        pub signal_oom_victim: u32,
+    }
+
+    /// Left by a process's last thread.
+    pub struct Exit {
+        pub is_seen: u16,
+        pub is_oom_victim: u16,
+        /// As `waitpid` gives it.
+        pub status: u32,
     }
 
     /// Weights seen lately, from which the share of events that get a stack is worked out.
@@ -67,6 +84,7 @@ plain! {
         pub unloaded_in_epoch: u32,
         /// The JVM's id in its own namespace, above its id on the host. 0 until a program has met it.
         pub pids: u64,
+        pub exit: Exit,
         pub lost_records: u64,
         pub lost_stacks: u64,
         pub failed_reads: u64,
@@ -178,6 +196,7 @@ pub enum Program {
     Sample,
     Fault,
     TaskFreed,
+    TaskExit,
     SwitchOut,
     SwitchIn,
     SwitchInProbe,

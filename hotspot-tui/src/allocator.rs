@@ -14,6 +14,15 @@ pub fn held_bytes() -> isize {
     HELD.get()
 }
 
+/// The C library keeps what is freed between blocks that are in use, as after a JVM has come or gone.
+pub fn give_back() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 fn count(allocated: usize, freed: usize) {
     HELD.set(HELD.get().wrapping_add_unsigned(allocated).wrapping_sub_unsigned(freed));
 }

@@ -26,3 +26,13 @@ pub fn cpu_ns_of(pid: i32) -> Option<u64> {
 pub fn thread_cpu_ns() -> u64 {
     read(ClockId::CLOCK_THREAD_CPUTIME_ID)
 }
+
+/// Since 1970. It jumps when the machine's time is set.
+pub fn unix_ns() -> u64 {
+    read(ClockId::CLOCK_REALTIME)
+}
+
+/// For a time that `now` has given.
+pub fn unix_ns_at(time: u64) -> u64 {
+    (unix_ns() + time).saturating_sub(now())
+}

@@ -7,24 +7,31 @@ use nix::{
 };
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub struct Stop([Signal; 3]);
+pub struct Stop {
+    interrupt: Signal,
+    terminate: Signal,
+    /// `None` under `nohup`.
+    hangup: Option<Signal>,
+}
 
 impl Stop {
     /// From here on these signals no longer end the process by themselves.
     pub fn listen() -> Result<Self> {
-        Ok(Self([
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        ]))
+        let status = procfs::process::Process::myself().and_then(|own| own.status());
+        let ignores_hangups = status.is_ok_and(|status| status.sigign >> (libc::SIGHUP - 1) & 1 != 0);
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            hangup: (!ignores_hangups).then(|| signal(SignalKind::hangup())).transpose()?,
+        })
     }
 
     pub async fn requested(&mut self) {
-        let [interrupt, terminate, hangup] = &mut self.0;
+        let Self { interrupt, terminate, hangup } = self;
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
+            Some(()) = async { hangup.as_mut()?.recv().await } => {}
         }
     }
 }

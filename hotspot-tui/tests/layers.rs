@@ -4,8 +4,8 @@
 
 use std::path::{Path, PathBuf};
 
-const PARTS: [&str; 10] =
-    ["model", "jvm", "bpf", "sources", "engine", "view", "format", "output", "ui", "cli"];
+const PARTS: [&str; 11] =
+    ["model", "jvm", "bpf", "sources", "engine", "view", "format", "output", "recording", "ui", "cli"];
 
 fn rust_files(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -16,6 +16,7 @@ pub fn script(shell: &Shell) -> Result<()> {
 pub fn tests(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Result<()> {
     tools::apt(shell, &["libh2-java", "golang-go", "binutils", "util-linux", "chromium"])?;
     tools::apt(shell, &["tomcat10-common", "libhikaricp-java", "postgresql", "libpostgresql-jdbc-java"])?;
+    tools::apt(shell, &["prometheus", "systemd"])?;
     let workloads = Workloads::compile(shell)?;
     let mut test = cmd!(
         shell,

@@ -54,6 +54,9 @@ pub fn run(shell: &Shell) -> Result<()> {
          Maintainer: The hotspot-top project\nDescription: live terminal dashboard for a running HotSpot JVM\n"
     );
     shell.write_file(work.join("deb/DEBIAN/control"), control)?;
+    // No script enables it.
+    cmd!(shell, "install -D -m 644 -t {work}/deb/lib/systemd/system docs/deploy/hotspot-top.service")
+        .run()?;
     cmd!(shell, "dpkg-deb --root-owner-group --build {work}/deb {deb}").run()?;
     cmd!(shell, "cargo package --locked --no-verify -p hotspot-common -p hotspot-tui").run()?;
 

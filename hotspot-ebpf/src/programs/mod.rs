@@ -9,6 +9,7 @@ mod deoptimizations;
 mod descriptors;
 mod emit;
 mod exceptions;
+mod exits;
 mod faults;
 mod gc;
 mod hit;

@@ -1,7 +1,10 @@
 //! What the programs must be told of this kernel's structs and tracepoints.
 
 use anyhow::{Context, Result};
-use hotspot_common::{config::Program, stall::KernelLayout};
+use hotspot_common::{
+    config::{ExitLayout, Program},
+    stall::KernelLayout,
+};
 
 use super::{btf::Btf, hooks::HookGroup, kernel::BTF_PATH, refusals::check_reading_with_interrupts_off};
 
@@ -10,7 +13,17 @@ pub struct KernelTypes {
     /// Where a `task_struct` has the CPU time that it has used.
     pub task_runtime: Option<u64>,
     pub layout: Option<KernelLayout>,
+    pub exits: Option<ExitLayout>,
     has_return_tracepoint: bool,
+}
+
+fn exits(btf: &Btf) -> Option<ExitLayout> {
+    Some(ExitLayout {
+        task_signal: btf.offset("task_struct", "signal")?,
+        signal_live_threads: btf.offset("signal_struct", "live")?,
+        signal_exit_code: btf.offset("signal_struct", "group_exit_code")?,
+        signal_oom_victim: btf.offset("signal_struct", "oom_mm")?,
+    })
 }
 
 fn layout(btf: &Btf) -> Option<KernelLayout> {
@@ -57,6 +70,7 @@ impl KernelTypes {
             Self {
                 task_runtime: runtime.map(|(entity, member)| u64::from(entity + member)),
                 layout: layout(&btf),
+                exits: exits(&btf),
                 has_return_tracepoint: btf.has_tracepoint("sched_exit_tp"),
             }
         })

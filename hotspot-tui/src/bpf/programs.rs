@@ -136,7 +136,9 @@ impl Programs {
         let function = self.code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
         let kind = match program {
             Program::Sample | Program::Fault => ProgramType::PerfEvent,
-            Program::TaskFreed | Program::SwitchOut | Program::SwitchIn => ProgramType::RawTracepoint,
+            Program::TaskFreed | Program::TaskExit | Program::SwitchOut | Program::SwitchIn => {
+                ProgramType::RawTracepoint
+            }
             Program::SwitchInProbe => ProgramType::Probe,
             _ if self.has_multi_links() => ProgramType::MultiUprobe,
             _ => ProgramType::Probe,
@@ -191,6 +193,11 @@ impl Programs {
 
     pub fn watch_ended_threads(&self) -> Result<KeptLinks> {
         let link = sys::tracepoint_link(self.loaded(Program::TaskFreed)?, c"sched_process_free");
+        self.keeper.keep([link.map_err(refusals::of_probe)])
+    }
+
+    pub fn watch_exits(&self) -> Result<KeptLinks> {
+        let link = sys::tracepoint_link(self.loaded(Program::TaskExit)?, c"sched_process_exit");
         self.keeper.keep([link.map_err(refusals::of_probe)])
     }
 

@@ -8,6 +8,7 @@ use clap::{
 };
 use strum::VariantArray;
 
+use super::recorder_arguments::{EarlierArguments, RecordArguments, StretchArguments, TimeArguments};
 use crate::{
     bpf::keeper,
     filter::Filter,
@@ -40,16 +41,27 @@ pub enum Command {
     Report(ReportArguments),
     /// Print a line for each event
     Trace(TraceArguments),
-    /// Open a snapshot in the dashboard
+    /// Record JVMs unattended, to a folder or for Prometheus and profile stores
+    Record(RecordArguments),
+    /// Open a snapshot or a recording in the dashboard
     Open {
+        /// A snapshot, or a recording's folder
         file: PathBuf,
+        #[command(flatten)]
+        stretch: StretchArguments,
         #[command(flatten)]
         own: OwnArguments,
     },
-    /// Show what grew and shrank between two snapshots, per second
+    /// Show what grew and shrank between two snapshots or stretches of a recording, per second
     Diff {
+        /// A snapshot, or a recording's folder
         before: PathBuf,
-        after: PathBuf,
+        /// The same [default: the same recording]
+        after: Option<PathBuf>,
+        #[command(flatten)]
+        stretch: StretchArguments,
+        #[command(flatten)]
+        earlier: EarlierArguments,
         /// Print the changes instead of opening the dashboard [default: text, if there is no terminal]
         #[arg(long, ignore_case = true)]
         format: Option<DiffFormat>,
@@ -59,9 +71,12 @@ pub enum Command {
         #[command(flatten)]
         lists: Lists,
     },
-    /// Write a snapshot's stacks for other tools, or all of it as a page of HTML
+    /// Write a snapshot's or a recording's stacks for other tools, or all of it as a page of HTML
     Export {
+        /// A snapshot, or a recording's folder
         file: PathBuf,
+        #[command(flatten)]
+        stretch: StretchArguments,
         #[arg(long, default_value = "calls", value_parser = ViewName(StackView::VARIANTS, stacks_name), ignore_case = true)]
         view: StackView,
         #[arg(long, default_value = "folded", ignore_case = true)]
@@ -73,7 +88,11 @@ pub enum Command {
         own: OwnArguments,
     },
     /// List the JVMs on this machine
-    List,
+    List {
+        /// List those in this recording instead, with how each has ended
+        #[arg(long, value_name = "DIR")]
+        from: Option<PathBuf>,
+    },
     /// Say what works on this kernel and JVM, and how to fix the rest
     Doctor(TargetArguments),
     /// Open the dashboard on a built-in Java program
@@ -105,13 +124,19 @@ pub struct TargetArguments {
 }
 
 #[derive(Args)]
-pub struct CollectionArguments {
+pub struct SamplingArguments {
     /// CPU samples a second
     #[arg(long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=5000))]
     pub frequency: u32,
     /// Turn to estimates when watching costs more than this share of the JVM's CPU
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = percentage)]
     pub max_overhead: f64,
+}
+
+#[derive(Args)]
+pub struct CollectionArguments {
+    #[command(flatten)]
+    pub sampling: SamplingArguments,
     /// Ask the JVM which loaders are dead and how large its string table is; this pauses it for a full collection
     #[arg(long)]
     pub ask_jvm: bool,
@@ -123,7 +148,7 @@ pub struct CollectionArguments {
 pub struct OwnArguments {
     /// The packages or classes of your own code, such as com.shop [default: worked out from names and class paths]
     #[arg(long = "own", value_name = "PACKAGES", value_delimiter = ',', value_parser = package)]
-    packages: Vec<String>,
+    pub packages: Vec<String>,
 }
 
 impl OwnArguments {
@@ -154,9 +179,11 @@ pub struct ReportArguments {
     pub collecting: CollectionArguments,
     #[command(flatten)]
     pub lists: Lists,
-    /// Report on a snapshot instead of a running JVM
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["pid", "command", "exact", "duration", "save", "ask_jvm"])]
+    /// Report on a snapshot, or a recording's folder, instead of a running JVM
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "exact", "duration", "ask_jvm"])]
     pub from: Option<PathBuf>,
+    #[command(flatten)]
+    pub times: TimeArguments,
     /// Time between reports: 90, 90s or 1m30s
     #[arg(long, default_value = "60s", value_parser = duration)]
     pub interval: Duration,
@@ -217,6 +244,12 @@ pub enum DiffFormat {
     Html,
 }
 
+impl SamplingArguments {
+    pub fn options(&self, exact: Vec<View>) -> crate::engine::Options {
+        crate::engine::Options { exact, frequency: self.frequency, max_overhead: self.max_overhead }
+    }
+}
+
 impl TargetArguments {
     pub fn filter(&self) -> Filter {
         Filter::new(self.filter.as_deref().unwrap_or_default())
@@ -268,7 +301,7 @@ fn words(line: &str) -> Result<Words, &'static str> {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     const YEAR: Duration = Duration::from_secs(366 * 86_400);
     let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let parsed = seconds.or_else(|| humantime::parse_duration(text.trim()).ok());

@@ -42,10 +42,10 @@ async fn show(
     }
     let mut state = State::new(snapshot, Origin::Live, &target.filter());
     state.notice = notice;
-    state.pace = Pace::within(collecting.max_overhead);
+    state.pace = Pace::within(collecting.sampling.max_overhead);
     // Declared last, so the terminal is restored before a launched program is waited for.
     let mut screen = screen.map_or_else(|| Screen::open(stop), Ok)?;
-    ui::run(&mut screen, state, Some(watch)).await
+    ui::run(&mut screen, state, Some(watch)).await.map(drop)
 }
 
 pub async fn live(target: &TargetArguments, collecting: &CollectionArguments) -> Result<()> {
@@ -66,7 +66,11 @@ pub async fn live(target: &TargetArguments, collecting: &CollectionArguments) ->
         return show(None, target, collecting, None, None).await;
     }
     let mut screen = Screen::open(Stop::listen()?)?;
-    let Some(chosen) = ui::picker::pick(&mut screen, &list::table(&jvms)).await? else { return Ok(()) };
+    let Some(chosen) =
+        ui::picker::pick(&mut screen, "Which JVM? Enter watches it, q quits.", &list::table(&jvms)).await?
+    else {
+        return Ok(());
+    };
     let target = TargetArguments {
         pid: Some(jvms[chosen].pid),
         command: None,

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    arguments::{CollectionArguments, TargetArguments},
+    arguments::{CollectionArguments, SamplingArguments, TargetArguments},
     console::print,
 };
 use crate::{
@@ -84,8 +84,7 @@ impl Checklist {
 
     async fn jvm(&mut self, target: &TargetArguments) -> Result<()> {
         let collecting = CollectionArguments {
-            frequency: 99,
-            max_overhead: 0.02,
+            sampling: SamplingArguments { frequency: 99, max_overhead: 0.02 },
             ask_jvm: false,
             own: Default::default(),
         };

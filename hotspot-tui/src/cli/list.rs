@@ -1,4 +1,6 @@
-//! `list`: the JVMs on this machine.
+//! `list`: the JVMs on this machine, or in a recording.
+
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -7,9 +9,12 @@ use super::{
     target::NO_JVMS,
 };
 use crate::{
+    clock::unix_ns,
     invoker::user_name,
     jvm::discover::{self, Listed},
+    local_time::{DAY_AND_TIME, show},
     output::text,
+    recording::{Life, Recording},
     view::{Cell, Column, Row, Table},
 };
 
@@ -17,10 +22,10 @@ use crate::{
 const ID_DIGITS: usize = 12;
 
 /// A path would crowd the jar's own name off a narrow screen.
-fn known_as(jvm: &Listed) -> String {
-    let main = jvm.main_class.as_deref().unwrap_or("-");
+fn known_as(main_class: Option<&str>, container: Option<&str>) -> String {
+    let main = main_class.unwrap_or("-");
     let main = if main.ends_with(".jar") { main.rsplit('/').next().unwrap_or(main) } else { main };
-    let container = jvm.container.as_ref().and_then(|id| id.get(..ID_DIGITS));
+    let container = container.and_then(|id| id.get(..ID_DIGITS));
     container.map_or_else(|| main.to_owned(), |id| format!("{main} in {id}"))
 }
 
@@ -31,7 +36,7 @@ pub fn table(jvms: &[Listed]) -> Table {
             Cell::or_missing(jvm.uid.map(user_name), Cell::text),
             Cell::or_missing(jvm.uptime, |uptime| Cell::Time(uptime.as_nanos() as u64)),
             Cell::or_missing(jvm.version.as_deref(), Cell::text),
-            Cell::text(known_as(jvm)),
+            Cell::text(known_as(jvm.main_class.as_deref(), jvm.container.as_deref())),
         ];
         Row::new(jvm.pid, cells)
     };
@@ -45,6 +50,48 @@ pub fn table(jvms: &[Listed]) -> Table {
         ],
         jvms.iter().map(row),
     )
+}
+
+#[derive(Clone, Copy)]
+pub enum Width {
+    Screen,
+    Text,
+}
+
+pub fn recorded(lives: &[Life], width: Width) -> Table {
+    let row = |life: &Life| {
+        let going_on = if life.is_being_recorded(unix_ns()) { "running" } else { "not seen" };
+        let times = match width {
+            Width::Screen => [Cell::text(show(life.span.end, DAY_AND_TIME)), Cell::Time(life.span.length())],
+            Width::Text => {
+                [life.span.start, life.span.end].map(|time| Cell::text(show(time, "%Y-%m-%d %H:%M:%S")))
+            }
+        };
+        let rest = [
+            Cell::text(life.ending.map_or(going_on.to_owned(), text::describe_ending)),
+            Cell::text(known_as(life.jvm.facts.main_class.as_deref(), life.jvm.container.as_deref())),
+        ];
+        Row::new(
+            life.jvm.identity,
+            [Cell::Id(life.jvm.facts.pid as u64)].into_iter().chain(times).chain(rest).collect(),
+        )
+    };
+    let [first, second] = match width {
+        Width::Screen => [Column::left("UNTIL", 14), Column::right("FOR", 7)],
+        Width::Text => [Column::left("FROM", 19), Column::left("UNTIL", 19)],
+    };
+    Table::ordered(
+        &[Column::right("PID", 7), first, second, Column::left("END", 21), Column::name("MAIN CLASS OR JAR")],
+        lives.iter().map(row),
+    )
+}
+
+pub fn of_recording(path: &Path) -> Result<()> {
+    let recording = Recording::open(path)?;
+    let mut lines = String::new();
+    text::table(&mut lines, &recorded(&recording.lives(), Width::Text), usize::MAX);
+    super::saved::tell_of_damage(&recording);
+    print(lines)
 }
 
 pub fn run() -> Result<()> {

@@ -6,7 +6,10 @@ mod dashboard;
 mod doctor;
 mod files;
 mod list;
+mod record;
+mod recorder_arguments;
 mod report;
+mod saved;
 mod target;
 mod trace;
 
@@ -38,15 +41,17 @@ async fn dispatch(arguments: Arguments) -> Result<()> {
         Some(Command::Demo) => dashboard::demo(&arguments.collecting).await,
         Some(Command::Report(report)) => report::run(report).await,
         Some(Command::Trace(trace)) => trace::run(trace),
-        Some(Command::Open { file, own }) => files::open(&file, &own).await,
-        Some(Command::Diff { before, after, format, output, lists }) => {
-            files::diff(&before, &after, format, output.as_deref(), &lists.selection(Filter::default())).await
+        Some(Command::Record(arguments)) => record::run(arguments).await,
+        Some(Command::Open { file, stretch, own }) => files::open(&file, stretch, &own).await,
+        Some(Command::Diff { before, after, stretch, earlier, format, output, lists }) => {
+            let both = files::load_both(&before, after.as_deref(), stretch, &earlier)?;
+            files::diff(both, format, output.as_deref(), &lists.selection(Filter::default())).await
         }
-        Some(Command::Export { file, view, format, output, own }) => {
-            files::export(&file, &own, view, format, output.as_deref())
+        Some(Command::Export { file, stretch, view, format, output, own }) => {
+            files::export(&file, stretch, &own, view, format, output.as_deref())
         }
         Some(Command::KeepProbes) => keeper::run(),
-        Some(Command::List) => list::run(),
+        Some(Command::List { from }) => from.as_deref().map_or_else(list::run, list::of_recording),
         Some(Command::Doctor(target)) => doctor::run(&target).await,
         Some(Command::Man { folder }) => Ok(clap_mangen::generate_to(Arguments::command(), folder)?),
         Some(Command::Completions { shell }) => {

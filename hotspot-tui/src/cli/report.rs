@@ -13,7 +13,9 @@ use tokio::{
 
 use super::{
     arguments::{Format, ReportArguments},
-    console::say,
+    console::{say, wrong_call},
+    recorder_arguments::StretchArguments,
+    saved,
 };
 use crate::{
     engine::{Instruction, Watch},
@@ -187,13 +189,22 @@ pub async fn run(report: ReportArguments) -> Result<()> {
             path.display()
         );
     }
+    report.save.as_deref().map(snapshot_file::check_place).transpose()?;
     if let Some(path) = &report.from {
-        let snapshot = report.collecting.own.apply(snapshot_file::load(path)?);
+        let stretch = StretchArguments { pid: report.target.pid, times: report.times };
+        saved::need_recording(path, stretch);
+        let snapshot = report.collecting.own.apply(saved::load(path, stretch)?);
+        report
+            .save
+            .iter()
+            .try_for_each(|path| snapshot_file::save(&snapshot, path, files::Existing::Replace))?;
         let printer =
             Printer { output: files::results(report.output.as_deref())?, format: report.format, selection };
         return printer.print(&snapshot, &mut BufWriter::new(&printer.output)).context(CANNOT_WRITE);
     }
-    report.save.as_deref().map(snapshot_file::check_place).transpose()?;
+    if report.times.is_given() {
+        wrong_call("--since and --until choose from a recording: name its folder with --from");
+    }
     let found = report.target.find(None, None)?;
     let printer =
         Printer { output: files::results(report.output.as_deref())?, format: report.format, selection };

@@ -69,8 +69,7 @@ impl Found {
     ) -> Result<(Watch, Snapshot, Option<Launched>)> {
         self.launched.iter().try_for_each(Launched::advance)?;
         let exact = target.exact.iter().map(|&view| view.into()).collect();
-        let options =
-            engine::Options { exact, frequency: collecting.frequency, max_overhead: collecting.max_overhead };
+        let options = collecting.sampling.options(exact);
         let (watch, snapshot) = engine::start(self.process, options, self.launched.is_some())?;
         Ok((watch, collecting.own.apply(snapshot), self.launched))
     }

@@ -27,6 +27,7 @@ pub struct Facilities {
     pub storm_guard: StormGuard,
     pub kernel: KernelTypes,
     sampling: OnceCell<Result<u32, String>>,
+    watches_exits: bool,
     links: RefCell<Vec<KeptLinks>>,
 }
 
@@ -41,6 +42,7 @@ impl Facilities {
             options,
             kernel: KernelTypes::read(),
             sampling: OnceCell::new(),
+            watches_exits: false,
             links: RefCell::default(),
         };
         facilities.watch_ended_threads();
@@ -59,6 +61,20 @@ impl Facilities {
         }
     }
 
+    /// From here on, a target can say how its JVM has ended.
+    pub fn watch_exits(&mut self) {
+        self.watches_exits = true;
+        match self
+            .kernel
+            .exits
+            .context("the kernel has no BTF")
+            .and_then(|_| self.object.programs.watch_exits())
+        {
+            Ok(link) => self.links.borrow_mut().push(link),
+            Err(why) => log::info!("how a JVM ends will not be known: {why:#}"),
+        }
+    }
+
     fn start_sampling(&self) -> Result<u32> {
         let frequency = self.options.frequency;
         self.links.borrow_mut().push(self.object.programs.start_sampling(SECOND / u64::from(frequency))?);
@@ -71,10 +87,13 @@ impl Facilities {
     }
 
     /// After all links were lost.
-    pub fn reattach(&self) -> Result<()> {
+    pub fn reattach(&mut self) -> Result<()> {
         self.links.take();
         self.object.programs.restart()?;
         self.watch_ended_threads();
+        if self.watches_exits {
+            self.watch_exits();
+        }
         if self.sampling.get().is_some_and(Result::is_ok) {
             self.start_sampling()?;
         }

@@ -10,15 +10,16 @@ use tokio::{
 
 use super::{
     facilities::{Facilities, Options},
+    meter::{HostCosts, Instalments, host_faults},
     news::{Addressed, NewsSender},
     target::Target,
     unwinder,
 };
 use crate::{
     bpf::{Capacity, Object, Purpose, RingWakeup, keeper::Keeper},
-    clock::process_cpu_ns,
+    clock::{process_cpu_ns, thread_cpu_ns},
     jvm::{JvmProcess, library::Library, process::Process},
-    model::{SECOND, Update},
+    model::{SECOND, Update, share, sum},
     sources,
 };
 
@@ -52,6 +53,9 @@ pub fn try_kernel() -> Result<KernelTrial> {
 pub struct Host {
     /// Removing one detaches it.
     pub targets: Vec<Target>,
+    pub instalments: Option<Instalments>,
+    /// After a panic, the id of the target that it came from.
+    pub working_for: Option<u64>,
     facilities: Facilities,
     wakeup: RingWakeup,
     news: mpsc::UnboundedReceiver<Addressed>,
@@ -67,6 +71,8 @@ impl Host {
         let (sender, news) = mpsc::unbounded_channel();
         Ok(Self {
             targets: Vec::new(),
+            instalments: None,
+            working_for: None,
             wakeup: object.wakeup()?,
             facilities: Facilities::new(object, options)?,
             news,
@@ -83,6 +89,15 @@ impl Host {
         process_cpu_ns() + self.keeper().cpu_ns()
     }
 
+    /// Leaves CPU time out of every target's cost, since it went into finding another.
+    pub fn write_off(&mut self, cpu_ns: u64) {
+        self.cpu_ns += cpu_ns;
+    }
+
+    pub fn watch_exits(&mut self) {
+        self.facilities.watch_exits();
+    }
+
     /// Attaches everything again if we were stopped, or the keeper was killed. True if so.
     pub fn recover(&mut self) -> Result<bool> {
         if self.keeper().lapsed_at().is_none() {
@@ -96,43 +111,78 @@ impl Host {
 
     pub fn attach(&mut self, process: JvmProcess, is_launched: bool) -> Result<&mut Target> {
         self.news_sender.target += 1;
+        let before_ns = self.own_cpu_ns();
         let target = Target::attach(&self.facilities, process, &self.news_sender, is_launched)?;
-        if self.targets.is_empty() {
-            self.cpu_ns = self.own_cpu_ns();
-        }
+        let cpu_ns = self.own_cpu_ns();
+        self.cpu_ns =
+            if self.targets.is_empty() { cpu_ns } else { self.cpu_ns + cpu_ns.saturating_sub(before_ns) };
         Ok(self.targets.push_mut(target))
+    }
+
+    fn work_for<T>(&mut self, index: usize, work: impl FnOnce(&mut Target) -> T) -> T {
+        let target = &mut self.targets[index];
+        let began = thread_cpu_ns();
+        self.working_for = Some(target.id);
+        let outcome = work(target);
+        self.working_for = None;
+        target.bill.worked_ns += thread_cpu_ns() - began;
+        outcome
     }
 
     /// Returns when it is time to `catch_up`, and by the deadline.
     pub async fn wait(&mut self, deadline: Instant) {
-        let patience = self.targets.iter().filter_map(Target::patience).fold(DRAIN, Duration::min);
+        let awake = self.targets.iter().filter(|target| !target.is_resting);
+        let patience = awake.map(|target| target.patience().map_or(DRAIN, |wish| wish.min(DRAIN))).min();
         tokio::select! {
             () = self.wakeup.wait() => {}
-            () = sleep_until(deadline.min(Instant::now() + patience)) => {}
+            () = sleep_until(patience.map_or(deadline, |patience| deadline.min(Instant::now() + patience))) => {}
             Some(Addressed { target: id, news }) = self.news.recv() => {
-                if let Some(target) = self.targets.iter_mut().find(|target| target.id == id) {
-                    target.on_news(news);
+                if let Some(index) = self.targets.iter().position(|target| target.id == id) {
+                    self.work_for(index, |target| target.on_news(news));
                 }
             }
         }
     }
 
     pub fn catch_up(&mut self) {
-        self.targets.iter_mut().for_each(Target::catch_up);
+        for index in 0..self.targets.len() {
+            if !self.targets[index].is_resting {
+                self.work_for(index, Target::catch_up);
+            }
+        }
     }
 
-    /// An update for each target. They share our own CPU time equally.
-    pub fn tick(&mut self, is_thorough: bool) -> Vec<Update> {
+    fn share_out_own_cpu(&mut self) {
         let cpu_ns = self.own_cpu_ns();
-        let used_ns = cpu_ns.saturating_sub(std::mem::replace(&mut self.cpu_ns, cpu_ns));
-        let share_ns = used_ns / self.targets.len().max(1) as u64;
+        let used_ns = cpu_ns.saturating_sub(self.cpu_ns);
+        self.cpu_ns = self.cpu_ns.max(cpu_ns);
+        let all_work_ns = sum(self.targets.iter().map(|target| target.bill.worked_ns + 1));
+        let later_ns = used_ns.saturating_sub(all_work_ns);
+        let used_ns =
+            self.instalments.as_mut().map_or(used_ns, |plan| used_ns - later_ns + plan.pay(later_ns));
+        for Target { bill, .. } in &mut self.targets {
+            bill.owed_ns +=
+                (used_ns as f64 * share(std::mem::take(&mut bill.worked_ns) + 1, all_work_ns)) as u64;
+        }
+    }
+
+    /// An update for each of the targets at `indexes`.
+    pub fn tick_some(&mut self, indexes: &[usize], is_thorough: bool) -> Vec<Update> {
+        self.share_out_own_cpu();
+        let host_faults = host_faults();
         let intervals: Vec<_> =
-            self.targets.iter_mut().map(|target| target.close_interval(is_thorough)).collect();
+            indexes.iter().map(|&index| self.targets[index].close_interval(is_thorough)).collect();
         self.facilities.object.poll_totals();
-        self.targets
-            .iter_mut()
-            .zip(intervals)
-            .map(|(target, mut interval)| target.tick(&mut interval, share_ns))
-            .collect()
+        let tick = |(&index, mut interval)| {
+            self.work_for(index, |target| {
+                let own_cpu_ns = std::mem::take(&mut target.bill.owed_ns);
+                target.tick(&mut interval, HostCosts { own_cpu_ns, host_faults })
+            })
+        };
+        indexes.iter().zip(intervals).map(tick).collect()
+    }
+
+    pub fn tick(&mut self, is_thorough: bool) -> Vec<Update> {
+        self.tick_some(&Vec::from_iter(0..self.targets.len()), is_thorough)
     }
 }

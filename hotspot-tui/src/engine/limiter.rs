@@ -10,7 +10,7 @@ use hotspot_common::config::HookKind;
 use super::{
     cost_limit::{CostLimit, Costs},
     hooks::AttachedHooks,
-    meter::Meter,
+    meter::{HostCosts, Meter},
     pipeline::Pipeline,
     storm_guard::{Guarded, alarm_cost_ns},
 };
@@ -64,11 +64,11 @@ impl Limiter {
         hooks: &AttachedHooks,
         Pipeline { sources, shared, .. }: &mut Pipeline,
         interval: &Interval,
-        own_cpu_ns: u64,
+        host: HostCosts,
         figures: &mut Figures,
     ) -> bool {
         let (limited, _) = hooks.limited_and_exempt(&shared.health);
-        self.costs.add(self.meter.read(&shared.slot, &limited, interval, own_cpu_ns, figures));
+        self.costs.add(self.meter.read(&shared.slot, &limited, interval, host, figures));
         if self.costs.duration_ns < DECISION_NS && !self.limit.has_storm() {
             return false;
         }

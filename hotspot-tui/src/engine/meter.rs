@@ -9,7 +9,8 @@ use super::{
 };
 use crate::{
     bpf::{Hits, Slot, online_cpus},
-    model::{Figures, Losses},
+    clock::now,
+    model::{Figures, Losses, SECOND, share},
     sources::{Interval, RunningCount},
 };
 
@@ -23,6 +24,44 @@ const EXACT_RUN_NS: u64 = 250;
 pub fn cost_of(kind: HookKind, hits: Hits) -> u64 {
     let run_ns = if kind == HookKind::Switches { 0 } else { hits.run_ns };
     run_ns + hits.while_on * (kind.hit_ns() + kind.reading_ns())
+}
+
+/// What the host has measured for a target's tick.
+#[derive(Clone, Copy, Default)]
+pub struct HostCosts {
+    /// This JVM's share of our own CPU time.
+    pub own_cpu_ns: u64,
+    /// Of all processes, since the boot.
+    pub host_faults: Option<u64>,
+}
+
+pub fn host_faults() -> Option<u64> {
+    let counts = std::fs::read_to_string("/proc/vmstat").ok()?;
+    counts.lines().find_map(|line| line.strip_prefix("pgfault ")?.parse().ok())
+}
+
+/// A recorder's other threads work in bursts. Charged at once, each would pass the limit and cost the next seconds their stacks.
+pub struct Instalments {
+    owed_ns: u64,
+    paid_at: u64,
+}
+
+impl Instalments {
+    const SPREAD_NS: u64 = 20 * SECOND;
+
+    pub fn new() -> Self {
+        Self { owed_ns: 0, paid_at: now() }
+    }
+
+    /// Adds `used_ns` to what is owed, and returns the part that is due now.
+    pub fn pay(&mut self, used_ns: u64) -> u64 {
+        let time = now();
+        let elapsed_ns = time - std::mem::replace(&mut self.paid_at, time);
+        self.owed_ns += used_ns;
+        let due_ns = (self.owed_ns as f64 * share(elapsed_ns, Self::SPREAD_NS).min(1.0)) as u64;
+        self.owed_ns = self.owed_ns.saturating_sub(due_ns);
+        due_ns
+    }
 }
 
 pub struct Meter {
@@ -52,18 +91,13 @@ impl Meter {
         self.others_switches.saturating_sub(before) * HookKind::OTHERS_SWITCH_NS / self.cpus as u64
     }
 
-    fn read_host_faults_ns(&mut self) -> u64 {
-        let faults = procfs::vmstat().ok().and_then(|counts| u64::try_from(*counts.get("pgfault")?).ok());
-        self.host_faults.growth(faults) * HookKind::FAULT_NS / self.cpus as u64
-    }
-
-    /// `own_cpu_ns` is this JVM's share of our own CPU time. Only the `limited` hooks are not exempt.
+    /// Only the `limited` hooks are not exempt.
     pub fn read(
         &mut self,
         slot: &Slot,
         limited: &[PartTimeHook],
         interval: &Interval,
-        own_cpu_ns: u64,
+        HostCosts { own_cpu_ns, host_faults }: HostCosts,
         figures: &mut Figures,
     ) -> Costs {
         let sampling_ns = std::mem::take(&mut self.sampling_ns);
@@ -73,7 +107,7 @@ impl Meter {
             hooks: Vec::new(),
             sampling_ns,
             neighbours_ns: self.read_neighbours_ns(slot),
-            host_faults_ns: self.read_host_faults_ns(),
+            host_faults_ns: self.host_faults.growth(host_faults) * HookKind::FAULT_NS / self.cpus as u64,
             other_ns: own_cpu_ns.saturating_sub(sampling_ns),
         };
         figures.cost_ns = own_cpu_ns;

@@ -2,6 +2,7 @@
 
 mod cost_limit;
 mod facilities;
+pub mod fleet;
 mod hooks;
 mod host;
 mod limiter;
@@ -10,6 +11,7 @@ mod news;
 mod outbox;
 mod part_time;
 mod pipeline;
+mod scout;
 mod storm_guard;
 mod target;
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::{
     hash::BuildHasher,
     sync::{
         Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
         mpsc::{self, RecvTimeoutError},
     },
     time::Duration,
@@ -58,6 +59,8 @@ pub struct PartTimeHook {
     pub prepared: Arc<PreparedHook>,
     commands: mpsc::Sender<Command>,
     on_time: Arc<Mutex<OnTime>>,
+    /// Its thread need not be woken to be told so again.
+    runs_always: Arc<AtomicBool>,
 }
 
 /// What all the hooks of one JVM share.
@@ -73,7 +76,8 @@ impl PartTimeHook {
     pub fn new(view: View, prepared: PreparedHook, link: Link, plan: PartTime, board: &Switchboard) -> Self {
         let (commands, received) = mpsc::channel();
         let on_time = Arc::new(Mutex::new(OnTime { on_since: Some(now()), ..OnTime::default() }));
-        let hook = Self { view, plan, prepared: Arc::new(prepared), commands, on_time };
+        let hook =
+            Self { view, plan, prepared: Arc::new(prepared), commands, on_time, runs_always: Arc::default() };
         let switcher = Switcher {
             plan,
             hook: hook.prepared.clone(),
@@ -85,7 +89,8 @@ impl PartTimeHook {
             turn_end: 0,
             rest_until: 0,
         };
-        std::thread::spawn(move || switcher.run(&received));
+        let runs_always = hook.runs_always.clone();
+        std::thread::spawn(move || switcher.run(&received, &runs_always));
         hook
     }
 
@@ -93,17 +98,24 @@ impl PartTimeHook {
         self.prepared.kind
     }
 
+    fn send(&self, command: Command) {
+        self.runs_always.store(false, Ordering::Relaxed);
+        let _ = self.commands.send(command);
+    }
+
     pub fn set_schedule(&self, schedule: Schedule) {
         let cycle_ns = schedule.cycle_ns.clamp(SHORTEST_CYCLE_NS, LONGEST_CYCLE_NS);
-        let _ = self.commands.send(Command::Run(Schedule { cycle_ns, ..schedule }));
+        if schedule.duty < 1.0 || !self.runs_always.load(Ordering::Relaxed) {
+            self.send(Command::Run(Schedule { cycle_ns, ..schedule }));
+        }
     }
 
     pub fn cut(&self) {
-        let _ = self.commands.send(Command::Cut);
+        self.send(Command::Cut);
     }
 
     pub fn reattach(&self, pending: mpsc::Sender<()>) {
-        let _ = self.commands.send(Command::Reattach(pending));
+        self.send(Command::Reattach(pending));
     }
 
     /// How much of the tick that ends at `time` the hook saw.
@@ -156,9 +168,10 @@ struct Switcher {
 }
 
 impl Switcher {
-    fn run(mut self, commands: &mpsc::Receiver<Command>) {
+    fn run(mut self, commands: &mpsc::Receiver<Command>, runs_always: &AtomicBool) {
         priority::raise();
         loop {
+            runs_always.store(self.is_full_time(), Ordering::Relaxed);
             let patience = self.next_change().map(|time| Duration::from_nanos(time.saturating_sub(now())));
             match commands.recv_timeout(patience.unwrap_or(Duration::MAX)) {
                 Ok(Command::Run(schedule)) => self.schedule = Some(schedule),

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, mpsc},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -13,6 +13,7 @@ use super::{
     facilities::Facilities,
     hooks::{AttachedHooks, is_withheld},
     limiter::Limiter,
+    meter::HostCosts,
     news::{News, NewsSender},
     part_time::Switchboard,
     pipeline::{Pipeline, Shared},
@@ -24,9 +25,9 @@ use crate::{
         Slot,
         event::{Event, EventKind},
     },
-    clock::{cpu_ns_of, now},
+    clock::{cpu_ns_of, now, unix_ns_at},
     jvm::{JvmProcess, perf::PerfCounters},
-    model::{Figures, JvmFacts, Statuses, Tick, Update, View},
+    model::{Ending, Figures, JvmFacts, Statuses, Tick, Update, View},
     priority,
     sources::{
         self, Health, Interval, Occasion, Plan, Present, Request, Setup,
@@ -37,10 +38,26 @@ use crate::{
 /// While compilations or unloaded classes can go unheard, a stack that waits is soon too old to be named.
 const PROMPT_WALKS: Duration = Duration::from_millis(100);
 
+/// A JVM is idle while it uses less than one part in this many of a core,
+const IDLE_WITHIN: u64 = 100;
+/// and this much, which its housekeeping can take at once.
+const IDLE_BURST_NS: u64 = 5_000_000;
+
+/// Our own CPU time is shared out by how long the engine has worked for each target.
+#[derive(Default)]
+pub struct Bill {
+    pub worked_ns: u64,
+    /// For its next tick.
+    pub owed_ns: u64,
+}
+
 pub struct Target {
     /// Never given to another, as its slot may be.
     pub id: u64,
     pub process: Arc<JvmProcess>,
+    pub bill: Bill,
+    /// It is left alone until its JVM is no longer idle, or its next tick.
+    pub is_resting: bool,
     pipeline: Pipeline,
     hooks: AttachedHooks,
     limiter: Limiter,
@@ -63,6 +80,7 @@ fn base_config(
         layout: process.jvm.layout,
         task_runtime: host.kernel.task_runtime.unwrap_or(0),
         kernel: host.kernel.layout.unwrap_or_else(bytemuck::Zeroable::zeroed),
+        exits: host.kernel.exits.unwrap_or_else(bytemuck::Zeroable::zeroed),
         alarm_cost_ns: alarm_cost_ns(host.options.max_overhead, 1.0),
         ..slot.config()
     };
@@ -159,6 +177,8 @@ impl Target {
         let mut target = Self {
             id: news.target,
             process,
+            bill: Bill::default(),
+            is_resting: false,
             pipeline: Pipeline::new(sources, shared, switched),
             hooks,
             limiter,
@@ -188,7 +208,7 @@ impl Target {
         let mut warm_up = self.close_interval(false);
         warm_up.is_whole = false;
         host.object.poll_totals();
-        self.tick(&mut warm_up, 0);
+        self.tick(&mut warm_up, HostCosts::default());
         warm_up
     }
 
@@ -247,7 +267,27 @@ impl Target {
             collector: jvm.collector().name().to_owned(),
             max_heap: jvm.flags.number("MaxHeapSize"),
             uptime_at_attach_ns: self.process.process.uptime().map(|uptime| uptime.as_nanos() as u64),
-            attached_at_unix_ns: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64),
+            attached_at_unix_ns: unix_ns_at(self.pipeline.shared.attached_at),
+        }
+    }
+
+    /// Whether the JVM has been idle since the last tick.
+    pub fn is_idle(&self) -> bool {
+        let allowed_ns = IDLE_BURST_NS + (now() - self.last_tick) / IDLE_WITHIN;
+        cpu_ns_of(self.process.process.pid).is_some_and(|cpu_ns| cpu_ns < self.jvm_cpu_ns + allowed_ns)
+    }
+
+    /// For a JVM that has ended.
+    pub fn ending(&self) -> Ending {
+        let exit = self.pipeline.shared.slot.state().exit;
+        let status = exit.status as i32;
+        match libc::WTERMSIG(status) {
+            _ if self.pipeline.ends_at != u64::MAX => Ending::Exec,
+            _ if exit.is_seen == 0 => Ending::Unknown,
+            0 => Ending::Exited(libc::WEXITSTATUS(status)),
+            // The kernel also marks a process that is dying anyway, and only lets it have its reserves.
+            libc::SIGKILL if exit.is_oom_victim != 0 => Ending::OutOfMemory,
+            signal => Ending::Killed(signal),
         }
     }
 
@@ -319,7 +359,7 @@ impl Target {
     }
 
     /// The host's totals must have been polled since the interval was closed.
-    pub fn tick(&mut self, interval: &mut Interval, own_cpu_ns: u64) -> Update {
+    pub fn tick(&mut self, interval: &mut Interval, host: HostCosts) -> Update {
         let pipeline = &mut self.pipeline;
         self.limiter.meter.sampling_ns += pipeline.drain();
         pipeline
@@ -349,7 +389,7 @@ impl Target {
         pipeline.dispatch(&Event::new(interval.end, 0, EventKind::Call(dropped)));
         pipeline.shared.slot.sweep_texts();
         let failed = std::mem::take(&mut pipeline.shared.health.failed_hooks);
-        let has_decided = self.limiter.tick(&self.hooks, pipeline, interval, own_cpu_ns, &mut figures);
+        let has_decided = self.limiter.tick(&self.hooks, pipeline, interval, host, &mut figures);
         self.hooks.part_time.retain(|hook| !failed.contains(&hook.kind()));
         if has_decided {
             self.limiter.arm(&self.hooks, &pipeline.shared.health, jvm_cpu_ns);

@@ -75,7 +75,7 @@ fn attach(process: Process, options: Options, is_launched: bool) -> Result<Host>
     Ok(host)
 }
 
-fn describe_panic(panic: &(dyn std::any::Any + Send)) -> anyhow::Error {
+pub fn describe_panic(panic: &(dyn std::any::Any + Send)) -> anyhow::Error {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
     anyhow!("hotspot-top has a bug: {}", text.unwrap_or("it panicked"))
 }

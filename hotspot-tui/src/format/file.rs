@@ -29,12 +29,16 @@ struct FileHeader {
 }
 
 pub fn encode(snapshot: &Snapshot) -> Result<Vec<u8>> {
+    encode_with(snapshot, Compression::fast())
+}
+
+pub fn encode_with(snapshot: &Snapshot, effort: Compression) -> Result<Vec<u8>> {
     let mut stacks = StackNumbering::default();
     let body = serde_json::to_vec(&StoredSnapshot::store(snapshot, &mut stacks))?;
     let table = serde_json::to_vec(&stacks.table)?;
     let bytes = (table.len() + body.len() + 2) as u64;
     ensure!(bytes <= MAX_BYTES, "the snapshot would pass the limit of 512 MiB: press Ctrl-R to start afresh");
-    let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
+    let mut packed = GzEncoder::new(Vec::new(), effort);
     for line in [
         serde_json::to_vec(&FileHeader { format: FORMAT.into(), format_version: VERSION, bytes })?,
         table,
@@ -83,7 +87,7 @@ pub fn decode(packed: impl Read) -> Result<Snapshot> {
     let stacks = table.into_stacks(MAX_BYTES + bytes)?;
     let snapshot = stored.restore(&stacks).context("it is damaged (a stack is not in the table)")?;
     ensure!(
-        snapshot.history.len() <= MAX_TICKS,
+        snapshot.course().len() <= MAX_TICKS,
         "it is too large: its history has more than {MAX_TICKS} entries"
     );
     Ok(snapshot)

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     rows::{Reporter, address},
-    stored::stored,
+    stored::{StoredCost, stored},
 };
 use crate::model::{LoadedClass, Loader, Loaders, Name, sum};
 
@@ -25,6 +25,10 @@ stored! {
         parent => parent: Option<u64>,
         classes => classes: Vec<StoredLoadedClass>,
         hidden => hidden: Vec<StoredLoadedClass>,
+        #[serde(default)]
+        unnamed_classes => unnamed_classes: StoredCost,
+        #[serde(default)]
+        unnamed_hidden => unnamed_hidden: StoredCost,
         alive => alive: Option<bool>,
         classes_at_attach => classes_at_attach: Option<u64>,
     }
@@ -57,10 +61,10 @@ struct LoaderRow {
     id: String,
     r#type: Name,
     parent: Option<String>,
-    classes: usize,
+    classes: u64,
     bytes: u64,
     alive: Option<bool>,
-    hidden_classes: usize,
+    hidden_classes: u64,
     class_growth: i64,
 }
 
@@ -78,7 +82,7 @@ pub fn report(reporter: &Reporter) -> Option<LoadersReport> {
     Some(LoadersReport {
         totals: LoaderTotals {
             loaders: loaders.rows.len(),
-            classes: sum(loaders.rows.iter().map(|loader| loader.classes.len() as u64)),
+            classes: sum(loaders.rows.iter().map(Loader::class_count)),
             bytes: sum(loaders.rows.iter().map(Loader::bytes)),
             alive: fates.map(|fates| fates.alive),
             dead: fates.map(|fates| fates.dead),
@@ -87,10 +91,10 @@ pub fn report(reporter: &Reporter) -> Option<LoadersReport> {
             id: address(loader.id),
             r#type: loader.kind.clone(),
             parent: loader.parent.map(address),
-            classes: loader.classes.len(),
+            classes: loader.class_count(),
             bytes: loader.bytes(),
             alive: loader.alive,
-            hidden_classes: loader.hidden.len(),
+            hidden_classes: loader.hidden_count(),
             class_growth: loader.class_growth(),
         }),
         interned_strings: StringTotals { count: loaders.interned_count, bytes: loaders.interned_bytes },

@@ -7,11 +7,12 @@ use serde::{Serialize, Serializer};
 use super::{
     allocations, calls, classes, exceptions, gc, heap, jit, loaders, locks, memory,
     names::{JSON_VERSION, finding_name, mode_name, view_name},
+    recording::StoredEnding,
     rows::{Reporter, Selection},
     threads, waits,
 };
 use crate::{
-    model::{Name, Scene, View},
+    model::{Episode, Name, Scene, View},
     view,
 };
 
@@ -35,6 +36,7 @@ struct JsonReport {
     jvm: JvmReport,
     container: Option<waits::ContainerReport>,
     findings: Vec<FindingReport>,
+    episodes: Option<Vec<EpisodeReport>>,
     sources: Fields<SourceReport>,
     losses: LossesReport,
     overhead: OverheadReport,
@@ -52,6 +54,16 @@ struct JvmReport {
     heap_used: Option<u64>,
     heap_max: Option<u64>,
     exited: bool,
+    ending: Option<StoredEnding>,
+}
+
+#[derive(Serialize)]
+struct EpisodeReport {
+    from_unix_ns: u64,
+    until_unix_ns: u64,
+    kind: Name,
+    text: String,
+    subject: Option<Name>,
 }
 
 #[derive(Serialize)]
@@ -153,11 +165,18 @@ pub fn write_json(scene: &Scene, selection: &Selection, into: &mut impl Write) -
         view: finding.page.view().map(view_name),
         subject: finding.subject,
     };
+    let episode = |Episode { span, kind, subject, text }| EpisodeReport {
+        from_unix_ns: span.start,
+        until_unix_ns: span.end,
+        kind,
+        text,
+        subject,
+    };
     serde_json::to_writer(
         &mut *into,
         &JsonReport {
             format_version: JSON_VERSION,
-            at_unix_ns: jvm.attached_at_unix_ns.saturating_add(scene.moment.at_ns),
+            at_unix_ns: scene.span().end,
             duration_ns: figures.duration_ns,
             gap_ns: figures.gap_ns,
             lost_events: lost.events(),
@@ -171,9 +190,15 @@ pub fn write_json(scene: &Scene, selection: &Selection, into: &mut impl Write) -
                 heap_used: scene.moment.heap_used,
                 heap_max: jvm.max_heap,
                 exited: scene.snapshot.has_exited,
+                ending: scene.snapshot.ending.map(Into::into),
             },
             container: waits::container(scene),
             findings: view::findings(scene).into_iter().map(finding).collect(),
+            episodes: scene
+                .snapshot
+                .episodes
+                .clone()
+                .map(|episodes| episodes.into_iter().map(episode).collect()),
             sources: Fields(View::ALL.iter().map(source).collect()),
             losses: LossesReport {
                 records: lost.records,

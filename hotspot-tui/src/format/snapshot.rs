@@ -8,6 +8,7 @@ use super::{
     figures::{StoredFigures, StoredMoment, StoredTick},
     heap::StoredCensus,
     loaders::StoredLoaders,
+    recording::{StoredEnding, StoredEpisode},
     stack_table::StackNumbering,
     stored::{Stored, stored, stored_words},
 };
@@ -23,11 +24,15 @@ pub struct StoredSnapshot {
     origins: BTreeMap<Name, StoredOrigin>,
     own_code: Vec<String>,
     has_exited: bool,
+    ending: Option<StoredEnding>,
     failure: Option<String>,
     total: StoredFigures,
     now: StoredMoment,
     #[expect(clippy::vec_box, reason = "a box is how a shared value is stored")]
     history: Vec<Box<StoredTick>>,
+    #[expect(clippy::vec_box, reason = "a box is how a shared value is stored")]
+    outline: Vec<Box<StoredTick>>,
+    episodes: Option<Vec<StoredEpisode>>,
     loaders: Option<Box<StoredLoaders>>,
     census: Option<Box<StoredCensus>>,
 }
@@ -40,6 +45,9 @@ impl Stored<Snapshot> for StoredSnapshot {
             origins: Stored::store(&**snapshot.own_code.origins(), stacks),
             own_code: snapshot.own_code.chosen.clone(),
             has_exited: snapshot.has_exited,
+            ending: Stored::store(&snapshot.ending, stacks),
+            outline: Stored::store(&snapshot.outline, stacks),
+            episodes: Stored::store(&snapshot.episodes, stacks),
             failure: snapshot.failure.clone(),
             total: Stored::store(&snapshot.total, stacks),
             now: Stored::store(&snapshot.now, stacks),
@@ -59,6 +67,9 @@ impl Stored<Snapshot> for StoredSnapshot {
             own_code,
             statuses: self.sources.restore(stacks)?,
             has_exited: self.has_exited,
+            ending: self.ending.restore(stacks)?,
+            outline: self.outline.restore(stacks)?,
+            episodes: self.episodes.restore(stacks)?,
             failure: self.failure,
             total: self.total.restore(stacks)?,
             now: self.now.restore(stacks)?,

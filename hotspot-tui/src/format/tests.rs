@@ -61,23 +61,23 @@ fn take_findings(report: &mut Value) -> Vec<[Value; 3]> {
     findings.as_array().unwrap().iter().map(identity).collect()
 }
 
+pub fn assert_same_report(mut report: Value, mut live: Value, name: &str) {
+    // A finding's sentence is for people, and later releases look for more kinds.
+    let [found, released] = [&mut report, &mut live].map(take_findings);
+    assert!(released.iter().all(|finding| found.contains(finding)), "{found:?} lacks one of {released:?}");
+    assert_contains(&report, &live, name);
+    assert_nothing_is_made_up(&report, &live);
+}
+
 #[test]
 fn a_fixture_gives_the_report_that_its_live_run_printed() {
     for path in fixtures() {
-        let mut live: Value =
+        let live: Value =
             serde_json::from_slice(&std::fs::read(path.with_extension("json")).unwrap()).unwrap();
         let selection = Selection { views: View::ALL.to_vec(), top: 3, filter: Default::default() };
         let mut report = Vec::new();
         report::write_json(&open(&path).scene(Window::All, None), &selection, &mut report).unwrap();
-        let mut report: Value = serde_json::from_slice(&report).unwrap();
-        // A finding's sentence is for people, and later releases look for more kinds.
-        let [found, released] = [&mut report, &mut live].map(take_findings);
-        assert!(
-            released.iter().all(|finding| found.contains(finding)),
-            "{found:?} lacks one of {released:?}"
-        );
-        assert_contains(&report, &live, &path.display().to_string());
-        assert_nothing_is_made_up(&report, &live);
+        assert_same_report(serde_json::from_slice(&report).unwrap(), live, &path.display().to_string());
     }
 }
 

@@ -14,6 +14,7 @@ use crate::model::Name;
 
 /// A process this young may be a launcher that has not loaded its JVM yet.
 const YOUNG: Duration = Duration::from_secs(2);
+const OPEN_J9: &str = "libj9vm";
 
 pub struct Listed {
     pub pid: i32,
@@ -26,10 +27,16 @@ pub struct Listed {
 
 pub fn has_libjvm(process: &Process) -> Result<bool> {
     let maps = process.maps()?;
-    if maps.iter().any(|map| is_named(map, "libj9vm")) {
+    if maps.iter().any(|map| is_named(map, OPEN_J9)) {
         bail!("process {} runs OpenJ9: hotspot-top reads only HotSpot JVMs", process.pid);
     }
     Ok(maps.iter().any(|map| is_named(map, "libjvm.so")))
+}
+
+/// Of any make, so that one which cannot be watched is still told of.
+pub fn is_java(process: &Process) -> bool {
+    let is_of_a_jvm = |map: &procfs::process::MemoryMap| is_named(map, "libjvm.so") || is_named(map, OPEN_J9);
+    process.maps().is_ok_and(|maps| maps.iter().any(is_of_a_jvm))
 }
 
 /// The HotSpot JVMs among the processes that we may read and that `wanted` accepts.

@@ -25,6 +25,7 @@ pub mod memory;
 mod metadata_size;
 mod methods;
 pub mod native;
+pub mod newcomers;
 mod open;
 pub mod origins;
 pub mod pages;

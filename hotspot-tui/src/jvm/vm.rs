@@ -38,6 +38,13 @@ impl JvmProcess {
             && self.process.proc.stat().is_ok_and(|stat| stat.vsize != 0)
     }
 
+    /// The same whenever it is asked for, and another for a JVM that has the PID later, through `exec` too.
+    pub fn identity(&self) -> Option<u64> {
+        let boot = procfs::sys::kernel::random::boot_id().unwrap_or_default();
+        let own = [self.process.pid as u64, self.process.proc.stat().ok()?.starttime, self.library.bias];
+        Some(boot.bytes().map(u64::from).chain(own).fold(0, crate::model::stack::mix))
+    }
+
     pub fn has_ended(&self) -> bool {
         self.process.has_exited() || self.has_called_exec()
     }

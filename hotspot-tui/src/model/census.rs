@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Cost, Frame, Name, Profile, Stack, StackKey, share, sum};
+use super::{Cost, Frame, Merge, Name, OTHER, Profile, Stack, StackKey, share, sum};
 
 const NOT_TRACED: &str = "[garbage, or not traced]";
 
@@ -56,6 +56,26 @@ pub struct Census {
 impl Census {
     pub fn coverage(&self) -> f64 {
         share(self.read_bytes, self.used_bytes)
+    }
+
+    /// Gives all its times another origin.
+    pub fn move_times(&mut self, moved: impl Fn(u64) -> u64) {
+        self.at_ns = moved(self.at_ns);
+        self.classes
+            .iter_mut()
+            .flat_map(|class| &mut class.holder)
+            .for_each(|holder| holder.at_ns = moved(holder.at_ns));
+    }
+
+    /// Only the heaviest classes keep a row.
+    pub fn abridged(&self, keep: usize) -> Self {
+        let (kept, light) = self.classes.split_at(keep.min(self.classes.len()));
+        let mut other = ClassCount { name: OTHER.into(), ..ClassCount::default() };
+        for class in light {
+            other.survivors.merge(&class.survivors);
+            other.new.merge(&class.new);
+        }
+        Self { classes: kept.iter().cloned().chain((!light.is_empty()).then_some(other)).collect(), ..*self }
     }
 
     pub fn class(&self, name: &str) -> Option<&ClassCount> {

@@ -2,7 +2,7 @@
 
 use super::{
     Allocations, Calls, Classes, Exceptions, Gc, Jit, Lock, LockId, MemoryGrowth, Profile, Tally, ThreadKey,
-    Usage, Waits, tally::additive,
+    Usage, Waits, tally::additive, thinning::thin,
 };
 
 additive! {
@@ -84,11 +84,7 @@ impl Figures {
         self.sampled_allocations.evidence.trim(200);
         self.exact_allocations.classes.trim(200);
         self.threads.trim(400);
-        self.locks.trim(20);
-        for lock in self.locks.values_mut() {
-            lock.waiters.trim(20);
-            lock.owners.trim(20);
-        }
+        self.trim_locks(20);
         self.jit.methods.trim(50);
         self.jit.deoptimizations.iter_mut().for_each(|places| places.trim(50));
         self.exceptions.classes.trim(50);
@@ -96,5 +92,37 @@ impl Figures {
         self.classes.packages.trim(50);
         self.waits.condense();
         self.memory.stacks.iter_mut().for_each(|stacks| stacks.trim(100));
+    }
+
+    /// The same for a minute or more, of which a recording keeps thousands.
+    pub fn condense_long(&mut self) {
+        thin(&mut self.sampled_calls.stacks, 1500);
+        thin(&mut self.allocation_stacks, 600);
+        for profile in [&mut self.lock_stacks, &mut self.waits.stacks, &mut self.exceptions.stacks] {
+            thin(profile, 400);
+        }
+        for profile in self.memory.stacks.iter_mut().chain([&mut self.waits.idle_stacks]) {
+            thin(profile, 100);
+        }
+        self.sampled_allocations.classes.trim(500);
+        self.sampled_allocations.evidence.trim(500);
+        self.threads.fold_all_but(500, ThreadKey::of_its_pool);
+        self.threads.trim(600);
+        self.waits.trim_threads(500);
+        self.waits.rows.trim(200);
+        self.trim_locks(50);
+        self.jit.methods.trim(200);
+        self.jit.extremes.keep_each_end(25);
+        self.jit.deoptimizations.iter_mut().for_each(|places| places.trim(200));
+        self.exceptions.classes.trim(200);
+        self.classes.packages.trim(200);
+    }
+
+    fn trim_locks(&mut self, keep: usize) {
+        self.locks.trim(keep);
+        for lock in self.locks.values_mut() {
+            lock.waiters.trim(keep);
+            lock.owners.trim(keep);
+        }
     }
 }

@@ -71,14 +71,18 @@ impl Extremes {
         self.0.iter().take(Self::EACH_END)
     }
 
+    pub fn keep_each_end(&mut self, keep: usize) {
+        if self.0.len() > 2 * keep {
+            self.0.drain(keep..self.0.len() - keep);
+        }
+    }
+
     pub fn push(&mut self, compilation: Compilation) {
         self.0.insert(
             self.0.partition_point(|other| other.duration_ns <= compilation.duration_ns),
             compilation,
         );
-        if self.0.len() > 2 * Self::EACH_END {
-            self.0.remove(Self::EACH_END);
-        }
+        self.keep_each_end(Self::EACH_END);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Class loaders at one moment.
 
-use super::{Name, sum};
+use super::{Cost, Merge, Name, sum};
 
 pub const BOOTSTRAP: &str = "<bootstrap>";
 
@@ -18,6 +18,9 @@ pub struct Loader {
     pub classes: Vec<LoadedClass>,
     /// Lambdas and the like that live apart from their loader, and that `jcmd` also lists apart.
     pub hidden: Vec<LoadedClass>,
+    /// A recording names only the largest classes. These are the others, and their bytes.
+    pub unnamed_classes: Cost,
+    pub unnamed_hidden: Cost,
     /// Known only after a collection that we asked for.
     pub alive: Option<bool>,
     /// `None` for a loader that came after the attach.
@@ -34,11 +37,30 @@ impl Loader {
     }
 
     pub fn bytes(&self) -> u64 {
-        sum(self.classes.iter().map(|class| class.bytes))
+        sum(self.classes.iter().map(|class| class.bytes).chain([self.unnamed_classes.amount]))
+    }
+
+    pub fn class_count(&self) -> u64 {
+        sum([self.classes.len() as u64, self.unnamed_classes.count])
+    }
+
+    pub fn hidden_count(&self) -> u64 {
+        sum([self.hidden.len() as u64, self.unnamed_hidden.count])
+    }
+
+    fn with_classes_from(&self, least_bytes: u64) -> Self {
+        let split = |classes: &[LoadedClass], mut unnamed: Cost| {
+            let small = classes.iter().filter(|class| class.bytes < least_bytes);
+            small.for_each(|class| unnamed.merge(&Cost::once(class.bytes)));
+            (classes.iter().filter(|class| class.bytes >= least_bytes).cloned().collect(), unnamed)
+        };
+        let (classes, unnamed_classes) = split(&self.classes, self.unnamed_classes);
+        let (hidden, unnamed_hidden) = split(&self.hidden, self.unnamed_hidden);
+        Self { classes, hidden, unnamed_classes, unnamed_hidden, kind: self.kind.clone(), ..*self }
     }
 
     pub fn class_growth(&self) -> i64 {
-        (self.classes.len() as i64).wrapping_sub(self.classes_at_attach.unwrap_or(0) as i64)
+        (self.class_count() as i64).wrapping_sub(self.classes_at_attach.unwrap_or(0) as i64)
     }
 }
 
@@ -71,13 +93,27 @@ pub struct Fates {
 }
 
 impl Loaders {
+    /// Only the `keep` largest classes keep their names.
+    pub fn abridged(&self, keep: usize) -> Self {
+        let classes = self.rows.iter().flat_map(|loader| loader.classes.iter().chain(&loader.hidden));
+        let mut sizes: Vec<_> = classes.map(|class| std::cmp::Reverse(class.bytes)).collect();
+        let least_bytes =
+            if sizes.len() > keep { sizes.select_nth_unstable(keep).1.0.saturating_add(1) } else { 0 };
+        Self {
+            rows: self.rows.iter().map(|loader| loader.with_classes_from(least_bytes)).collect(),
+            at_attach: self.at_attach.clone(),
+            unknown_because: self.unknown_because.clone(),
+            ..*self
+        }
+    }
+
     pub fn by_type(&self) -> std::collections::BTreeMap<&Name, LoaderGroup> {
         let mut groups = std::collections::BTreeMap::<_, LoaderGroup>::new();
         for loader in &self.rows {
             let group = groups.entry(&loader.kind).or_default();
             group.loaders += 1;
             group.dead += u64::from(loader.alive == Some(false));
-            group.classes += loader.classes.len() as u64;
+            group.classes.merge(&loader.class_count());
             group.class_growth = group.class_growth.wrapping_add(loader.class_growth());
             group.bytes = group.bytes.saturating_add(loader.bytes());
         }

@@ -7,6 +7,7 @@ mod census;
 mod charges;
 mod classes;
 mod distribution;
+mod episodes;
 mod exceptions;
 mod figures;
 mod focus;
@@ -17,14 +18,18 @@ mod loaders;
 mod locks;
 mod memory;
 mod moment;
+mod outline;
 pub mod own_code;
 mod profile;
+mod records;
 mod scene;
 mod snapshot;
 pub mod stack;
 mod status;
 mod tally;
+mod thinning;
 mod threads;
+pub mod tiling;
 pub mod tree;
 mod waits;
 
@@ -36,6 +41,7 @@ pub use self::{
     charges::*,
     classes::*,
     distribution::*,
+    episodes::*,
     exceptions::*,
     figures::*,
     focus::Focus,
@@ -46,8 +52,10 @@ pub use self::{
     locks::*,
     memory::*,
     moment::*,
+    outline::*,
     own_code::{Origin, Origins, OwnCode},
     profile::*,
+    records::*,
     scene::*,
     snapshot::*,
     stack::{Depth, Frame, FrameKind, Method, Stack},

@@ -4,7 +4,7 @@ use std::{borrow::Cow, cell::OnceCell, sync::LazyLock};
 
 use super::{
     AllocationSite, Allocations, Calls, Census, Charge, Charger, Figures, Focus, Frame, Merge, Method, Mode,
-    Moment, Profile, SECOND, Snapshot, Stack, StackView, Status, Tally, Tick, View,
+    Moment, Profile, SECOND, Snapshot, Span, Stack, StackView, Status, Tally, Tick, View,
     leaders::{CHARGED, Leaders, charged_profiles, interpreted, methods, sites},
     weigh,
 };
@@ -113,9 +113,22 @@ impl Scene<'_> {
         )
     }
 
+    /// The time that the figures are of, gaps included.
+    pub fn span(&self) -> Span {
+        let end = self.snapshot.jvm.attached_at_unix_ns.saturating_add(self.moment.at_ns);
+        Span::ending(end, self.figures.duration_ns.saturating_add(self.figures.gap_ns.unwrap_or(0)))
+    }
+
     /// The history up to the moment, oldest first.
     pub fn past(&self) -> impl DoubleEndedIterator<Item = &Tick> {
-        self.snapshot.history.range(..self.end).map(|tick| &**tick)
+        let outline = self.snapshot.outline.iter().filter(|_| self.snapshot.history.is_empty());
+        self.snapshot.history.range(..self.end).chain(outline).map(|tick| &**tick)
+    }
+
+    /// A figure for each tick of the past. For one that is longer than a second, it is that of its mean second.
+    pub fn each_second(&self, figure: fn(&Figures) -> u64) -> Vec<u64> {
+        let seconds = |tick: &Tick| (tick.figures.duration_ns.saturating_add(SECOND / 2) / SECOND).max(1);
+        self.past().map(|tick| figure(&tick.figures).div_ceil(seconds(tick))).collect()
     }
 
     /// The latest, whatever the window.

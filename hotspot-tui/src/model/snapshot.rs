@@ -3,12 +3,12 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{
-    Censuses, Figures, Loaders, Merge, Moment, Origins, OwnCode, SECOND, Statuses, ThreadState,
-    leaders::Leaders,
+    Censuses, Ending, Episode, Figures, Loaders, Merge, Moment, Origins, OwnCode, SECOND, Statuses,
+    ThreadState, leaders::Leaders,
 };
 
 /// Five minutes, and some to spare for the short ticks at the start and for reports.
-const HISTORY_NS: u64 = 310 * SECOND;
+pub const HISTORY_NS: u64 = 310 * SECOND;
 pub const MAX_TICKS: usize = 2000;
 /// Past this many, a moment in the history keeps only the threads that were busy or blocked.
 const THREADS_PER_TICK: usize = 300;
@@ -24,11 +24,38 @@ pub struct JvmFacts {
     pub attached_at_unix_ns: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Tick {
     pub moment: Moment,
     /// Since the tick before.
     pub figures: Figures,
+}
+
+impl Tick {
+    /// Makes it small enough to keep hundreds of.
+    pub fn condense(&mut self) {
+        self.figures.condense();
+        self.trim_moment();
+    }
+
+    /// The same for a tick of a minute or more.
+    pub fn condense_long(&mut self) {
+        self.figures.condense_long();
+        self.trim_moment();
+    }
+
+    fn trim_moment(&mut self) {
+        if self.moment.threads.len() > THREADS_PER_TICK {
+            let busy = &self.figures.threads;
+            self.moment
+                .threads
+                .retain(|thread| thread.state == ThreadState::Blocked || busy.get(&thread.key).is_some());
+            self.moment.threads.truncate(2 * THREADS_PER_TICK);
+            self.moment.threads.shrink_to_fit();
+        }
+        self.moment.blocked.truncate(THREADS_PER_TICK);
+        self.moment.blocked.shrink_to_fit();
+    }
 }
 
 /// What the engine hands over each tick.
@@ -47,12 +74,18 @@ pub struct Snapshot {
     pub statuses: Statuses,
     pub own_code: OwnCode,
     pub has_exited: bool,
+    /// Only the recorder learns it.
+    pub ending: Option<Ending>,
     /// Why collection stopped before it was meant to.
     pub failure: Option<String>,
     /// Since the attach, or the last reset.
     pub total: Figures,
     pub now: Moment,
     pub history: VecDeque<Arc<Tick>>,
+    /// Stands in for a history that is too long, or is not known by the second. Its ticks are made from `Point`s.
+    pub outline: VecDeque<Arc<Tick>>,
+    /// For a stretch of a recording.
+    pub episodes: Option<Vec<Episode>>,
     /// Of `total`. A snapshot from a file has none.
     pub leaders: Option<Leaders>,
     pub loaders: Option<Arc<Loaders>>,
@@ -79,23 +112,18 @@ impl Snapshot {
         self.has_exited = has_exited;
         self.loaders = loaders;
         self.censuses = censuses;
-        tick.figures.condense();
-        if tick.moment.threads.len() > THREADS_PER_TICK {
-            let busy = &tick.figures.threads;
-            tick.moment
-                .threads
-                .retain(|thread| thread.state == ThreadState::Blocked || busy.get(&thread.key).is_some());
-            tick.moment.threads.truncate(2 * THREADS_PER_TICK);
-            tick.moment.threads.shrink_to_fit();
-        }
-        tick.moment.blocked.truncate(THREADS_PER_TICK);
-        tick.moment.blocked.shrink_to_fit();
+        tick.condense();
         self.history.push_back(Arc::new(tick));
         while self.history.len() > MAX_TICKS
             || self.history.front().is_some_and(|oldest| oldest.moment.at_ns + HISTORY_NS < self.now.at_ns)
         {
             self.history.pop_front();
         }
+    }
+
+    /// What timelines are drawn from, oldest first.
+    pub fn course(&self) -> &VecDeque<Arc<Tick>> {
+        if self.history.is_empty() { &self.outline } else { &self.history }
     }
 
     pub fn reset(&mut self) {

@@ -244,6 +244,10 @@ impl<T, const LIMIT: usize> Latest<T, LIMIT> {
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
         self.0.iter()
     }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.0.iter_mut()
+    }
 }
 
 impl<T, const LIMIT: usize> FromIterator<T> for Latest<T, LIMIT> {

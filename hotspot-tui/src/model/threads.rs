@@ -8,6 +8,13 @@ pub struct ThreadKey {
     pub os_id: u32,
 }
 
+impl ThreadKey {
+    /// The row for those threads of its pool that have none of their own.
+    pub fn of_its_pool(self) -> Self {
+        Self { name: super::tree::pool_of(&self.name).into(), os_id: 0 }
+    }
+}
+
 impl RowKey for ThreadKey {
     const LIMIT: usize = 16_384;
 

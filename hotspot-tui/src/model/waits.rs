@@ -139,11 +139,15 @@ impl Waits {
         Some(row.cost.count).filter(|&count| count != 0 && !self.is_from_looks)
     }
 
+    /// Findings go by pool, so a large one must not end up under "other".
+    pub fn trim_threads(&mut self, keep: usize) {
+        self.threads.fold_all_but(keep, ThreadKey::of_its_pool);
+        self.threads.trim(keep * 5 / 4);
+    }
+
     pub fn condense(&mut self) {
         self.rows.trim(40);
-        // Findings go by pool, so a large one must not end up under "other".
-        self.threads.fold_all_but(200, |thread| ThreadKey { name: pool_of(&thread.name).into(), os_id: 0 });
-        self.threads.trim(250);
+        self.trim_threads(200);
         self.stacks.fold_all_but(300, |site| StackKey { thread: pool_of(&site.thread).into(), ..site });
         self.stacks.trim(400);
         self.idle_stacks.trim(40);
@@ -217,6 +221,10 @@ impl LongestWaits {
             let room = &mut room[usize::from(wait.is_whole)];
             std::mem::replace(room, room.saturating_sub(1)) != 0
         });
+    }
+
+    pub fn move_times(&mut self, moved: impl Fn(u64) -> u64) {
+        self.0.iter_mut().filter(|wait| wait.at_ns != 0).for_each(|wait| wait.at_ns = moved(wait.at_ns));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &LongWait> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::model::{Frame, Method, Scene, StackView};
+use crate::model::{Cost, Frame, Method, Scene, Span, Stack, StackView};
 
 #[derive(Message)]
 struct PprofProfile {
@@ -26,6 +26,8 @@ struct PprofProfile {
     duration_nanos: u64,
     #[prost(message, optional, tag = 11)]
     period_type: Option<ValueType>,
+    #[prost(uint64, tag = 12)]
+    period: u64,
 }
 
 #[derive(Clone, Message)]
@@ -80,7 +82,7 @@ struct Function {
 }
 
 #[derive(Default)]
-struct Builder {
+pub struct Builder {
     profile: PprofProfile,
     strings: FxHashMap<String, u64>,
     functions: FxHashMap<Method, u64>,
@@ -112,42 +114,78 @@ impl Builder {
     }
 }
 
-pub fn encode(scene: &Scene, view: StackView) -> Result<Vec<u8>> {
-    // The names are the ones that pprof's own profiles use, which is how stores recognise them.
-    let (counted, name, unit, subject) = match view {
-        StackView::Alloc => (None, "alloc_space", "bytes", "class"),
-        StackView::Memory => (None, "alloc_space", "bytes", ""),
-        StackView::Heap => (None, "inuse_space", "bytes", ""),
-        StackView::Exceptions => (None, "exceptions", "count", "class"),
-        StackView::Locks => (None, "delay", "nanoseconds", "lock"),
-        StackView::Waits | StackView::Idle => (None, "delay", "nanoseconds", "wait"),
-        StackView::Wall => (None, "wall", "nanoseconds", "wait"),
-        StackView::Calls if scene.is_exact(view.into()) => (Some("calls"), "wall", "nanoseconds", ""),
-        StackView::Calls => (Some("samples"), "cpu", "nanoseconds", ""),
-    };
-    let mut builder = Builder::default();
-    builder.string("");
-    for (name, unit) in counted.map(|counted| (counted, "count")).into_iter().chain([(name, unit)]) {
-        let value_type = ValueType { name: builder.string(name), unit: builder.string(unit) };
-        builder.profile.period_type = Some(value_type.clone());
-        builder.profile.sample_types.push(value_type);
+/// What a profile's values are. The names are the ones that Go's own profiles use, which is how stores recognise them.
+#[derive(Clone, Copy)]
+pub struct Meaning {
+    /// A name and a unit for each. The last is the one that is shown by default.
+    pub values: &'static [[&'static str; 2]],
+    pub period_type: [&'static str; 2],
+}
+
+impl Meaning {
+    pub const CPU: Self = Self::of(&[["samples", "count"], ["cpu", "nanoseconds"]]);
+
+    const fn of(values: &'static [[&'static str; 2]]) -> Self {
+        Self { values, period_type: values[values.len() - 1] }
     }
-    for (site, cost) in scene.profile(view).ranked() {
-        let labels = [("thread", &site.thread), (subject, &site.subject)]
-            .into_iter()
-            .filter(|(key, text)| !key.is_empty() && !text.is_empty());
+}
+
+impl Builder {
+    pub fn new(meaning: Meaning, span: Span, period: u64) -> Self {
+        let mut builder = Self::default();
+        builder.string("");
+        let mut value_type =
+            |[name, unit]: [&str; 2]| ValueType { name: builder.string(name), unit: builder.string(unit) };
+        let period_type = Some(value_type(meaning.period_type));
+        let sample_types = meaning.values.iter().copied().map(value_type).collect();
+        builder.profile = PprofProfile {
+            sample_types,
+            period_type,
+            period,
+            time_nanos: span.start,
+            duration_nanos: span.length(),
+            ..builder.profile
+        };
+        builder
+    }
+
+    /// A label with no key or no text is left out, and so is the count if the profile has only one value.
+    pub fn add(&mut self, stack: &Stack, labels: &[[&str; 2]], cost: Cost) {
+        let labels = labels.iter().filter(|[key, text]| !key.is_empty() && !text.is_empty());
         let sample = Sample {
             labels: labels
-                .map(|(key, text)| Label { key: builder.string(key), text: builder.string(text) })
+                .map(|[key, text]| Label { key: self.string(key), text: self.string(text) })
                 .collect(),
-            locations: site.stack.frames().map(|frame| builder.location(frame)).collect(),
-            values: counted.map(|_| cost.count).into_iter().chain([cost.amount]).collect(),
+            locations: stack.frames().map(|frame| self.location(frame)).collect(),
+            values: [cost.count, cost.amount][2 - self.profile.sample_types.len()..].to_vec(),
         };
-        builder.profile.samples.push(sample);
+        self.profile.samples.push(sample);
     }
-    builder.profile.time_nanos = scene.snapshot.jvm.attached_at_unix_ns;
-    builder.profile.duration_nanos = scene.figures.duration_ns;
-    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    packed.write_all(&builder.profile.encode_to_vec())?;
-    Ok(packed.finish()?)
+
+    pub fn finish(self) -> Result<Vec<u8>> {
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packed.write_all(&self.profile.encode_to_vec())?;
+        Ok(packed.finish()?)
+    }
+}
+
+pub fn encode(scene: &Scene, view: StackView) -> Result<Vec<u8>> {
+    let (meaning, subject) = match view {
+        StackView::Alloc => (Meaning::of(&[["alloc_space", "bytes"]]), "class"),
+        StackView::Memory => (Meaning::of(&[["alloc_space", "bytes"]]), ""),
+        StackView::Heap => (Meaning::of(&[["inuse_space", "bytes"]]), ""),
+        StackView::Exceptions => (Meaning::of(&[["exceptions", "count"]]), "class"),
+        StackView::Locks => (Meaning::of(&[["delay", "nanoseconds"]]), "lock"),
+        StackView::Waits | StackView::Idle => (Meaning::of(&[["delay", "nanoseconds"]]), "wait"),
+        StackView::Wall => (Meaning::of(&[["wall", "nanoseconds"]]), "wait"),
+        StackView::Calls if scene.is_exact(view.into()) => {
+            (Meaning::of(&[["calls", "count"], ["wall", "nanoseconds"]]), "")
+        }
+        StackView::Calls => (Meaning::CPU, ""),
+    };
+    let mut builder = Builder::new(meaning, Span::ending(scene.span().end, scene.figures.duration_ns), 0);
+    for (site, cost) in scene.profile(view).ranked() {
+        builder.add(&site.stack, &[["thread", &site.thread], [subject, &site.subject]], *cost);
+    }
+    builder.finish()
 }

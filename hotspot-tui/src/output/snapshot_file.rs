@@ -18,6 +18,10 @@ pub fn load(path: &Path) -> Result<Snapshot> {
         let found = file.metadata()?;
         ensure!(!found.is_dir(), "it is a folder");
         ensure!(
+            path.extension().is_none_or(|extension| extension != "hsrec"),
+            "it is one file of a recording: give the folder that it is in"
+        );
+        ensure!(
             found.len() <= MAX_BYTES,
             "it is too large: {}, and the limit is 512 MiB",
             crate::units::bytes(found.len())

@@ -5,12 +5,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use nix::sys::signal::Signal;
 use unicode_width::UnicodeWidthStr;
 
 use crate::{
     format::{Selection, mode_name, view_name},
     friendly::readable,
-    model::{Bucket, Depth, Distribution, JvmFacts, Scene, StackView, View},
+    local_time::show_span_in_full,
+    model::{Bucket, Depth, Distribution, Ending, Episode, JvmFacts, Scene, StackView, View},
     units::{self, printable},
     view::{self, Alignment, Cell, Column, Lens, Panel, Row, Section, Table, stacks},
 };
@@ -27,9 +29,38 @@ pub fn describe_jvm(jvm: &JvmFacts) -> String {
     printable(&format!("{} {main} (Java {version}, {})", jvm.pid, jvm.collector)).into_owned()
 }
 
+pub fn describe_ending(ending: Ending) -> String {
+    let name =
+        |signal| Signal::try_from(signal).map_or(format!("signal {signal}"), |known| known.to_string());
+    match ending {
+        // The JVM handles these signals, and exits as a shell would report them.
+        Ending::Exited(status @ (129 | 130 | 143)) => format!("exit {status} ({})", name(status - 128)),
+        Ending::Exited(status) => format!("exit {status}"),
+        Ending::Killed(libc::SIGABRT) => "crashed (SIGABRT)".to_owned(),
+        Ending::Killed(signal) => format!("killed by {}", name(signal)),
+        Ending::OutOfMemory => "killed: out of memory".to_owned(),
+        Ending::Exec => "called exec".to_owned(),
+        Ending::Unknown => "ended, cause unknown".to_owned(),
+    }
+}
+
+/// What the recorder found during a stretch of a recording.
+pub fn episodes(scene: &Scene) -> Table {
+    let row = |episode: &Episode| {
+        let cells = vec![Cell::text(show_span_in_full(episode.span)), Cell::text(episode.text.as_str())];
+        Row::new((episode.span.start, &episode.kind), cells)
+    };
+    Table::ordered(
+        &[Column::left("WHEN", 36), Column::name("AS IT BEGAN")],
+        scene.snapshot.episodes.iter().flatten().map(row),
+    )
+}
+
+pub const EPISODES: &str = "Findings along the way";
+
 pub fn moment_of(scene: &Scene) -> String {
-    let unix_ns = scene.snapshot.jvm.attached_at_unix_ns.saturating_add(scene.moment.at_ns);
-    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_nanos(scene.span().end))
+        .to_string()
 }
 
 pub fn recorded(Scene { figures, .. }: &Scene) -> String {
@@ -41,11 +72,21 @@ pub fn recorded(Scene { figures, .. }: &Scene) -> String {
     )
 }
 
-pub fn omissions(scene: &Scene) -> impl Iterator<Item = String> {
+pub fn circumstances(scene: &Scene) -> impl Iterator<Item = String> {
     let gap = scene.figures.gap_ns.filter(|&gap_ns| gap_ns != 0);
     let gap = gap
         .map(|gap_ns| format!("A gap of {} is left out: hotspot-top was stopped.", units::duration(gap_ns)));
-    gap.into_iter()
+    let stretch = scene
+        .snapshot
+        .episodes
+        .as_ref()
+        .map(|_| format!("From a recording: {}.", show_span_in_full(scene.span())));
+    let ending =
+        scene.snapshot.ending.map(|ending| format!("How the JVM ended: {}.", describe_ending(ending)));
+    stretch
+        .into_iter()
+        .chain(ending)
+        .chain(gap)
         .chain(scene.snapshot.failure.as_ref().map(|why| format!("Collection stopped early: {why}")))
 }
 
@@ -181,12 +222,13 @@ pub fn report(scene: &Scene, selection: &Selection) -> String {
         if scene.snapshot.has_exited { ", exited" } else { "" }
     ));
     writer.line(recorded(scene));
-    omissions(scene).for_each(|line| writer.line(line));
+    circumstances(scene).for_each(|line| writer.line(line));
     let found = view::findings(scene);
     found.iter().for_each(|finding| writer.line(format!("! {}", finding.text)));
     if found.is_empty() {
         writer.line(view::all_clear(scene));
     }
+    writer.table(EPISODES, &episodes(scene), selection.top);
     selection.views.iter().for_each(|&view| writer.view(view));
     writer.line("");
     writer.text

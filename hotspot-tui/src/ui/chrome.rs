@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     friendly::readable,
+    local_time::{DAY_AND_TIME, show},
     model::{Window, share, sum, tree::Grouping},
     output::text::describe_jvm,
     units::{duration, percent, printable},
@@ -65,7 +66,10 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
             .uptime_at_attach_ns
             .map(|uptime| duration(uptime.saturating_add(snapshot.now.at_ns)));
         right.extend(uptime.map(|uptime| Span::raw(format!("up {uptime}  "))));
-        let recent = || snapshot.history.iter().rev().take(5).map(|tick| &tick.figures);
+        let recent = || {
+            let ticks = snapshot.history.iter().rev().take(5).map(|tick| &tick.figures);
+            ticks.chain(snapshot.history.is_empty().then_some(&snapshot.total))
+        };
         let cost_ns = sum(recent().map(|figures| figures.cost_ns));
         let base_ns = sum(recent().map(|figures| figures.cpu_ns.max(figures.duration_ns)));
         right.push(Span::raw(format!("cost {}", percent(share(cost_ns, base_ns)))));
@@ -80,6 +84,7 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
     let status = match state.origin {
         Origin::Diff(_) => "DIFF",
         Origin::File => "FILE",
+        Origin::Recording(_) => "RECORDING",
         Origin::Live if state.frozen.is_some() => "PAUSED",
         Origin::Live if snapshot.has_exited => "EXITED",
         Origin::Live if snapshot.failure.is_some() => "FAILED",
@@ -136,6 +141,9 @@ pub fn location(buffer: &mut Buffer, area: Rect, state: &State, clickable: &mut 
         .map(|tick| duration(snapshot.now.at_ns.saturating_sub(tick.moment.at_ns)));
     limits.push(match (state.window, ago) {
         _ if state.is_diff() => "per second".to_owned(),
+        _ if let Some(replay) = state.replay().filter(|replay| !replay.is_whole()) => {
+            format!("{} from {}", duration(replay.chosen.length()), show(replay.chosen.start, DAY_AND_TIME))
+        }
         (Window::All, None) => format!("all {}", duration(snapshot.total.duration_ns)),
         (Window::Seconds(seconds), None) => format!("last {seconds} s"),
         (Window::All, Some(ago)) => format!("up to {ago} ago"),
@@ -211,14 +219,14 @@ pub fn footer(frame: &mut Frame, area: Rect, state: &State, clickable: &mut Clic
     frame.render_widget(buttons(area, spans.into_iter(), clickable), area);
 }
 
-pub fn help(buffer: &mut Buffer, screen: Rect) {
+pub fn help(buffer: &mut Buffer, screen: Rect, is_recording: bool) {
     let key = |binding: &super::keys::Binding| {
         Line::from(vec![
             Span::styled(format!("{:<24}", binding.keys), theme::accent().bold()),
-            Span::raw(binding.help),
+            Span::raw(binding.help(is_recording)),
         ])
     };
-    let lines: Vec<Line> = BINDINGS.iter().map(key).collect();
+    let lines: Vec<Line> = BINDINGS.iter().filter(|binding| binding.is_for(is_recording)).map(key).collect();
     let above_footer = Rect { height: screen.height.saturating_sub(1), ..screen };
     let area = above_footer.centered(Constraint::Length(80), Constraint::Length(lines.len() as u16 + 2));
     Clear.render(area, buffer);

@@ -19,6 +19,7 @@ use crate::{
 /// What the state cannot do by itself.
 pub enum Effect {
     Quit,
+    List,
     Save,
     Send(Instruction),
 }
@@ -67,7 +68,13 @@ impl State {
                 !tab.drilled.is_empty() || !place.lens.filter.is_empty() || is_flame || self.focus.is_some()
             }
             Action::Pause | Action::Reset => self.is_live() || self.frozen.is_some(),
-            Action::Earlier | Action::Later | Action::Window | Action::Save => !self.is_diff(),
+            Action::Earlier | Action::Later | Action::Window => {
+                let has_only_an_outline = self.live.history.is_empty() && !self.live.outline.is_empty();
+                self.replay().is_some() || !self.is_diff() && !has_only_an_outline
+            }
+            Action::Save => !self.is_diff(),
+            Action::ZoomIn | Action::ZoomOut | Action::Time(_) | Action::List => self.replay().is_some(),
+            Action::EarlierFinding | Action::LaterFinding => self.replay().is_some(),
             Action::Flame => {
                 let has_tree =
                     tab.pages.iter().any(|other| other.is_tree() && other.page.view() == place.page.view());
@@ -109,6 +116,15 @@ impl State {
         match action {
             Action::Quit => return Some(Effect::Quit),
             Action::Save => return Some(Effect::Save),
+            Action::List => return Some(Effect::List),
+            Action::Earlier | Action::Later | Action::Window if self.replay().is_some() => {
+                self.move_in_time(action)
+            }
+            Action::ZoomIn
+            | Action::ZoomOut
+            | Action::Time(_)
+            | Action::EarlierFinding
+            | Action::LaterFinding => self.move_in_time(action),
             // The terminal sees to it, whatever the state.
             Action::Suspend => {}
             Action::Exact => return self.toggle_exact(),

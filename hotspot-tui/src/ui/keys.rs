@@ -8,9 +8,10 @@ pub enum Action {
     NextTab,
     PreviousTab,
     NextPage,
-    /// These two come only from a click.
+    /// These three come only from a click.
     Page(usize),
     SortBy(usize),
+    Time(crate::model::Span),
     Up,
     Down,
     Left,
@@ -24,6 +25,11 @@ pub enum Action {
     Pause,
     Earlier,
     Later,
+    ZoomIn,
+    ZoomOut,
+    EarlierFinding,
+    LaterFinding,
+    List,
     Save,
     Filter,
     Sort,
@@ -84,7 +90,10 @@ pub const BINDINGS: &[Binding] = &[
     Binding { keys: "Enter, a second click", help: "Drill down; narrow to a thread; unfold; zoom", hint: Some(Hint { key: "Enter", word: "open" }), actions: &[(Enter, Action::Drill)] },
     Binding { keys: "Esc, right click", help: "Go back; clear the filter; show all threads", hint: Some(Hint { key: "Esc", word: "back" }), actions: &[(Esc, Action::Back)] },
     Binding { keys: "Space", help: "Pause the view; collection goes on", hint: Some(Hint { key: "Space", word: "pause" }), actions: &[(Char(' '), Action::Pause)] },
+    Binding { keys: "< >", help: "Recording: the finding before, and the next", hint: Some(Hint { key: "< >", word: "finding" }), actions: &[(Char('>'), Action::LaterFinding), (Char('<'), Action::EarlierFinding)] },
+    Binding { keys: "+ -", help: "Recording: choose a shorter or a longer time", hint: Some(Hint { key: "+ -", word: "zoom" }), actions: &[(Char('+'), Action::ZoomIn), (Char('='), Action::ZoomIn), (Char('-'), Action::ZoomOut)] },
     Binding { keys: "[ ]", help: "Step through the past", hint: Some(Hint { key: "[ ]", word: "time" }), actions: &[(Char('['), Action::Earlier), (Char(']'), Action::Later)] },
+    Binding { keys: "J", help: "Recording: the list of its JVMs", hint: Some(Hint { key: "J", word: "JVMs" }), actions: &[(Char('J'), Action::List)] },
     Binding { keys: "f", help: "Tree or flame graph", hint: Some(Hint { key: "f", word: "flame" }), actions: &[(Char('f'), Action::Flame)] },
     Binding { keys: "n", help: "Show or hide native and kernel frames", hint: Some(Hint { key: "n", word: "native" }), actions: &[(Char('n'), Action::Native)] },
     Binding { keys: "p", help: "Tree merged, by thread or by pool", hint: Some(Hint { key: "p", word: "threads" }), actions: &[(Char('p'), Action::Group)] },
@@ -96,6 +105,24 @@ pub const BINDINGS: &[Binding] = &[
     Binding { keys: "a", help: "Classes: ask the JVM which loaders are dead", hint: Some(Hint { key: "a", word: "ask JVM" }), actions: &[(Char('a'), Action::Ask)] },
     Binding { keys: "Ctrl-R", help: "Reset all figures", hint: None, actions: &[(CTRL_R, Action::Reset)] },
 ];
+
+impl Binding {
+    /// The help has room only for the keys of a running JVM, or for those of a recording.
+    pub fn is_for(&self, is_recording: bool) -> bool {
+        match self.actions[0].1 {
+            Action::LaterFinding | Action::ZoomIn | Action::List => is_recording,
+            Action::FullSpeed | Action::Pause | Action::Exact | Action::Ask | Action::Reset => !is_recording,
+            _ => true,
+        }
+    }
+
+    pub fn help(&self, is_recording: bool) -> &'static str {
+        match self.actions[0].1 {
+            Action::Window if is_recording => "All of the time, with what has been recorded since",
+            _ => self.help,
+        }
+    }
+}
 
 pub fn action(key: KeyEvent) -> Option<Action> {
     let code = match key.code {

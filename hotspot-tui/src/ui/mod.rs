@@ -10,6 +10,8 @@ mod mouse;
 mod overview;
 mod pace;
 pub mod picker;
+mod replay;
+mod ruler;
 mod screen;
 mod state;
 mod table;
@@ -25,6 +27,7 @@ use tokio::task::JoinSet;
 use self::{input::Effect, terminal::Input};
 pub use self::{
     pace::Pace,
+    replay::Replay,
     state::{Origin, State},
     terminal::{Screen, has_terminal, need_terminal},
 };
@@ -42,12 +45,19 @@ fn save(state: &State) -> impl FnOnce() -> String + use<> {
     }
 }
 
-/// Runs until the user quits.
-pub async fn run(screen: &mut Screen, mut state: State, mut watch: Option<Watch>) -> Result<()> {
+#[derive(PartialEq)]
+pub enum Leaving {
+    Quit,
+    /// For another JVM of the recording.
+    ToTheList,
+}
+
+/// Runs until the user leaves.
+pub async fn run(screen: &mut Screen, mut state: State, mut watch: Option<Watch>) -> Result<Leaving> {
     let mut saving = JoinSet::new();
     let mut is_stale = true;
     let mut is_asking = false;
-    loop {
+    let leaving = loop {
         // With keys waiting, only the last of them needs a picture.
         if screen.events.is_empty() && std::mem::take(&mut is_stale) {
             screen.terminal.draw(|frame| screen::draw(frame, &mut state))?;
@@ -63,7 +73,8 @@ pub async fn run(screen: &mut Screen, mut state: State, mut watch: Option<Watch>
                     Input::Stop => Some(Effect::Quit),
                 };
                 match effect {
-                    Some(Effect::Quit) => break,
+                    Some(Effect::Quit) => break Leaving::Quit,
+                    Some(Effect::List) => break Leaving::ToTheList,
                     Some(Effect::Save) if saving.is_empty() => drop(saving.spawn_blocking(save(&state))),
                     Some(Effect::Send(instruction)) => {
                         is_asking |= matches!(instruction, Instruction::Survey { .. });
@@ -94,11 +105,11 @@ pub async fn run(screen: &mut Screen, mut state: State, mut watch: Option<Watch>
                 }
             },
         }
-    }
+    };
     // A snapshot that is being written is finished first.
     saving.join_all().await;
     if let (Origin::Live, Some(failure)) = (state.origin, state.live.failure) {
         bail!("collection stopped early: {failure}");
     }
-    Ok(())
+    Ok(leaving)
 }

@@ -11,22 +11,48 @@ use unicode_width::UnicodeWidthStr;
 use super::{
     charts,
     mouse::{Click, Clickable},
+    ruler::{self, Columns},
     state::State,
     table, theme,
 };
 use crate::{
-    model::Mode,
+    model::{Mode, Tick},
     view::{
         Table,
-        overview::{TRENDS, findings_and_tops},
+        overview::{TRENDS, Trend, findings_and_tops},
     },
 };
 
 const LABEL_WIDTH: u16 = 24;
 const PEAK_WIDTH: u16 = 18;
 
-fn trends(buffer: &mut Buffer, area: Rect, state: &State) {
+fn label_chart_and_peak(row: Rect) -> [Rect; 3] {
+    Layout::horizontal([Constraint::Length(LABEL_WIDTH), Constraint::Fill(1), Constraint::Length(PEAK_WIDTH)])
+        .areas(row)
+}
+
+fn ruler_height(state: &State) -> u16 {
+    state.replay().map_or(0, |_| ruler::HEIGHT)
+}
+
+/// One value for each tick, and that of the moment.
+fn values_of_ticks(state: &State, trend: &Trend) -> (Vec<Option<f64>>, Option<f64>) {
     let snapshot = state.shown();
+    // An outline has nothing by thread.
+    let is_known = state.focus.is_none() || !snapshot.history.is_empty();
+    let value = |tick: &Tick| (trend.value)(tick, state.focus.as_ref()).filter(|_| is_known);
+    let values: Vec<_> = snapshot.course().iter().map(|tick| value(tick)).collect();
+    let now = state.cursor.map_or(values.last(), |cursor| values.get(cursor)).copied().flatten();
+    (values, now)
+}
+
+fn trends(buffer: &mut Buffer, area: Rect, state: &State, clickable: &mut Clickable) {
+    let snapshot = state.shown();
+    let [area, ruler] =
+        Layout::vertical([Constraint::Fill(1), Constraint::Length(ruler_height(state))]).areas(area);
+    let ruler = label_chart_and_peak(ruler);
+    let columns = state.replay().map(|replay| Columns::new(replay, ruler[1].width));
+    columns.iter().for_each(|columns| columns.draw_ruler(buffer, ruler, state.focus.is_some(), clickable));
     let count = TRENDS.len() as u16;
     let mut y = area.y;
     for (trend, index) in TRENDS.iter().zip(0..) {
@@ -36,23 +62,17 @@ fn trends(buffer: &mut Buffer, area: Rect, state: &State) {
         // A blank line between timelines that are tall enough to run into each other.
         let row = Rect { y, height: height - u16::from(height > 2), ..area }.intersection(area);
         y = y.saturating_add(height);
-        let [label, chart, peak] = Layout::horizontal([
-            Constraint::Length(LABEL_WIDTH),
-            Constraint::Fill(1),
-            Constraint::Length(PEAK_WIDTH),
-        ])
-        .areas(row);
+        let [label, chart, peak] = label_chart_and_peak(row);
         let is_known =
             snapshot.statuses.views.get(&trend.needs).is_some_and(|source| source.mode != Mode::Unavailable);
-        let values: Vec<Option<f64>> = snapshot
-            .history
-            .iter()
-            .map(|tick| (trend.value)(tick, state.focus.as_ref()).filter(|_| is_known))
-            .collect();
+        let (values, now) = match &columns {
+            _ if !is_known => Default::default(),
+            Some(columns) => (columns.values(trend), columns.value_of_chosen(trend)),
+            None => values_of_ticks(state, trend),
+        };
         let shown = |value: Option<f64>| value.map_or("-".to_owned(), trend.show);
         let last_line =
             |area: Rect| Rect { y: area.bottom().saturating_sub(1), height: 1, ..area }.intersection(area);
-        let now = state.cursor.map_or(values.last(), |cursor| values.get(cursor)).copied().flatten();
         Line::raw(format!("{:<10} {:>12}", trend.title, shown(now))).render(last_line(label), buffer);
         Line::styled(
             format!(" peak {}", shown(values.iter().flatten().copied().reduce(f64::max))),
@@ -65,6 +85,7 @@ fn trends(buffer: &mut Buffer, area: Rect, state: &State) {
             &values.iter().map(|value| (value.unwrap_or(0.0) * 1000.0) as u64).collect::<Vec<_>>(),
             state.cursor,
         );
+        columns.iter().for_each(|columns| columns.mark(buffer, chart, clickable));
     }
 }
 
@@ -73,7 +94,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table, clicka
     let sentences: Vec<String> =
         findings.iter().filter_map(|row| Some(format!("! {}", row.cells.last()?.show()))).collect();
     let tops = Table::ordered(&rows.columns, tops.iter().cloned());
-    let room = area.height.saturating_sub(tops.rows.len() as u16 + 1 + TRENDS.len() as u16).max(1);
+    let room = area
+        .height
+        .saturating_sub(tops.rows.len() as u16 + 1 + TRENDS.len() as u16 + ruler_height(state))
+        .max(1);
     let lines_for = |text: &String| (text.width() + 8).div_ceil(usize::from(area.width).max(1)).min(3) as u16;
     let wanted: Vec<u16> = sentences.iter().map(lines_for).collect();
     let all_clear = &state.content.why_empty;
@@ -103,7 +127,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table, clicka
             .render(Rect { height, ..findings }.intersection(findings), buffer);
         findings = Rect { y: findings.y + height, ..findings }.intersection(findings);
     }
-    trends(buffer, timelines, state);
+    trends(buffer, timelines, state, clickable);
     table::draw(
         buffer,
         top,

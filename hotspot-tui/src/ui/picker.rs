@@ -15,14 +15,14 @@ use super::{
 use crate::view::Table;
 
 /// The index of the chosen row, or `None` if the user quit.
-pub async fn pick(screen: &mut Screen, jvms: &Table) -> Result<Option<usize>> {
+pub async fn pick(screen: &mut Screen, question: &str, jvms: &Table) -> Result<Option<usize>> {
     let mut selected = 0usize;
     loop {
         let mut clickable = Clickable::default();
         screen.terminal.draw(|frame| {
             let [title, list] =
                 Layout::vertical([Constraint::Length(2), Constraint::Fill(1)]).areas(frame.area());
-            frame.render_widget(Line::styled("Which JVM? Enter watches it, q quits.", theme::STRONG), title);
+            frame.render_widget(Line::styled(question, theme::STRONG), title);
             let first = (selected + 2).saturating_sub(list.height.into());
             table::draw(
                 frame.buffer_mut(),
@@ -32,6 +32,7 @@ pub async fn pick(screen: &mut Screen, jvms: &Table) -> Result<Option<usize>> {
                 &mut clickable,
             );
         })?;
+        let page = usize::from(screen.terminal.size()?.height.saturating_sub(3));
         let asked = match screen.input().await {
             Input::Stop => return Ok(None),
             Input::Resize => None,
@@ -43,9 +44,14 @@ pub async fn pick(screen: &mut Screen, jvms: &Table) -> Result<Option<usize>> {
             Some(Click::Does(Action::Quit | Action::Back)) => return Ok(None),
             Some(Click::Does(Action::Drill)) => return Ok(Some(selected)),
             Some(Click::Does(Action::Up)) => selected = selected.saturating_sub(1),
-            Some(Click::Does(Action::Down)) => selected = (selected + 1).min(jvms.rows.len() - 1),
+            Some(Click::Does(Action::Down)) => selected += 1,
+            Some(Click::Does(Action::PageUp)) => selected = selected.saturating_sub(page),
+            Some(Click::Does(Action::PageDown)) => selected += page,
+            Some(Click::Does(Action::Top)) => selected = 0,
+            Some(Click::Does(Action::Bottom)) => selected = usize::MAX,
             Some(Click::Item(index)) => selected = index,
             _ => {}
         }
+        selected = selected.min(jvms.rows.len() - 1);
     }
 }

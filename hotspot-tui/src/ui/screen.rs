@@ -46,7 +46,7 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
         _ => draw_page(buffer, page, state, &mut clickable),
     }
     if matches!(state.prompt, Some(Prompt::Help)) {
-        chrome::help(buffer, screen);
+        chrome::help(buffer, screen, state.replay().is_some());
     }
     chrome::footer(frame, footer, state, &mut clickable);
     state.clickable = clickable;

@@ -18,6 +18,8 @@ pub enum Origin {
     File,
     /// With the snapshot from before.
     Diff(Box<Snapshot>),
+    /// The snapshot is of its chosen time.
+    Recording(Box<super::Replay>),
 }
 
 pub enum Prompt {

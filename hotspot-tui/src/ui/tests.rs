@@ -6,8 +6,17 @@ use crossterm::event::{KeyCode, KeyEvent};
 use proptest::prelude::*;
 use ratatui::{Terminal, backend::TestBackend};
 
-use super::{Origin, State, keys::BINDINGS, screen, tabs::Body};
-use crate::{filter::Filter, model::Snapshot, output::snapshot_file, view::Cell};
+use super::{Origin, Replay, State, keys::BINDINGS, screen, tabs::Body};
+use crate::{
+    filter::Filter,
+    model::{SECOND, Snapshot, Span},
+    output::snapshot_file,
+    recording::{
+        Recording,
+        tests::{MIDNIGHT, NIGHT, folder_with},
+    },
+    view::Cell,
+};
 
 fn fixture(name: &str) -> Snapshot {
     snapshot_file::load(format!("{}/tests/fixtures/{name}-v1.hstop", env!("CARGO_MANIFEST_DIR")).as_ref())
@@ -25,7 +34,10 @@ fn after(keys: &str, origin: Origin) -> State {
 }
 
 fn after_in(snapshot: &Snapshot, keys: &str, origin: Origin) -> State {
-    let mut state = State::new(snapshot.clone(), origin, &Filter::default());
+    pressed(State::new(snapshot.clone(), origin, &Filter::default()), keys)
+}
+
+fn pressed(mut state: State, keys: &str) -> State {
     for key in keys.chars() {
         state.on_key(KeyEvent::from(match key {
             '\n' => KeyCode::Enter,
@@ -178,6 +190,54 @@ fn enter_on_a_finding_goes_to_its_place() {
     );
 }
 
+fn replayed(folder: &std::path::Path, keys: &str) -> State {
+    let recording = Recording::open(folder).unwrap();
+    let life = recording.lives().remove(0);
+    pressed(State::of_recording(Replay::new(recording, life, Vec::new()), Span::ALWAYS).unwrap(), keys)
+}
+
+#[test]
+fn the_screens_of_a_recording_at_80_by_24() {
+    let folder = folder_with(&NIGHT);
+    for (name, keys) in [("recording", ""), ("recorded_finding", "<"), ("recording_help", "?")] {
+        insta::assert_snapshot!(name, draw(&mut replayed(folder.path(), keys), 80, 24));
+    }
+}
+
+#[test]
+fn keys_choose_a_time_in_a_recording_and_the_figures_are_of_that_time() {
+    let folder = folder_with(&NIGHT);
+    for (keys, start, end) in [
+        ("+", 7200, 10_000),
+        ("+++", 9600, 10_000),
+        ("+++[", 9000, 9600),
+        ("+++[-", 9000, 10_000),
+        ("++++++++", 9999, 10_000),
+        ("++++++++[[]", 9998, 9999),
+        ("<", 9000, 9030),
+        ("<+", 9000, 9015),
+        // By then only its minute is kept.
+        (">", 600, 660),
+        (">+", 600, 660),
+        (">]", 660, 720),
+        (">>>", 9000, 9030),
+        ("<<<", 600, 660),
+    ] {
+        let state = replayed(folder.path(), keys);
+        assert_eq!(
+            state.replay().unwrap().chosen,
+            Span { start: MIDNIGHT + start * SECOND, end: MIDNIGHT + end * SECOND },
+            "{keys}"
+        );
+        assert_eq!(state.shown().total.allocated, (start + 1..=end).sum::<u64>(), "{keys}");
+    }
+    assert!(
+        ["<t", "+-", "+++-----"]
+            .iter()
+            .all(|keys| replayed(folder.path(), keys).replay().unwrap().is_whole())
+    );
+}
+
 #[test]
 fn the_manual_lists_every_key() {
     let manual =
@@ -189,6 +249,14 @@ fn the_manual_lists_every_key() {
 
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn any_keys_in_a_recording_leave_some_time_chosen(keys in "[-+<>\\[\\]t1296\n]{0,8}", width in 0..120u16, height in 0..30u16) {
+        let folder = folder_with(&NIGHT.iter().filter(|(name, _)| !name.contains("-1s-") || name.contains("T0250")).map(|(name, bytes)| (name.clone(), bytes.clone())).collect());
+        let mut state = replayed(folder.path(), &keys);
+        draw(&mut state, width, height);
+        prop_assert!(state.shown().total.duration_ns >= SECOND);
+    }
 
     #[test]
     fn any_keys_at_any_size_fill_the_screen(

@@ -42,7 +42,7 @@ pub struct TopRow {
 }
 
 /// Gravest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::VariantArray)]
 pub enum FindingKind {
     Deadlock,
     FullCodeCache,
@@ -76,7 +76,10 @@ pub struct Finding {
 /// The scene's length, once it is not too early for findings about shares of it.
 pub fn judged_duration(scene: &Scene) -> Option<u64> {
     // One second that was picked from the past is looked at on purpose.
-    Some(scene.figures.duration_ns).filter(|_| scene.snapshot.total.duration_ns >= MIN_DURATION_NS)
+    let snapshot = scene.snapshot;
+    let watched_ns =
+        if snapshot.episodes.is_some() { snapshot.now.at_ns } else { snapshot.total.duration_ns };
+    Some(scene.figures.duration_ns).filter(|_| watched_ns >= MIN_DURATION_NS)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -185,10 +185,7 @@ fn pools(&Query { scene, .. }: &Query) -> Table {
 
 fn panels(&Query { scene, .. }: &Query, _: &Subject) -> Vec<Panel> {
     vec![
-        Panel::Timeline(
-            "Pause time in each second",
-            scene.past().map(|tick| tick.figures.gc.pauses.total).collect(),
-        ),
+        Panel::Timeline("Pause time in each second", scene.each_second(|figures| figures.gc.pauses.total)),
         Panel::Histogram("Pauses", scene.figures.gc.pauses.clone(), duration),
     ]
 }

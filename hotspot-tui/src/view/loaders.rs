@@ -7,7 +7,7 @@ use super::{
     Shape, Subject, Table, Unit, heap,
 };
 use crate::{
-    model::{Fates, LoadedClass, Loader, Scene, View, sum},
+    model::{Fates, LoadedClass, Loader, Merge, Scene, View, sum},
     units::{bytes, count},
 };
 
@@ -57,7 +57,7 @@ fn summary(scene: &Scene) -> String {
         .alive_and_dead()
         .map(|Fates { alive, dead }| format!(" ({alive} alive, {dead} dead)"))
         .unwrap_or_default();
-    let classes = count(sum(loaders.rows.iter().map(|loader| loader.classes.len() as u64)));
+    let classes = count(sum(loaders.rows.iter().map(Loader::class_count)));
     let strings = loaders
         .interned_count
         .map(|strings| format!("; {} interned strings", count(strings)))
@@ -105,7 +105,7 @@ fn loader_types(&Query { scene, .. }: &Query) -> Table {
 
 fn loader_row(loader: &Loader) -> Row {
     let cells = vec![
-        Cell::Count(loader.classes.len() as u64),
+        Cell::Count(loader.class_count()),
         Cell::Growth(loader.class_growth()),
         Cell::Bytes(loader.bytes()),
         Cell::or_missing(loader.alive, |is_alive| Cell::text(if is_alive { "alive" } else { "dead" })),
@@ -166,17 +166,23 @@ fn of_loader(&Query { scene, subject, .. }: &Query) -> Table {
     let row = |class: &LoadedClass| {
         Row::new(&class.name, vec![Cell::Bytes(class.bytes), Cell::Text(class.name.clone())])
     };
+    let unnamed = |loader: &Loader| {
+        let mut all = loader.unnamed_classes;
+        all.merge(&loader.unnamed_hidden);
+        let name = format!("[{} smaller ones, which a recording does not name]", all.count).into();
+        (all.count != 0).then(|| row(&LoadedClass { name, bytes: all.amount }))
+    };
     Table::sorted(
         &[Column::right("METADATA", 10), Column::name("CLASS")],
         0,
-        loader.flat_map(|loader| loader.classes.iter().chain(&loader.hidden)).map(row),
+        loader.flat_map(|loader| loader.classes.iter().chain(&loader.hidden).map(row).chain(unnamed(loader))),
     )
 }
 
 pub fn load_timeline(&Query { scene, .. }: &Query, _: &Subject) -> Vec<Panel> {
     vec![Panel::Timeline(
         "Classes loaded in each second",
-        scene.past().map(|tick| tick.figures.classes.all.loaded).collect(),
+        scene.each_second(|figures| figures.classes.all.loaded),
     )]
 }
 

@@ -135,8 +135,10 @@ pub fn finding(scene: &Scene) -> Option<Finding> {
 
 /// False while it is too early to tell, or a rise may yet turn out to be a leak.
 pub fn is_ruled_out(scene: &Scene) -> bool {
-    let first = scene.past().find(|tick| tick.moment.footprint.is_some());
-    first.is_some_and(|tick| scene.moment.at_ns.saturating_sub(tick.moment.at_ns) >= LEAST_SPAN_NS)
+    let mut ticks = latest_ticks(scene, JUDGED_SECONDS[0]);
+    ticks.retain(|tick| tick.moment.footprint.is_some());
+    ticks.len() >= STEPS
+        && scene.moment.at_ns.saturating_sub(ticks[0].moment.at_ns) >= LEAST_SPAN_NS
         && JUDGED_SECONDS.into_iter().all(|seconds| steady_rise(scene, seconds).is_none())
 }
 

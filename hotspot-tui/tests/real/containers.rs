@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use crate::support::*;
+use crate::{recorder::Recorder, recordings, support::*};
 
 /// A group with one child, which is where the JVM goes.
 struct Groups(PathBuf);
@@ -107,4 +107,25 @@ fn the_list_names_a_jvm_by_its_jar_and_its_container() {
     let list = stdout(&mut tool("list"));
     let row = list.lines().find(|row| row.trim_start().starts_with(&format!("{} ", workload.pid)));
     assert!(row.is_some_and(|row| row.ends_with("  shop.jar in 0123456789ab")), "{list}");
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_recording_tells_a_kill_for_lack_of_memory_and_has_what_filled_the_heap() {
+    let group = Groups::of("memory", "kill", [("memory.limit_in_bytes", "16M"), ("memory.max", "16M")]);
+    let mut workload = Workload::start(21, "-Xmx1g Grow buffers 60");
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = scratch.path().display().to_string();
+    let recorder = Recorder::start(&mut tool(&format!(
+        "record -p {} --dir {folder} --heap --max-overhead 100",
+        workload.pid
+    )));
+    recorder.wait_for_attach(workload.pid);
+    group.admit(&workload);
+    std::io::Write::write_all(workload.child.0.stdin.as_mut().unwrap(), b"\n").unwrap();
+    recorder.wait_for("killed: out of memory");
+    recorder.finish();
+    let report = recordings::report(&folder, "");
+    assert_eq!(report["jvm"]["ending"]["how"], "out_of_memory");
+    assert!(number(&row(&report["heap"]["classes"], "name", "java.lang.String")["objects"]) > 1000.0);
 }

@@ -11,7 +11,7 @@ use crate::{
     tools,
 };
 
-const WARM_UP_SECONDS: f64 = 15.0;
+pub const WARM_UP_SECONDS: f64 = 15.0;
 const SETTLE_SECONDS: f64 = 5.0;
 const WINDOW_SECONDS: f64 = 20.0;
 const HISTORY_SECONDS: f64 = 300.0;
@@ -31,7 +31,7 @@ fn kernel_memory(pid: u32) -> Result<f64> {
 }
 
 /// The share of a core that a process uses in the next seconds.
-fn load(pid: u32, seconds: f64) -> Result<f64> {
+pub fn load(pid: u32, seconds: f64) -> Result<f64> {
     let before = cpu_seconds(pid)?;
     pause(seconds);
     Ok((cpu_seconds(pid)? - before) / seconds)
@@ -121,7 +121,7 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn on_each_program(&self, measure: impl Fn(&str, u32) -> Result<()>) -> Result<()> {
+    pub fn on_each_program(&self, measure: impl Fn(&str, u32) -> Result<()>) -> Result<()> {
         for (name, arguments) in
             [("H2", "Database".to_owned()), ("javac", format!("Compile {WORKLOAD_SOURCES}"))]
         {

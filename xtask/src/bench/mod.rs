@@ -3,6 +3,8 @@
 mod accounted;
 mod census;
 mod interrupt;
+mod made_up_day;
+mod recorder;
 mod report;
 mod shapes;
 mod stops;
@@ -28,6 +30,12 @@ enum Part {
     Long,
     /// The accounted cost in storms, and on an idle JVM
     Storms,
+    /// The recorder's cost on H2, Tomcat and javac, beside the dashboard's
+    Recorder,
+    /// The recorder on 20 idle JVMs, and over 500 that start and end
+    Fleet,
+    /// The size of a day of Tomcat, and how soon it opens
+    Day,
     /// The speed and memory of a census, on heaps of 0.8 and 8 GB
     Census,
     /// How soon the probes go when hotspot-top is stopped
@@ -73,6 +81,9 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         Part::Programs => bench.programs(),
         Part::Long => bench.long(),
         Part::Storms => bench.storms(),
+        Part::Recorder => bench.recorder(),
+        Part::Fleet => bench.fleet(),
+        Part::Day => bench.day(),
         Part::Census => bench.census(),
         Part::Stops => bench.stops(),
         Part::Switches => bench.switches(),

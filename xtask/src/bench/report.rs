@@ -34,9 +34,12 @@ impl Bench<'_> {
     pub fn report(&self, dashboard: &mut Terminal, folder: &Path) -> Result<Report> {
         dashboard.press("w");
         dashboard.wait_for("Saved");
+        self.report_from(self.shell.read_dir(folder)?.first().context("nothing was saved")?, &[])
+    }
+
+    pub fn report_from(&self, saved: &Path, flags: &[&str]) -> Result<Report> {
         let binary = &self.binary;
-        let snapshot = self.shell.read_dir(folder)?;
-        let json = cmd!(self.shell, "{binary} report --format json --from {snapshot...}").read()?;
+        let json = cmd!(self.shell, "{binary} report --format json --from {saved} {flags...}").read()?;
         Ok(Report(serde_json::from_str(&json)?))
     }
 }

@@ -1,6 +1,14 @@
 //! One library's unwind tables.
 
-use std::{fs::File, io::Write, path::Path};
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    fs::File,
+    io::Write,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    rc::{Rc, Weak},
+};
 
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, RegisterRule, UnwindContext, UnwindSection,
@@ -21,6 +29,14 @@ use crate::jvm::{
 };
 
 const MAX_VDSO_BYTES: usize = 1 << 16;
+
+/// A device, an inode, and when that last changed.
+type FileKey = (u64, u64, i64, i64);
+
+thread_local! {
+    /// The JVMs of one host mostly have the same libraries.
+    static IN_USE: RefCell<BTreeMap<FileKey, Weak<Binary>>> = RefCell::default();
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
@@ -89,12 +105,23 @@ fn step(row: &UnwindTableRow<usize>) -> Option<Step> {
 
 impl Binary {
     /// A table that takes more than a third of `room` is left out.
-    pub fn mapped(process: &JvmProcess, map: &MemoryMap, room: usize) -> Option<Self> {
+    pub fn mapped(process: &JvmProcess, map: &MemoryMap, room: usize) -> Option<Rc<Self>> {
         let file = match map.pathname {
             MMapPath::Vdso => copy_of_vdso(process, map),
             _ => elf::open_mapped(&process.process, map),
-        };
-        Self::read(file?, mapped_path(map).unwrap_or_default().as_ref(), &process.process.path("root"), room)
+        }?;
+        let found = file.metadata().ok()?;
+        let key = (found.dev(), found.ino(), found.ctime(), found.ctime_nsec());
+        IN_USE.with_borrow_mut(|in_use| {
+            in_use.retain(|_, binary| binary.strong_count() != 0);
+            let path = mapped_path(map).unwrap_or_default().as_ref();
+            let read = || Self::read(file, path, &process.process.path("root"), room).map(Rc::new);
+            in_use
+                .get(&key)
+                .and_then(Weak::upgrade)
+                .or_else(read)
+                .inspect(|binary| drop(in_use.insert(key, Rc::downgrade(binary))))
+        })
     }
 
     fn read(file: File, path: &Path, root: &Path, room: usize) -> Option<Self> {

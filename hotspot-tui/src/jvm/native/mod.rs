@@ -49,7 +49,7 @@ struct Mapping {
     /// The leaf that it is shown as while native frames are folded away.
     label: Frame,
     /// Read when a frame is first found in it.
-    binary: OnceCell<Option<Binary>>,
+    binary: OnceCell<Option<Rc<Binary>>>,
 }
 
 impl Mapping {
@@ -134,7 +134,7 @@ impl NativeWalker {
         let mapping = self.mapping(address)?.clone();
         let map = &mapping.map;
         let binary = mapping.binary.get_or_init(|| {
-            let loaded = self.mappings.iter().filter_map(|other| other.binary.get()?.as_ref());
+            let loaded = self.mappings.iter().filter_map(|other| other.binary.get()?.as_deref());
             let room = MAX_TABLE_BYTES.saturating_sub(loaded.map(Binary::bytes).sum());
             Binary::mapped(&self.process, map, room)
         });

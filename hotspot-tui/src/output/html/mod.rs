@@ -6,7 +6,7 @@ mod tables;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::text::{describe_jvm, moment_of, omissions, recorded};
+use super::text::{EPISODES, circumstances, describe_jvm, episodes, moment_of, recorded};
 use crate::{
     format::{mode_name, view_name},
     friendly::readable,
@@ -20,6 +20,7 @@ use crate::{
 
 const STYLE: &str = include_str!("../../../assets/report.css");
 const SCRIPT: &str = include_str!("../../../assets/report.js");
+const MOST_EPISODES: usize = 200;
 const OWN_METHODS_SHOWN: usize = 5;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
@@ -79,7 +80,7 @@ fn timelines(scene: &Scene) -> Markup {
 fn facts(scene: &Scene) -> Markup {
     html! {
         p.quiet { (moment_of(scene)) ": " (recorded(scene)) @if scene.snapshot.has_exited { ". The JVM has exited." } }
-        @for line in omissions(scene) { p { (readable(&line)) } }
+        @for line in circumstances(scene) { p { (readable(&line)) } }
     }
 }
 
@@ -87,6 +88,7 @@ pub fn report(scene: &Scene) -> String {
     let body = html! {
         (facts(scene))
         h2 { "Findings" } (findings(scene))
+        (tables::table(EPISODES, &episodes(scene), MOST_EPISODES))
         h2 { "Timelines" } (timelines(scene))
         h2 { "Flame graphs" } (flame::graphs(None, scene))
         h2 { "Tables" }

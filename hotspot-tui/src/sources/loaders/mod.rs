@@ -19,7 +19,7 @@ use crate::sources::{
 };
 use crate::{
     bpf::event::{Event, EventKind, ThreadEvent},
-    clock::thread_cpu_ns,
+    clock::{cpu_ns_of, thread_cpu_ns},
     jvm::{JvmProcess, attach, loaders::LoaderReader, strings::StringCounter},
     model::{Loader, Loaders, Name},
     sync::lock,
@@ -84,6 +84,8 @@ impl LoaderSource {
         let latest = Arc::new(Mutex::new(None));
         let shared = latest.clone();
         let (listing, first_listing) = mpsc::channel();
+        let pid = watched.process.pid;
+        let jvm_cpu = move || Duration::from_nanos(cpu_ns_of(pid).unwrap_or(0));
         std::thread::spawn(move || {
             let mut worker = LoaderWorker {
                 reader: LoaderReader::new(&watched),
@@ -113,6 +115,9 @@ impl LoaderSource {
                         worker.reader.forget_sizes();
                         (urgency == Urgency::AskJvm, Some(pending))
                     }
+                    Err(mpsc::RecvTimeoutError::Timeout) if pace.puts_off(Instant::now(), jvm_cpu()) => {
+                        continue;
+                    }
                     Ok(Errand::Now) | Err(mpsc::RecvTimeoutError::Timeout) => (false, None),
                     Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 };
@@ -121,7 +126,12 @@ impl LoaderSource {
                 if let Some(loaders) = if ask_jvm { worker.ask() } else { worker.read() } {
                     *lock(&shared) = Some(Arc::new(loaders));
                 }
-                pace.on_read(Instant::now(), Duration::from_nanos(thread_cpu_ns() - began), is_first);
+                pace.on_read(
+                    Instant::now(),
+                    Duration::from_nanos(thread_cpu_ns() - began),
+                    is_first,
+                    jvm_cpu(),
+                );
                 drop(pending);
             }
         });

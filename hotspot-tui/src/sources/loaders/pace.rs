@@ -10,6 +10,8 @@ const FIRST_REST_FACTOR: u32 = 30;
 const MAX_REST: Duration = Duration::from_secs(120);
 /// A loader that defines no class fires no event, so the list is read now and then regardless.
 const QUIET_REFRESH: Duration = Duration::from_secs(10);
+/// That is put off while the JVM has used less than one part in this many of a core.
+const IDLE_WITHIN: u32 = 100;
 /// About what measuring a class takes. That time is saved up before it is spent.
 const TIME_PER_CLASS: Duration = Duration::from_micros(20);
 const SAVING_FACTOR: u32 = 50;
@@ -20,13 +22,22 @@ pub struct ReadingPace {
     rest: Duration,
     took: Duration,
     max_overhead: f64,
+    /// At the last read.
+    jvm_cpu: Duration,
     /// `None` if nothing has changed since the last read.
     new_classes: Option<u32>,
 }
 
 impl ReadingPace {
     pub fn new(now: Instant, max_overhead: f64) -> Self {
-        Self { read_at: now, rest: Duration::ZERO, took: Duration::ZERO, max_overhead, new_classes: Some(0) }
+        Self {
+            read_at: now,
+            rest: Duration::ZERO,
+            took: Duration::ZERO,
+            max_overhead,
+            jvm_cpu: Duration::ZERO,
+            new_classes: Some(0),
+        }
     }
 
     pub fn on_change(&mut self, loaded: u64) {
@@ -35,13 +46,14 @@ impl ReadingPace {
     }
 
     /// The first read measures every class, and says little about the cost of the next.
-    pub fn on_read(&mut self, now: Instant, took: Duration, is_first: bool) {
+    pub fn on_read(&mut self, now: Instant, took: Duration, is_first: bool, jvm_cpu: Duration) {
         *self = Self {
             read_at: now,
             rest: took * if is_first { FIRST_REST_FACTOR } else { REST_FACTOR },
             took,
-            max_overhead: self.max_overhead,
+            jvm_cpu,
             new_classes: None,
+            ..*self
         };
     }
 
@@ -52,6 +64,17 @@ impl ReadingPace {
             }
             None => self.read_at + self.rest.min(MAX_REST) + QUIET_REFRESH,
         }
+    }
+
+    /// For a read that is due. True if nothing can have changed, and it is due later now.
+    pub fn puts_off(&mut self, now: Instant, jvm_cpu: Duration) -> bool {
+        let is_idle = self.new_classes.is_none()
+            && jvm_cpu < self.jvm_cpu + (now - self.read_at) / IDLE_WITHIN
+            && now < self.read_at + MAX_REST;
+        if is_idle {
+            self.rest = now - self.read_at;
+        }
+        is_idle
     }
 
     pub fn allows_survey(&self, now: Instant, urgency: Urgency) -> bool {
@@ -79,7 +102,7 @@ mod tests {
     fn a_storm_of_classes_puts_the_next_read_off_but_not_for_ever() {
         let start = Instant::now();
         let mut pace = ReadingPace::new(start, 0.02);
-        pace.on_read(start, Duration::from_millis(1), false);
+        pace.on_read(start, Duration::from_millis(1), false, Duration::ZERO);
         let waits = [3, 20_000, u64::MAX].map(|loaded| {
             pace.on_change(loaded);
             (pace.due() - start).as_secs()
@@ -88,5 +111,17 @@ mod tests {
         let allowed =
             [Urgency::Last, Urgency::Named].map(|urgency| pace.allows_survey(start + MAX_REST, urgency));
         assert_eq!(allowed, [false, true]);
+    }
+
+    #[test]
+    fn a_quiet_read_is_put_off_only_while_the_jvm_idles_and_not_for_ever() {
+        let start = Instant::now();
+        let seconds_until_read = |cores: f64| {
+            let mut pace = ReadingPace::new(start, 0.02);
+            pace.on_read(start, Duration::ZERO, false, Duration::ZERO);
+            while pace.puts_off(pace.due(), (pace.due() - start).mul_f64(cores)) {}
+            (pace.due() - start).as_secs()
+        };
+        assert_eq!([0.02, 0.002].map(seconds_until_read), [10, 120]);
     }
 }

@@ -26,6 +26,8 @@ const PACE_OF_REPORTS: u64 = 100;
 /// While the RSS stays within one part in this many, it is measured only now and then.
 const STEADY_WITHIN: u64 = 2000;
 const STEADY_PACE: u64 = 10 * PACE;
+/// And even less often if the JVM also uses less than a hundredth of a core.
+const IDLE_PACE: u64 = 10 * STEADY_PACE;
 
 pub static FAMILY: Family = Family { symbols: &[], exact_flag: None, plan };
 
@@ -81,13 +83,14 @@ struct MemorySource {
 }
 
 impl MemorySource {
-    fn measure(&mut self, interval: &Interval, present: &Present) -> Option<Footprint> {
+    fn measure(&mut self, interval: &Interval, cpu_ns: u64, present: &Present) -> Option<Footprint> {
         let reader = self.reader.as_mut().filter(|_| self.has_begun && !interval.has_exited)?;
         let last = self.footprint.as_ref();
         let rss = reader.rss()?;
         let is_steady = last.is_some_and(|last| last.parts.total().abs_diff(rss) < rss / STEADY_WITHIN);
         let pace = match (interval.is_thorough, is_steady) {
             (true, _) => PACE_OF_REPORTS,
+            (false, true) if cpu_ns < interval.duration_ns() / 100 => IDLE_PACE,
             (false, true) => STEADY_PACE,
             (false, false) => PACE,
         };
@@ -132,7 +135,7 @@ impl Source for MemorySource {
 
     /// Only now are the pools known.
     fn describe(&mut self, interval: &Interval, context: &mut Context, present: &mut Present) {
-        if let Some(footprint) = self.measure(interval, present) {
+        if let Some(footprint) = self.measure(interval, context.figures.cpu_ns, present) {
             let before = self.footprint.as_ref().unwrap_or(&footprint);
             context.figures.memory.parts = footprint.parts.growth_since(&before.parts);
             self.footprint = Some(footprint);

@@ -14,12 +14,15 @@ use crate::{
 
 /// Limits can be changed, and a process moved.
 const LIMITS_HOLD_NS: u64 = 5 * SECOND;
+/// For a JVM whose ticks are far apart.
+const LIMITS_HOLD_TICKS: u32 = 4;
 
 #[derive(Default)]
 pub struct Throttling {
     watched: Option<Arc<JvmProcess>>,
     cgroup: Option<Cgroup>,
     next_search: u64,
+    ticks_to_search: u32,
     throttled: FxHashMap<PathBuf, Throttled>,
     /// It stays when the JVM is gone.
     pub container: Option<Container>,
@@ -33,7 +36,9 @@ impl Throttling {
     /// Since the last tick, by the limit that did so for longest.
     pub fn tick(&mut self, time: u64) -> Option<Throttled> {
         let watched = self.watched.as_ref()?;
-        if time >= self.next_search && !watched.has_ended() {
+        self.ticks_to_search = self.ticks_to_search.saturating_sub(1);
+        if time >= self.next_search && self.ticks_to_search == 0 && !watched.has_ended() {
+            self.ticks_to_search = LIMITS_HOLD_TICKS;
             self.next_search = time + LIMITS_HOLD_NS;
             self.cgroup = Cgroup::of(&watched.process);
         }
