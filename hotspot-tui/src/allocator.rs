@@ -14,6 +14,15 @@ pub fn held_bytes() -> isize {
     HELD.get()
 }
 
+/// Once a block of some megabytes has been freed, glibc would keep twice that at the top of each thread's arena for good.
+pub fn keep_little() {
+    #[cfg(target_env = "gnu")]
+    for setting in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: it has no preconditions.
+        unsafe { libc::mallopt(setting, 2 << 20) };
+    }
+}
+
 /// The C library keeps what is freed between blocks that are in use, as after a JVM has come or gone.
 pub fn give_back() {
     #[cfg(target_env = "gnu")]

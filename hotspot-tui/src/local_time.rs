@@ -48,7 +48,7 @@ impl std::str::FromStr for TypedTime {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORMS: &str = "give a time of day (03:00), a date and time ('2026-12-24 03:00'), or a time before the recording's end (10m)";
         let words: Vec<_> = text.split_whitespace().collect();
-        let text = words.join(" ").replace(" UTC", "Z").replace(" +", "+");
+        let text = words.join(" ").replace(" UTC", "Z").replace(" +", "+").replace(" -", "-");
         // A number could be seconds, or a time of day without its colon.
         if text.bytes().all(|byte| byte.is_ascii_digit()) {
             return Err(FORMS);
@@ -169,6 +169,7 @@ mod tests {
             "2026-12-24 02:00:00 UTC",
             "2026-12-24 04:00 +02:00",
             "6h",
+            "2026-12-23 21:00 -05:00",
             "5h 60m",
             "6h ago",
             "-6h",

@@ -112,6 +112,7 @@ impl Recorder {
 
 pub async fn run(arguments: RecordArguments) -> Result<()> {
     privileges::check()?;
+    allocator::keep_little();
     let mut stop = Stop::listen()?;
     let path = arguments.dir.clone().or(arguments.listen.is_none().then(|| PathBuf::from(DEFAULT_FOLDER)));
     let limits = Limits { keep_ns: arguments.keep.as_nanos() as u64, max_bytes: arguments.max_size };
@@ -165,6 +166,7 @@ pub async fn run(arguments: RecordArguments) -> Result<()> {
     };
     let is_in_vain = !recorder.has_attached && !is_stopping;
     outcome.and(recorder.finish())?;
+    ensure!(is_stopping || !arguments.all, "hotspot-top has a bug: the search for JVMs has stopped");
     ensure!(!is_in_vain, "none of the JVMs could be watched");
     Ok(())
 }

@@ -16,12 +16,13 @@ use super::{
     host::Host,
     meter::Instalments,
     scout::{self, Claim, Opened, Sighting},
+    target::Target,
     watch::{describe_panic, runtime},
 };
 use crate::{
     bpf::{Capacity, Object, Purpose},
     clock::unix_ns,
-    jvm::cgroup::container_of,
+    jvm::{JvmProcess, cgroup::container_of},
     model::{Ending, JvmFacts, RecordedJvm, SECOND, Update},
     sources::{CensusOrder, Request},
 };
@@ -90,7 +91,7 @@ impl Collector {
         }
     }
 
-    fn attach(&mut self, process: crate::jvm::JvmProcess) -> Result<(u64, JvmFacts)> {
+    fn attach(&mut self, process: JvmProcess) -> Result<(u64, JvmFacts)> {
         let attach = AssertUnwindSafe(|| {
             let target = self.host.attach(process, false)?;
             if self.takes_censuses {
@@ -126,10 +127,17 @@ impl Collector {
             let target = &mut self.host.targets[index];
             target.is_resting = may_rest && target.is_idle();
         }
-        let updates = self.host.tick_some(indexes, is_thorough);
+        let outcomes = self.host.tick_some(indexes, is_thorough);
         let was_stopped = self.host.recover()?;
         // From the last, so that removing one leaves the other indexes true.
-        for (&index, update) in indexes.iter().zip(updates).rev() {
+        for (&index, outcome) in indexes.iter().zip(outcomes).rev() {
+            let update = match outcome.map_err(|panic| describe_panic(&*panic)) {
+                Ok(update) => update,
+                Err(why) => {
+                    self.give_up(index, &why).await;
+                    continue;
+                }
+            };
             let target = &mut self.host.targets[index];
             let id = target.id;
             let Some(identity) = self.members.get(&id).map(|member| member.identity) else { continue };
@@ -148,7 +156,7 @@ impl Collector {
         Ok(())
     }
 
-    fn indexes(&mut self, mut is_wanted: impl FnMut(&mut super::target::Target) -> bool) -> Vec<usize> {
+    fn indexes(&mut self, mut is_wanted: impl FnMut(&mut Target) -> bool) -> Vec<usize> {
         let targets = self.host.targets.iter_mut().enumerate();
         targets.filter_map(|(index, target)| is_wanted(target).then_some(index)).collect()
     }
@@ -170,7 +178,7 @@ impl Collector {
             is_round || target.wants_tick() || is_awake && (is_second || target.process.process.has_exited())
         });
         self.tick(&due, false).await?;
-        let exiting = self.indexes(super::target::Target::take_shutdown);
+        let exiting = self.indexes(Target::take_shutdown);
         self.tick(&exiting, true).await?;
         if is_round {
             self.send(Report::Round).await;
@@ -202,16 +210,21 @@ impl Collector {
     }
 
     /// A bug that one JVM has brought out ends the watching of that one only.
+    async fn give_up(&mut self, index: usize, why: &anyhow::Error) {
+        let target = self.host.targets.remove(index);
+        if let Some(Member { identity, claim }) = self.members.remove(&target.id) {
+            self.send(Report::Left(identity, None)).await;
+            self.refuse(target.process.process.pid, &claim, why).await;
+        }
+    }
+
+    /// After a panic between ticks.
     async fn drop_culprit(&mut self, why: anyhow::Error) -> Result<()> {
         let culprit = self.host.working_for.take();
         let Some(index) = self.host.targets.iter().position(|target| Some(target.id) == culprit) else {
             return Err(why);
         };
-        let target = self.host.targets.remove(index);
-        if let Some(Member { identity, claim }) = self.members.remove(&target.id) {
-            self.send(Report::Left(identity, None)).await;
-            self.refuse(target.process.process.pid, &claim, &why).await;
-        }
+        self.give_up(index, &why).await;
         Ok(())
     }
 }

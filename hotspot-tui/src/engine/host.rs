@@ -1,6 +1,10 @@
 //! The host: one eBPF object, one sampling clock and one set of rings, however many JVMs are watched.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use tokio::{
@@ -166,8 +170,8 @@ impl Host {
         }
     }
 
-    /// An update for each of the targets at `indexes`.
-    pub fn tick_some(&mut self, indexes: &[usize], is_thorough: bool) -> Vec<Update> {
+    /// For each of the targets at `indexes`, an update or its panic.
+    pub fn tick_some(&mut self, indexes: &[usize], is_thorough: bool) -> Vec<std::thread::Result<Update>> {
         self.share_out_own_cpu();
         let host_faults = host_faults();
         let intervals: Vec<_> =
@@ -176,13 +180,16 @@ impl Host {
         let tick = |(&index, mut interval)| {
             self.work_for(index, |target| {
                 let own_cpu_ns = std::mem::take(&mut target.bill.owed_ns);
-                target.tick(&mut interval, HostCosts { own_cpu_ns, host_faults })
+                catch_unwind(AssertUnwindSafe(|| {
+                    target.tick(&mut interval, HostCosts { own_cpu_ns, host_faults })
+                }))
             })
         };
         indexes.iter().zip(intervals).map(tick).collect()
     }
 
     pub fn tick(&mut self, is_thorough: bool) -> Vec<Update> {
-        self.tick_some(&Vec::from_iter(0..self.targets.len()), is_thorough)
+        let outcomes = self.tick_some(&Vec::from_iter(0..self.targets.len()), is_thorough);
+        outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
     }
 }

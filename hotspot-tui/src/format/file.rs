@@ -17,6 +17,8 @@ use crate::model::{MAX_TICKS, Snapshot};
 const FORMAT: &str = "hotspot-top snapshot";
 const VERSION: u32 = 1;
 pub const MAX_BYTES: u64 = 512 << 20;
+/// The one level that is quicker makes files half as large again.
+pub const QUICK: Compression = Compression::new(2);
 const MAX_HEADER_BYTES: u64 = 4096;
 
 #[derive(Serialize, Deserialize)]
@@ -29,7 +31,7 @@ struct FileHeader {
 }
 
 pub fn encode(snapshot: &Snapshot) -> Result<Vec<u8>> {
-    encode_with(snapshot, Compression::fast())
+    encode_with(snapshot, QUICK)
 }
 
 pub fn encode_with(snapshot: &Snapshot, effort: Compression) -> Result<Vec<u8>> {

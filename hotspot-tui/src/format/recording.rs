@@ -204,8 +204,7 @@ pub fn read_first_line(file: &mut impl BufRead) -> Result<bool> {
 
 pub fn encode(Record { summary, details }: &Record) -> Result<Vec<u8>> {
     // Seconds are most of what is written, and are soon deleted.
-    let effort =
-        if summary.resolution == Resolution::Second { Compression::fast() } else { Compression::new(4) };
+    let effort = if summary.resolution == Resolution::Second { file::QUICK } else { Compression::default() };
     let details = file::encode_with(details, effort)?;
     let summary = serde_json::to_vec(&StoredSummary::store(summary, &mut StackNumbering::default()))?;
     let summary_bytes = u32::try_from(summary.len()).ok().filter(|&bytes| bytes <= MAX_SUMMARY_BYTES);

@@ -1,6 +1,6 @@
 //! Which records make up a stretch of time. Most of it is kept at several resolutions, and must count once.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 
 use super::{Resolution, SLACK_NS, Span, Summary, sum};
 
@@ -34,11 +34,10 @@ fn place<'a, T: AsRef<Summary>>(tiles: &mut Vec<Tile<'a, T>>, record: &'a T) {
 }
 
 impl<T: AsRef<Summary>> Tile<'_, T> {
-    /// Not once the first of its parts has been deleted.
-    fn can_be_split(&self) -> bool {
-        !self.parts.is_empty()
-            && sum(self.parts.iter().map(|part| part.record.as_ref().duration_ns()))
-                == self.record.as_ref().duration_ns()
+    /// Its parts hold less once the first has been deleted, and more if one could not be read when they were added up.
+    fn parts_against_whole(&self) -> Ordering {
+        let parts = self.parts.iter().map(|part| part.record.as_ref().duration_ns());
+        sum(parts).cmp(&self.record.as_ref().duration_ns().max(1))
     }
 }
 
@@ -58,7 +57,12 @@ pub fn choose<'a, T: AsRef<Summary>>(tiles: &[Tile<'a, T>], wanted: Span, choice
             _ => span.reaches_into(wanted),
         };
         let sticks_out = span.length().saturating_sub(span.intersection(wanted).length()) > SLACK_NS;
-        if is_wanted && (sticks_out || choice == Choice::Finest) && tile.can_be_split() {
+        let takes_parts = match tile.parts_against_whole() {
+            Ordering::Less => false,
+            Ordering::Equal => sticks_out || choice == Choice::Finest,
+            Ordering::Greater => true,
+        };
+        if is_wanted && takes_parts {
             chosen.extend(choose(&tile.parts, wanted, choice));
         } else if is_wanted {
             chosen.push(tile.record);

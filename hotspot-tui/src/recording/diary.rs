@@ -1,12 +1,12 @@
 //! Turns one JVM's ticks into records: one for each round, and one for each minute.
 
-use std::sync::Arc;
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use crate::{
     format::finding_name,
     model::{
-        Episode, HISTORY_NS, Point, Record, RecordedJvm, Resolution, SECOND, SLACK_NS, Snapshot, Span, Tick,
-        Update, join_episodes,
+        Ending, Episode, HISTORY_NS, Point, Record, RecordedJvm, Resolution, SECOND, SLACK_NS, Snapshot,
+        Span, Tick, Update, Window, join_episodes,
     },
     view,
 };
@@ -84,7 +84,9 @@ impl Diary {
             std::mem::swap(&mut judged.now, moment);
         };
         swap(&mut self.judged);
-        let findings = view::findings(&self.judged.scene(crate::model::Window::All, None));
+        // A bug that one JVM's figures bring out must not end the recording of all.
+        let find = AssertUnwindSafe(|| view::findings(&self.judged.scene(Window::All, None)));
+        let findings = std::panic::catch_unwind(find).unwrap_or_default();
         swap(&mut self.judged);
         let episode = |finding: view::Finding| Episode {
             span,
@@ -149,7 +151,7 @@ impl Diary {
     }
 
     /// The last records. `ending` is `None` for a JVM that goes on.
-    pub fn close(mut self, ending: Option<crate::model::Ending>) -> Vec<Record> {
+    pub fn close(mut self, ending: Option<Ending>) -> Vec<Record> {
         self.has_new_origins = true;
         let mut records = self.close_round();
         records.extend(self.close_minute());

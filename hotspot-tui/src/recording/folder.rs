@@ -82,6 +82,11 @@ fn room_for(record: &[u8]) -> u64 {
     record.len() as u64 + 2 * BLOCK
 }
 
+fn is_unwritten(file: &File) -> bool {
+    let mut start = [0; 64];
+    file.read_at(&mut start, 0).is_ok() && start == [0; 64]
+}
+
 fn make(path: &Path) -> std::io::Result<File> {
     std::fs::create_dir_all(folder_of(path))?;
     let is_new = match DirBuilder::new().mode(0o700).create(path) {
@@ -118,14 +123,14 @@ impl Folder {
         take().with_context(|| format!("cannot record in {}", path.display()))
     }
 
-    /// Both the name and the first line must be ours. A file that was made just before a crash has no line yet.
+    /// Both the name and the first line must be ours. A file that was made just before a crash is empty, or zeros.
     fn find_own_files(&mut self) -> Result<()> {
         let mut files = BTreeMap::new();
         for name in names::list(&self.handle)? {
             if let Some(own) = FileName::parse(&name)
                 && let Some((file, length)) =
                     names::open_file(&self.handle, &name).with_context(|| name.clone())?
-                && (length == 0
+                && (is_unwritten(&file)
                     || read_first_line(&mut BufReader::new(file)).with_context(|| name.clone())?)
             {
                 files.insert(own, length);
@@ -149,7 +154,13 @@ impl Folder {
         let is_coarsest =
             |name: &&FileName| name.resolution.coarser().is_none_or(|coarser| !self.limits.allow(coarser));
         let start = |name: &FileName| name.until_ns().saturating_sub(policy(name.resolution).file_ns + HOUR);
-        self.files.keys().filter(is_coarsest).map(start).max().unwrap_or(0)
+        self.files
+            .keys()
+            .filter(is_coarsest)
+            .map(start)
+            .filter(|&start| start < crate::clock::unix_ns())
+            .max()
+            .unwrap_or(0)
     }
 
     fn is_too_old(&self, name: FileName, now_ns: u64) -> bool {
@@ -216,8 +227,10 @@ impl Folder {
         );
         self.make_room(now_ns, room_for(record))?;
         let until = (end_ns / SECOND).next_multiple_of(self.limits.file_seconds(resolution));
+        let until_now = (now_ns / SECOND).next_multiple_of(self.limits.file_seconds(resolution));
         let is_usable = |open: &OpenFile| {
-            open.name.until == until
+            // Once the clock has been set back, older JVMs' times are ahead of newer ones'.
+            (open.name.until == until || open.name.until > until.max(until_now))
                 && open.length < self.limits.max_bytes / (2 * PARTS)
                 && open.file.metadata().is_ok_and(|found| found.nlink() != 0)
         };

@@ -32,8 +32,10 @@ fn start_of_period(resolution: Resolution, time: u64) -> u64 {
 
 impl RollUp {
     /// `None` until ten more minutes are over.
-    pub fn if_due(folder: &Folder, now_ns: u64) -> Result<Option<Self>> {
+    pub fn if_due(folder: &mut Folder, now_ns: u64) -> Result<Option<Self>> {
         let until_ns = start_of_period(Resolution::TenMinutes, now_ns.saturating_sub(SETTLED_NS));
+        // The clock may have been set back.
+        folder.rolled_until_ns = folder.rolled_until_ns.min(until_ns);
         (until_ns > folder.rolled_until_ns)
             .then(|| Self::plan(folder, until_ns, Resolution::Minute))
             .transpose()
@@ -71,10 +73,14 @@ impl RollUp {
             return Self::plan(folder, self.until_ns, coarser).map(Some);
         };
         let mut sum = Record::empty(self.resolution, group[0].summary.jvm.clone());
-        group
-            .iter()
-            .filter_map(|entry| self.recording.record(entry).ok()?)
-            .for_each(|record| sum.absorb(&record));
+        for entry in &group {
+            match self.recording.record(entry) {
+                Ok(record) => record.iter().for_each(|record| sum.absorb(record)),
+                Err(why) if why.is::<std::io::Error>() => return Err(why),
+                // A reader sees that the sum falls short, and goes to its parts.
+                Err(why) => log::warn!("a record is left out: {why:#}"),
+            }
+        }
         if let Some(tick) = sum.details.history.front_mut() {
             Arc::make_mut(tick).condense_long();
             folder.append(self.resolution, sum.summary.span.end, &encode(&sum)?, now_ns)?;

@@ -83,8 +83,8 @@ impl Writer {
     pub fn roll_up_a_little(&mut self, now_ns: u64) -> Result<bool> {
         let outcome = match self.roll_up.take() {
             Some(pass) => pass.step(&mut self.folder, now_ns),
-            None if now_ns < self.next_roll_up_ns => Ok(None),
-            None => RollUp::if_due(&self.folder, now_ns),
+            None if (now_ns + 1..=now_ns + MINUTE).contains(&self.next_roll_up_ns) => Ok(None),
+            None => RollUp::if_due(&mut self.folder, now_ns),
         };
         self.roll_up = outcome.inspect_err(|_| self.next_roll_up_ns = now_ns + MINUTE)?;
         Ok(self.roll_up.is_some())
@@ -98,13 +98,15 @@ impl Writer {
         loop {
             let has_records = match batches.recv_timeout(if is_busy { Duration::ZERO } else { RETRY }) {
                 Ok(records) => {
-                    self.take(records);
+                    // All that waits, or a pass would add up a period whose records are still to come.
+                    [records].into_iter().chain(batches.try_iter()).for_each(|records| self.take(records));
                     true
                 }
                 Err(RecvTimeoutError::Timeout) => !self.held.is_empty(),
                 Err(RecvTimeoutError::Disconnected) => return self.write_held(unix_ns()),
             };
-            let outcome = self.write_held(unix_ns()).and_then(|()| self.roll_up_a_little(unix_ns()));
+            let now_ns = unix_ns();
+            let outcome = self.write_held(now_ns).and_then(|()| self.roll_up_a_little(now_ns));
             is_busy = matches!(outcome, Ok(true));
             let mut counts = lock(&self.counts);
             counts.bytes = self.folder.bytes();

@@ -214,6 +214,22 @@ fn files_that_are_deleted_under_a_reader_give_way_to_coarser_ones() {
 }
 
 #[test]
+fn a_minute_that_is_damaged_before_it_is_added_up_hides_nothing_else() {
+    let folder = tempfile::tempdir().unwrap();
+    record(folder.path(), ROOMY, 0..600, Some(Ending::Unknown));
+    let (name, mut bytes) = files(folder.path()).pop_first().unwrap();
+    let third = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(b"\xffREC")).nth(2).unwrap();
+    bytes[third - 50] ^= 1;
+    fs::write(folder.path().join(&name), bytes).unwrap();
+    record(folder.path(), ROOMY, 700..720, Some(Ending::Unknown));
+
+    assert!(name.contains("-1m-") && files(folder.path()).keys().any(|name| name.contains("-10m-")));
+    let mut recording = Recording::open(folder.path()).unwrap();
+    assert_eq!(stretch(&mut recording, span(0..600)).total.allocated, 600 * 601 / 2);
+    assert_eq!(recording.damaged.len(), 1);
+}
+
+#[test]
 fn a_clock_that_is_set_ahead_is_followed_and_one_that_is_set_back_is_not() {
     let mut diary = diary(0);
     [0, HOUR, MINUTE]

@@ -85,7 +85,7 @@ fn make_up(real: &[Record], into: &Path) -> Result<()> {
     let times = end - 10 * MINUTE..end + 10 * MINUTE;
     let mut files = BTreeMap::<String, Vec<u8>>::new();
     let mut drift_ns = 0;
-    for (resolution, minutes, file_seconds, effort) in [("1m", 1440, 3600, 4), ("1s", 66, 300, 1)] {
+    for (resolution, minutes, file_seconds, effort) in [("1m", 1440, 3600, 6), ("1s", 66, 300, 2)] {
         let is_wanted =
             |record: &&Record| (end - REAL_NS..end).contains(&record.time(0).midpoint(record.time(1)));
         let mut wanted: Vec<_> = real
