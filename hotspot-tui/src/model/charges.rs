@@ -110,11 +110,7 @@ impl<'a> Charger<'a> {
 
     pub fn charges(&mut self, profile: &'a Profile) -> Tally<Charge> {
         let charge = |(site, cost): (&'a StackKey, &Cost)| {
-            let leaf = lock_user(site).or(site.stack.innermost_java()).or(site
-                .stack
-                .without_native()
-                .frames()
-                .next());
+            let leaf = lock_user(site).or(site.stack.leaf());
             let leaf = leaf.map_or_else(|| self.unknown.method.clone(), |leaf| leaf.method.clone());
             (Charge { own: self.line(&site.stack), leaf, subject: site.subject.clone() }, *cost)
         };

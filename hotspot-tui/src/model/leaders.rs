@@ -53,10 +53,7 @@ pub fn interpreted(calls: &Profile) -> Tally<Method> {
 }
 
 pub fn methods(calls: &Profile) -> Tally<Method> {
-    let leaf = |stack: &super::Stack| {
-        Some(stack.innermost_java().or(stack.without_native().frames().next())?.method.clone())
-    };
-    calls.iter().filter_map(|(site, cost)| Some((leaf(&site.stack)?, *cost))).collect()
+    calls.iter().filter_map(|(site, cost)| Some((site.stack.leaf()?.method.clone(), *cost))).collect()
 }
 
 pub fn sites(allocations: &Profile) -> Tally<AllocationSite> {

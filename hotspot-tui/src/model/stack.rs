@@ -189,6 +189,11 @@ impl Stack {
         self.frames().find(|frame| frame.kind.is_java())
     }
 
+    /// Where its self time counts: the innermost Java frame, or else the label of its native code.
+    pub fn leaf(&self) -> Option<&Frame> {
+        self.innermost_java().or(self.without_native().frames().next())
+    }
+
     pub fn without_native(&self) -> &Self {
         let mut stack = self;
         while let Some((_, caller)) = stack.split().filter(|(leaf, _)| leaf.kind.is_native_function()) {

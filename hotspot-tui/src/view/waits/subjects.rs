@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::STACKS;
 use crate::{
     model::{
-        Cost, Merge, Name, Scene, Stack, StackKey, StackView, View, WaitKey, Waited, share, sum,
+        Cost, Focus, Merge, Name, Scene, Stack, StackKey, StackView, View, WaitKey, Waited, share, sum,
         tree::pool_of,
     },
     units::duration,
@@ -77,7 +77,7 @@ pub fn by_place<'a>(
 
 fn places(&Query { scene, subject, lens }: &Query) -> Table {
     let is_of_waiter = |(site, _): &(&StackKey, &Cost)| match subject {
-        Subject::Threads(name) => site.thread == *name || pool_of(&site.thread) == **name,
+        Subject::Threads(name) => Focus(name.clone()).includes(&site.thread),
         _ => true,
     };
     let places = by_place(

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::subjects::PLACES;
 use crate::{
-    model::{Merge, Name, Scene, ThreadKey, ThreadTime, View, WaitKind, share, tree::pool_of},
+    model::{Focus, Merge, Name, Scene, ThreadKey, ThreadTime, View, WaitKind, share, tree::pool_of},
     view::{Cell, Column, PageKind, Panel, Query, Row, Shape, Subject, Table},
 };
 
@@ -107,12 +107,8 @@ fn table(scene: &Scene, name_of: fn(&ThreadKey) -> Name, title: &'static str) ->
 fn panels(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
     let Subject::Threads(name) = selected else { return Vec::new() };
     let mut whole = ThreadTime::default();
-    let members = scene
-        .figures
-        .waits
-        .threads
-        .iter()
-        .filter(|(thread, _)| thread.name == *name || pool_of(&thread.name) == **name);
+    let members =
+        scene.figures.waits.threads.iter().filter(|(thread, _)| Focus(name.clone()).includes(&thread.name));
     members.for_each(|(_, time)| whole.merge(time));
     let rows = parts(&whole).filter(|&(_, time)| time != 0).map(|(kind, time)| {
         let cells = vec![
