@@ -56,6 +56,11 @@ pub fn short_class(class: &str) -> &str {
     class.rsplit('.').next().unwrap_or(class)
 }
 
+/// A jar without its folder, or a main class without its module. Either would crowd the name off a narrow screen.
+pub fn main_name(main: &str) -> &str {
+    main.rsplit('/').next().unwrap_or(main)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -28,6 +28,7 @@ pub use self::{
     lease::{Hits, Link, PreparedHook},
     maps::Maps,
     object::{Capacity, MAX_CALL_PATHS, Object, Purpose},
+    programs::Programs,
     ring::{RingWakeup, readable},
     slot::Slot,
     totals::online_cpus,

@@ -152,11 +152,8 @@ pub struct OwnArguments {
 }
 
 impl OwnArguments {
-    /// A snapshot keeps what it was made with, unless this names others.
     pub fn apply(&self, mut snapshot: Snapshot) -> Snapshot {
-        if !self.packages.is_empty() {
-            snapshot.own_code.chosen.clone_from(&self.packages);
-        }
+        snapshot.own_code.choose(&self.packages);
         snapshot
     }
 }

@@ -36,7 +36,7 @@ async fn open_recording(path: &Path, stretch: StretchArguments, own: &OwnArgumen
         say(
             "the dashboard needs a terminal, so here are the recording's JVMs: `hotspot-top report --from DIR -p PID` has their figures",
         );
-        return list::of_recording(path);
+        return list::print_lives(&recording, &lives);
     }
     let mut screen = Screen::open(Stop::listen()?)?;
     let mut is_chosen = lives.len() == 1;
@@ -115,6 +115,8 @@ pub fn load_both(
     let after = after.unwrap_or(before);
     if !before.is_dir() {
         saved::need_recording(after, stretch);
+    } else if before == after {
+        return saved::load_stretches(before, [earlier.or(stretch), stretch]);
     }
     Ok([saved::load(before, earlier.or(stretch))?, saved::load(after, stretch)?])
 }

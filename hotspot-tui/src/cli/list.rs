@@ -8,7 +8,7 @@ use super::{
     console::{print, say},
     target::NO_JVMS,
 };
-use crate::{
+use crate::{friendly,
     clock::unix_ns,
     invoker::user_name,
     jvm::discover::{self, Listed},
@@ -21,10 +21,8 @@ use crate::{
 /// As `docker ps` and `crictl ps` begin it.
 const ID_DIGITS: usize = 12;
 
-/// A path would crowd the jar's own name off a narrow screen.
 fn known_as(main_class: Option<&str>, container: Option<&str>) -> String {
-    let main = main_class.unwrap_or("-");
-    let main = if main.ends_with(".jar") { main.rsplit('/').next().unwrap_or(main) } else { main };
+    let main = main_class.map_or("-", friendly::main_name);
     let container = container.and_then(|id| id.get(..ID_DIGITS));
     container.map_or_else(|| main.to_owned(), |id| format!("{main} in {id}"))
 }
@@ -88,9 +86,13 @@ pub fn recorded(lives: &[Life], width: Width) -> Table {
 
 pub fn of_recording(path: &Path) -> Result<()> {
     let recording = Recording::open(path)?;
+    print_lives(&recording, &recording.lives())
+}
+
+pub fn print_lives(recording: &Recording, lives: &[Life]) -> Result<()> {
     let mut lines = String::new();
-    text::table(&mut lines, &recorded(&recording.lives(), Width::Text), usize::MAX);
-    super::saved::tell_of_damage(&recording);
+    text::table(&mut lines, &recorded(lives, Width::Text), usize::MAX);
+    super::saved::tell_of_damage(recording);
     print(lines)
 }
 

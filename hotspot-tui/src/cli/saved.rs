@@ -48,10 +48,9 @@ pub fn tell_of_damage(recording: &Recording) {
         .for_each(|name| say(&format!("hotspot-top: {name} is damaged, and a part of it is left out")));
 }
 
-fn load_stretch(path: &Path, stretch: StretchArguments) -> Result<Snapshot> {
-    let mut recording = Recording::open(path)?;
-    let wanted = wanted_span(&recording, stretch.times)?;
-    let lives = lives(&recording, stretch.pid, wanted)?;
+fn read_stretch(recording: &mut Recording, stretch: StretchArguments) -> Result<Snapshot> {
+    let wanted = wanted_span(recording, stretch.times)?;
+    let lives = lives(recording, stretch.pid, wanted)?;
     let [life] = &lives[..] else {
         let mut lines = String::new();
         text::table(&mut lines, &list::recorded(&lives, list::Width::Text), LISTED);
@@ -60,12 +59,21 @@ fn load_stretch(path: &Path, stretch: StretchArguments) -> Result<Snapshot> {
             Some(pid) => {
                 bail!("{} JVMs have had the PID {pid}: choose one with --since and --until", lives.len())
             }
-            None => bail!("{} has {} JVMs in that time: choose one with -p", path.display(), lives.len()),
+            None => bail!("{} has {} JVMs in that time: choose one with -p", recording.path.display(), lives.len()),
         }
     };
-    let snapshot = recording.stretch(life, wanted);
+    recording.stretch(life, wanted)
+}
+
+fn with_recording<T>(path: &Path, read: impl FnOnce(&mut Recording) -> Result<T>) -> Result<T> {
+    let mut recording = Recording::open(path)?;
+    let outcome = read(&mut recording);
     tell_of_damage(&recording);
-    snapshot
+    outcome
+}
+
+pub fn load_stretches(path: &Path, [first, second]: [StretchArguments; 2]) -> Result<[Snapshot; 2]> {
+    with_recording(path, |recording| Ok([read_stretch(recording, first)?, read_stretch(recording, second)?]))
 }
 
 pub fn need_recording(path: &Path, stretch: StretchArguments) {
@@ -78,5 +86,5 @@ pub fn need_recording(path: &Path, stretch: StretchArguments) {
 
 /// A snapshot is whole, whatever `stretch` says.
 pub fn load(path: &Path, stretch: StretchArguments) -> Result<Snapshot> {
-    if path.is_dir() { load_stretch(path, stretch) } else { snapshot_file::load(path) }
+    if path.is_dir() { with_recording(path, |recording| read_stretch(recording, stretch)) } else { snapshot_file::load(path) }
 }

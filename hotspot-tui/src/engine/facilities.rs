@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::storm_guard::StormGuard;
 use crate::{
-    bpf::{KernelTypes, Object, keeper::KeptLinks},
+    bpf::{KernelTypes, Object, Programs, keeper::KeptLinks},
     model::{SECOND, View},
 };
 
@@ -49,30 +49,25 @@ impl Facilities {
         Ok(facilities)
     }
 
-    fn watch_ended_threads(&self) {
-        match self
-            .kernel
-            .task_runtime
-            .context("the kernel has no BTF")
-            .and_then(|_| self.object.programs.watch_ended_threads())
-        {
+    /// For a tracepoint that we can do without.
+    fn try_to_watch(&self, has_types: bool, attach: fn(&Programs) -> Result<KeptLinks>, loss: &str) {
+        let types = has_types.then_some(()).context("the kernel has no BTF");
+        match types.and_then(|()| attach(&self.object.programs)) {
             Ok(link) => self.links.borrow_mut().push(link),
-            Err(why) => log::info!("short-lived threads will have no CPU time: {why:#}"),
+            Err(why) => log::info!("{loss}: {why:#}"),
         }
+    }
+
+    fn watch_ended_threads(&self) {
+        let loss = "short-lived threads will have no CPU time";
+        self.try_to_watch(self.kernel.task_runtime.is_some(), Programs::watch_ended_threads, loss);
     }
 
     /// From here on, a target can say how its JVM has ended.
     pub fn watch_exits(&mut self) {
         self.watches_exits = true;
-        match self
-            .kernel
-            .exits
-            .context("the kernel has no BTF")
-            .and_then(|_| self.object.programs.watch_exits())
-        {
-            Ok(link) => self.links.borrow_mut().push(link),
-            Err(why) => log::info!("how a JVM ends will not be known: {why:#}"),
-        }
+        let loss = "how a JVM ends will not be known";
+        self.try_to_watch(self.kernel.exits.is_some(), Programs::watch_exits, loss);
     }
 
     fn start_sampling(&self) -> Result<u32> {

@@ -22,10 +22,10 @@ pub const QUICK: Compression = Compression::new(2);
 const MAX_HEADER_BYTES: u64 = 4096;
 
 #[derive(Serialize, Deserialize)]
-struct FileHeader {
-    format: String,
-    format_version: u32,
-    /// Of the two lines that follow.
+pub(super) struct FileHeader {
+    pub format: String,
+    pub format_version: u32,
+    /// In a snapshot, of the two lines that follow.
     #[serde(default)]
     bytes: u64,
 }
@@ -62,6 +62,14 @@ fn header(unpacked: &mut impl BufRead) -> Result<FileHeader> {
     header.context("it is not a hotspot-top snapshot: make one with `w` or `report --save`")
 }
 
+pub(super) fn refuse_newer(version: u32, latest: u32) -> Result<()> {
+    ensure!(
+        version <= latest,
+        "it is in the newer format {version}, and this release reads up to {latest}: upgrade hotspot-top"
+    );
+    Ok(())
+}
+
 pub fn has_header(packed: impl Read) -> bool {
     header(&mut BufReader::new(GzDecoder::new(packed))).is_ok()
 }
@@ -69,10 +77,7 @@ pub fn has_header(packed: impl Read) -> bool {
 pub fn decode(packed: impl Read) -> Result<Snapshot> {
     let mut unpacked = BufReader::new(GzDecoder::new(packed));
     let FileHeader { format_version, bytes, .. } = header(&mut unpacked)?;
-    ensure!(
-        format_version <= VERSION,
-        "it is in the newer format {format_version}, and this release reads up to {VERSION}: upgrade hotspot-top"
-    );
+    refuse_newer(format_version, VERSION)?;
     ensure!(
         bytes <= MAX_BYTES,
         "it is too large: {} unpacked, and the limit is 512 MiB",

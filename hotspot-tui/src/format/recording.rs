@@ -5,13 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
 use flate2::Compression;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    file,
+    file::{self, FileHeader},
     snapshot::StoredJvmFacts,
     stack_table::StackNumbering,
     stored::{Stored, stored, stored_pair, stored_words},
@@ -20,18 +20,13 @@ use crate::model::{
     Ending, Episode, Name, Parts, Point, Record, RecordedJvm, Resolution, Span, Stack, Summary,
 };
 
+pub const EXTENSION: &str = ".hsrec";
 const FORMAT: &str = "hotspot-top recording";
 const VERSION: u32 = 1;
 const MAX_FIRST_LINE: u64 = 256;
 /// Its first byte is in no UTF-8, so no name from a JVM can pass for it.
 const MARK: [u8; 4] = *b"\xffREC";
 const MAX_SUMMARY_BYTES: u32 = 4 << 20;
-
-#[derive(Serialize, Deserialize)]
-struct FirstLine {
-    format: String,
-    format_version: u32,
-}
 
 /// Its numbers are little-endian.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -190,16 +185,8 @@ pub fn first_line() -> Vec<u8> {
 pub fn read_first_line(file: &mut impl BufRead) -> Result<bool> {
     let mut line = Vec::new();
     file.take(MAX_FIRST_LINE).read_until(b'\n', &mut line)?;
-    let Some(FirstLine { format_version, .. }) =
-        serde_json::from_slice::<FirstLine>(&line).ok().filter(|line| line.format == FORMAT)
-    else {
-        return Ok(false);
-    };
-    ensure!(
-        format_version <= VERSION,
-        "it is in the newer format {format_version}, and this release reads up to {VERSION}: upgrade hotspot-top"
-    );
-    Ok(true)
+    let header = serde_json::from_slice::<FileHeader>(&line).ok().filter(|header| header.format == FORMAT);
+    header.map_or(Ok(false), |header| file::refuse_newer(header.format_version, VERSION).map(|()| true))
 }
 
 pub fn encode(Record { summary, details }: &Record) -> Result<Vec<u8>> {

@@ -77,6 +77,13 @@ pub struct OwnCode {
 }
 
 impl OwnCode {
+    /// A snapshot keeps what it was made with, unless this names others.
+    pub fn choose(&mut self, packages: &[String]) {
+        if !packages.is_empty() {
+            self.chosen = packages.to_vec();
+        }
+    }
+
     pub fn origins(&self) -> &Arc<Origins> {
         &self.origins
     }

@@ -30,9 +30,13 @@ impl Resolution {
         }
     }
 
+    pub fn start_of_period(self, time: u64) -> u64 {
+        time / self.period_ns() * self.period_ns()
+    }
+
     /// The whole minute or hour that `span` belongs to.
     pub fn period_of(self, span: Span) -> Span {
-        let start = span.middle() / self.period_ns() * self.period_ns();
+        let start = self.start_of_period(span.middle());
         Span { start, end: start.saturating_add(self.period_ns()) }
     }
 
@@ -52,6 +56,13 @@ pub enum Ending {
     /// The process went on as another program.
     Exec,
     Unknown,
+}
+
+impl Ending {
+    /// The JVM handles SIGHUP, SIGINT and SIGTERM, and then exits as a shell would report them.
+    pub fn handled_signal(self) -> Option<i32> {
+        if let Self::Exited(status @ (129 | 130 | 143)) = self { Some(status - 128) } else { None }
+    }
 }
 
 #[derive(Clone, Debug)]

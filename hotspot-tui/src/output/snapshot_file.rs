@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::files::{self, Existing};
 use crate::{
-    format::file::{MAX_BYTES, decode, encode, has_header},
+    format::{file::{MAX_BYTES, decode, encode, has_header}, recording},
     model::Snapshot,
 };
 
@@ -18,7 +18,7 @@ pub fn load(path: &Path) -> Result<Snapshot> {
         let found = file.metadata()?;
         ensure!(!found.is_dir(), "it is a folder");
         ensure!(
-            path.extension().is_none_or(|extension| extension != "hsrec"),
+            !path.to_string_lossy().ends_with(recording::EXTENSION),
             "it is one file of a recording: give the folder that it is in"
         );
         ensure!(

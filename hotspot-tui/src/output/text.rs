@@ -8,7 +8,7 @@ use std::{
 use nix::sys::signal::Signal;
 use unicode_width::UnicodeWidthStr;
 
-use crate::{
+use crate::{friendly,
     format::{Selection, mode_name, view_name},
     friendly::readable,
     local_time::show_span_in_full,
@@ -25,7 +25,7 @@ const MAX_INDENT: usize = 40;
 pub fn describe_jvm(jvm: &JvmFacts) -> String {
     let version =
         jvm.version.as_deref().map_or("", |version| version.split(['+', '-']).next().unwrap_or(version));
-    let main = jvm.main_class.as_deref().map_or("", |main| main.rsplit('/').next().unwrap_or(main));
+    let main = jvm.main_class.as_deref().map_or("", friendly::main_name);
     printable(&format!("{} {main} (Java {version}, {})", jvm.pid, jvm.collector)).into_owned()
 }
 
@@ -33,9 +33,10 @@ pub fn describe_ending(ending: Ending) -> String {
     let name =
         |signal| Signal::try_from(signal).map_or(format!("signal {signal}"), |known| known.to_string());
     match ending {
-        // The JVM handles these signals, and exits as a shell would report them.
-        Ending::Exited(status @ (129 | 130 | 143)) => format!("exit {status} ({})", name(status - 128)),
-        Ending::Exited(status) => format!("exit {status}"),
+        Ending::Exited(status) => match ending.handled_signal() {
+            Some(signal) => format!("exit {status} ({})", name(signal)),
+            None => format!("exit {status}"),
+        },
         Ending::Killed(libc::SIGABRT) => "crashed (SIGABRT)".to_owned(),
         Ending::Killed(signal) => format!("killed by {}", name(signal)),
         Ending::OutOfMemory => "killed: out of memory".to_owned(),

@@ -26,14 +26,10 @@ pub struct RollUp {
     groups: Vec<Vec<Entry>>,
 }
 
-fn start_of_period(resolution: Resolution, time: u64) -> u64 {
-    time / resolution.period_ns() * resolution.period_ns()
-}
-
 impl RollUp {
     /// `None` until ten more minutes are over.
     pub fn if_due(folder: &mut Folder, now_ns: u64) -> Result<Option<Self>> {
-        let until_ns = start_of_period(Resolution::TenMinutes, now_ns.saturating_sub(SETTLED_NS));
+        let until_ns = Resolution::TenMinutes.start_of_period(now_ns.saturating_sub(SETTLED_NS));
         // The clock may have been set back.
         folder.rolled_until_ns = folder.rolled_until_ns.min(until_ns);
         (until_ns > folder.rolled_until_ns)
@@ -45,7 +41,7 @@ impl RollUp {
         // Each is needed from where the next coarser one may be missing. Nothing finer than its parts can be.
         let since_ns = |kept: Resolution| match kept.coarser() {
             Some(coarser) if coarser < resolution => u64::MAX,
-            coarser => start_of_period(coarser.unwrap_or(kept), folder.rolled_until_ns),
+            coarser => coarser.unwrap_or(kept).start_of_period(folder.rolled_until_ns),
         };
         let recording = Recording::read(&folder.path, folder.handle.try_clone()?, since_ns)?;
         let period = |entry: &Entry| resolution.period_of(entry.summary.span);

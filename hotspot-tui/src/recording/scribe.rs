@@ -56,7 +56,10 @@ impl Writer {
                 Err(_) => lock(&self.counts).dropped_records += 1,
             }
         }
-        // Minutes are given up last, since they hold the same time in far less room.
+    }
+
+    /// Minutes are given up last, since they hold the same time in far less room.
+    fn drop_what_cannot_wait(&mut self) {
         while self.held.iter().map(|record| record.bytes.len()).sum::<usize>() > HELD_BYTES {
             let oldest_seconds = self.held.iter().position(|record| record.resolution == Resolution::Second);
             self.held.remove(oldest_seconds.unwrap_or(0));
@@ -76,6 +79,7 @@ impl Writer {
                 Err(_) => lock(&self.counts).dropped_records += 1,
             }
         }
+        self.drop_what_cannot_wait();
         outcome.and(self.folder.sync())
     }
 
@@ -93,7 +97,9 @@ impl Writer {
     /// An error if the last records could not be written.
     fn run(mut self, batches: &mpsc::Receiver<Vec<Record>>, say: impl Fn(String)) -> Result<()> {
         let path = self.folder.path.display().to_string();
-        let mut is_in_trouble = false;
+        let mut cannot_write = false;
+        // The time that the last pass to fail had got to, so that its retries say nothing more.
+        let mut stuck_at_ns = None;
         let mut is_busy = true;
         loop {
             let has_records = match batches.recv_timeout(if is_busy { Duration::ZERO } else { RETRY }) {
@@ -106,23 +112,23 @@ impl Writer {
                 Err(RecvTimeoutError::Disconnected) => return self.write_held(unix_ns()),
             };
             let now_ns = unix_ns();
-            let outcome = self.write_held(now_ns).and_then(|()| self.roll_up_a_little(now_ns));
-            is_busy = matches!(outcome, Ok(true));
+            let outcome = self.write_held(now_ns).map(|()| self.roll_up_a_little(now_ns));
+            is_busy = matches!(outcome, Ok(Ok(true)));
             let mut counts = lock(&self.counts);
             counts.bytes = self.folder.bytes();
+            counts.errors += u64::from(!matches!(outcome, Ok(Ok(_))));
+            if outcome.is_ok() && has_records && std::mem::take(&mut cannot_write) {
+                say(format!("writing to {path} again"));
+            }
+            let rolled_until_ns = self.folder.rolled_until_ns;
             match outcome {
-                Ok(_) if has_records && std::mem::take(&mut is_in_trouble) => {
-                    say(format!("writing to {path} again"))
+                Err(why) if !std::mem::replace(&mut cannot_write, true) => {
+                    say(format!("hotspot-top: cannot write to {path}: {why:#}. It goes on as soon as it can."))
                 }
-                Ok(_) => {}
-                Err(why) => {
-                    counts.errors += 1;
-                    if !std::mem::replace(&mut is_in_trouble, true) {
-                        say(format!(
-                            "hotspot-top: cannot write to {path}: {why:#}. It goes on as soon as it can."
-                        ));
-                    }
-                }
+                Ok(Err(why)) if stuck_at_ns.replace(rolled_until_ns) != Some(rolled_until_ns) => say(format!(
+                    "hotspot-top: cannot add up the older records in {path}: {why:#}. It tries again each minute."
+                )),
+                _ => {}
             }
         }
     }

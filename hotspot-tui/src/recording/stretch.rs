@@ -10,7 +10,7 @@ use crate::{
     model::{
         Episode, HISTORY_NS, MAX_TICKS, Merge, Point, Record, Resolution, Snapshot, Span, Tick, coarsen,
         join_episodes,
-        tiling::{Choice, choose},
+        tiling::{Choice, Tile, choose},
     },
 };
 
@@ -19,20 +19,25 @@ const OUTLINE_TICKS: u64 = 300;
 /// A record that cannot be read, and whether that is because it is damaged.
 struct Unreadable(Box<Entry>, bool);
 
-impl Recording {
-    /// As fine as they are kept, in order.
-    pub fn points(&self, identity: u64, wanted: Span) -> Vec<Point> {
-        let records = choose(&self.tiles(identity), wanted, Choice::Finest);
-        let points = records.into_iter().flat_map(|entry| &entry.summary.points);
-        points.filter(|point| point.span().reaches_into(wanted)).copied().collect()
-    }
+fn points_of(records: &[&Entry], wanted: Span) -> Vec<Point> {
+    let points = records.iter().flat_map(|entry| &entry.summary.points);
+    points.filter(|point| point.span().reaches_into(wanted)).copied().collect()
+}
 
-    pub fn episodes(&self, identity: u64, wanted: Span) -> Vec<Episode> {
+/// Each has its whole length, also where that reaches beyond `wanted`.
+fn episodes_of(tiles: &[Tile<Entry>], wanted: Span) -> Vec<Episode> {
+    let records = choose(tiles, Span::ALWAYS, Choice::Fewest);
+    let mut episodes = join_episodes(records.iter().flat_map(|entry| &entry.summary.episodes).cloned());
+    episodes.retain(|episode| episode.span.reaches_into(wanted));
+    episodes
+}
+
+impl Recording {
+    /// All of a JVM's points, as fine as they are kept, and its episodes. Both are in order.
+    pub fn outline(&self, identity: u64) -> (Vec<Point>, Vec<Episode>) {
         let tiles = self.tiles(identity);
-        let mut episodes =
-            join_episodes(tiles.iter().flat_map(|tile| &tile.record.summary.episodes).cloned());
-        episodes.retain(|episode| episode.span.reaches_into(wanted));
-        episodes
+        let finest = choose(&tiles, Span::ALWAYS, Choice::Finest);
+        (points_of(&finest, Span::ALWAYS), episodes_of(&tiles, Span::ALWAYS))
     }
 
     fn read_entry(&self, entry: &Entry) -> Result<Record, Unreadable> {
@@ -53,7 +58,7 @@ impl Recording {
         let identity = life.jvm.identity;
         let tiles = self.tiles(identity);
         let finest = choose(&tiles, wanted, Choice::Finest);
-        let points = self.points(identity, wanted);
+        let points = points_of(&finest, wanted);
         let has_history = finest.iter().all(|entry| entry.summary.resolution == Resolution::Second)
             && points.len() <= MAX_TICKS
             && points
@@ -101,7 +106,7 @@ impl Recording {
         snapshot.now = sum.moment;
         snapshot.ending = life.ending.filter(|_| covered.end == life.span.end);
         snapshot.has_exited = snapshot.ending.is_some();
-        snapshot.episodes = Some(self.episodes(identity, covered));
+        snapshot.episodes = Some(episodes_of(&tiles, covered));
         Ok(Some(snapshot))
     }
 

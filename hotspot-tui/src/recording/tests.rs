@@ -8,7 +8,7 @@ use super::{Diary, Folder, Limits, Recording, names::FileName, scribe::Writer};
 use crate::{
     format::{Selection, report},
     model::{
-        Blocked, Ending, Figures, HOUR, JvmFacts, LockId, MINUTE, Mode, Moment, Pause, RecordedJvm,
+        Blocked, Ending, Episode, Figures, HOUR, JvmFacts, LockId, MINUTE, Mode, Moment, Pause, RecordedJvm,
         Resolution, RowKey, SECOND, Snapshot, Span, Status, Statuses, ThreadKey, Tick, Update, View, Window,
     },
 };
@@ -216,17 +216,38 @@ fn files_that_are_deleted_under_a_reader_give_way_to_coarser_ones() {
 #[test]
 fn a_minute_that_is_damaged_before_it_is_added_up_hides_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
-    record(folder.path(), ROOMY, 0..600, Some(Ending::Unknown));
-    let (name, mut bytes) = files(folder.path()).pop_first().unwrap();
-    let third = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(b"\xffREC")).nth(2).unwrap();
-    bytes[third - 50] ^= 1;
+    record(folder.path(), ROOMY, 0..1200, Some(Ending::Unknown));
+    let (name, mut bytes) = files(folder.path()).into_iter().find(|(name, _)| name.contains("-1m-")).unwrap();
+    // The eleventh has the deadlock.
+    let twelfth = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(b"\xffREC")).nth(11).unwrap();
+    bytes[twelfth - 50] ^= 1;
     fs::write(folder.path().join(&name), bytes).unwrap();
-    record(folder.path(), ROOMY, 700..720, Some(Ending::Unknown));
+    record(folder.path(), ROOMY, 1300..1320, Some(Ending::Unknown));
 
-    assert!(name.contains("-1m-") && files(folder.path()).keys().any(|name| name.contains("-10m-")));
     let mut recording = Recording::open(folder.path()).unwrap();
-    assert_eq!(stretch(&mut recording, span(0..600)).total.allocated, 600 * 601 / 2);
+    let tens = recording.entries(1).iter().filter(|entry| entry.summary.resolution == Resolution::TenMinutes);
+    assert_eq!(tens.map(|entry| entry.summary.duration_ns() / MINUTE).collect::<Vec<_>>(), [10, 9]);
+    let snapshot = stretch(&mut recording, span(0..1200));
+    assert_eq!(snapshot.total.allocated, 1200 * 1201 / 2);
+    assert_eq!(snapshot.episodes.unwrap()[0].span, span(DEADLOCKS[0].clone()));
     assert_eq!(recording.damaged.len(), 1);
+}
+
+#[test]
+fn a_round_of_any_size_is_written_whole_while_the_disk_has_room() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut writer = Writer::new(Folder::take(folder.path(), ROOMY).unwrap());
+    let mut diary = diary(0);
+    for second in 1..=10 {
+        diary.add(update(second, second), 0);
+        let mut records = diary.close_round();
+        let text = "large".repeat(200_000);
+        let span = records[0].summary.span;
+        records[0].summary.episodes.push(Episode { span, kind: "lock".into(), subject: None, text });
+        writer.take(records);
+    }
+    writer.write_held(MIDNIGHT + 10 * SECOND).unwrap();
+    assert_eq!(stretch(&mut Recording::open(folder.path()).unwrap(), Span::ALWAYS).total.allocated, 55);
 }
 
 #[test]
@@ -278,7 +299,7 @@ proptest! {
         prop_assert_eq!(snapshot.total.allocated, allocated_in_the_night(from..until));
         prop_assert!(snapshot.total.allocated >= allocated_in_the_night(start..start + length));
         let finest = if start < 6300 { 60 } else { 1 };
-prop_assert!(start.saturating_sub(from) < finest && until < start + length + 60);
+        prop_assert!(start.saturating_sub(from) < finest && until < start + length + 60);
     }
 
     #[test]

@@ -40,7 +40,6 @@ pub struct Replay {
 impl Replay {
     pub fn new(recording: Recording, life: Life, own_packages: Vec<String>) -> Self {
         let (points, episodes, chosen) = Default::default();
-        let anchor_ns = life.span.end.saturating_sub(SLACK_NS);
         let mut replay = Self {
             recording,
             life,
@@ -49,7 +48,7 @@ impl Replay {
             episodes,
             chosen,
             length_ns: 0,
-            anchor_ns,
+            anchor_ns: 0,
             episode: None,
         };
         replay.read_outline();
@@ -59,8 +58,9 @@ impl Replay {
     fn read_outline(&mut self) {
         let identity = self.life.jvm.identity;
         self.life = self.recording.life(identity).unwrap_or(self.life.clone());
-        self.points = self.recording.points(identity, Span::ALWAYS);
-        self.episodes = self.recording.episodes(identity, Span::ALWAYS);
+        (self.points, self.episodes) = self.recording.outline(identity);
+        // Older ones may have been deleted, which moves the rest.
+        self.episode = None;
     }
 
     fn refresh(&mut self) -> Result<()> {
@@ -82,9 +82,7 @@ impl Replay {
 
     fn choose(&mut self, wanted: Span) -> Result<Snapshot> {
         let mut snapshot = self.recording.stretch(&self.life, wanted)?;
-        if !self.own_packages.is_empty() {
-            snapshot.own_code.chosen.clone_from(&self.own_packages);
-        }
+        snapshot.own_code.choose(&self.own_packages);
         self.chosen = snapshot.scene(Window::All, None).span();
         self.length_ns = wanted.length().min(self.life.span.length());
         self.episode = None;

@@ -122,8 +122,7 @@ impl Board {
         let how = match ending {
             None => return,
             Some(Ending::Exited(0)) => success,
-            // So a JVM exits on SIGHUP, SIGINT and SIGTERM.
-            Some(Ending::Exited(129 | 130 | 143)) => success,
+            Some(ending) if ending.handled_signal().is_some() => success,
             Some(Ending::Exited(_)) => failure,
             Some(Ending::Killed(_)) => signal,
             Some(Ending::OutOfMemory) => out_of_memory,

@@ -15,7 +15,7 @@ use super::{
     metrics::{self, label_text},
     profiles::{Accumulated, MAX_WINDOWS, ProfileKind},
 };
-use crate::{engine::fleet::ROUND_NS, sync::lock};
+use crate::{friendly,engine::fleet::ROUND_NS, sync::lock};
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -66,7 +66,7 @@ fn targets(board: &Board, address: &str) -> String {
             .facts
             .main_class
             .as_deref()
-            .and_then(|main| main.rsplit('/').next())
+            .map(friendly::main_name)
             .filter(|main| !main.is_empty());
         let labels = json!({
             "pid": pid.to_string(),
