@@ -141,15 +141,10 @@ fn each_fault_is_named_on_the_overview_and_leads_to_its_line() {
     ] {
         shop.under_load(path, 18, || {
             let mut terminal = Terminal::watch(BINARY.as_ref(), pid, shop.base.path());
-            terminal.wait_for("threads wait for");
-            let overview = terminal.text().split_whitespace().collect::<Vec<_>>().join(" ");
-            assert!(
-                overview.contains(&format!(
-                    "of 20 http-nio-127.0.0.1-{}-exec-* threads wait for {awaited}, in {line}",
-                    shop.port
-                )),
-                "{overview}"
-            );
+            terminal.wait_for_words(&format!(
+                "of 20 http-nio-127.0.0.1-{}-exec-* threads wait for {awaited}, in {line}",
+                shop.port
+            ));
             terminal.press("\r");
             terminal.wait_for("FIRST OWN METHOD:LINE");
             terminal.wait_for(&format!("shop.{line}"));

@@ -71,12 +71,23 @@ impl Terminal {
     }
 
     #[track_caller]
-    pub fn wait_for(&self, text: &str) {
+    fn wait_until_shown(&self, text: &str, screen: impl Fn() -> String) {
         let began = Instant::now();
-        while !self.text().contains(text) {
+        while !screen().contains(text) {
             assert!(began.elapsed() < PATIENCE, "the screen does not show {text:?}:\n{}", self.text());
             std::thread::sleep(Duration::from_millis(2));
         }
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, text: &str) {
+        self.wait_until_shown(text, || self.text());
+    }
+
+    /// They may run over several lines.
+    #[track_caller]
+    pub fn wait_for_words(&self, words: &str) {
+        self.wait_until_shown(words, || self.text().split_whitespace().collect::<Vec<_>>().join(" "));
     }
 
     pub fn kill(&mut self) {

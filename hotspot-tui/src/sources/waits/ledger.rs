@@ -47,6 +47,8 @@ pub struct Account {
     pub is_new: bool,
     /// Some of what is owed is from a time when the hook was off.
     pub was_unwatched: bool,
+    /// Some of this tick's walks stopped short.
+    pub has_broken_stacks: bool,
     /// How much of the wait that it is in has been put down to `[not seen]`, for a report.
     pub written_off_ns: u64,
     /// For over half of the last tick.
@@ -148,24 +150,27 @@ impl Account {
         for ended in std::mem::take(&mut self.ended).into_iter().filter(|ended| ended.end > since) {
             match self.ongoing.take_if(|wait| wait.is(&ended)) {
                 Some(wait) => self.finish(clerk, &wait, &ended),
-                None => stalls.push(ended),
+                None => stalls.push((ended.own_place.clone().or_else(|| place_of(&ended.stall)), ended)),
             }
         }
         let amount = |ended: &EndedStall| {
             let watched_ns = ended.stall.asleep_ns.saturating_sub(since.saturating_sub(ended.stall.start));
             scaled(watched_ns, ended.sampling())
         };
-        let seen_ns: u64 = stalls.iter().map(amount).sum();
+        let seen_ns: u64 = stalls.iter().map(|(_, ended)| amount(ended)).sum();
+        // In a storm, new code cannot be walked when it is first met. What is owed is then left for a look or the next turn.
+        let lacks_stacks = std::mem::take(&mut self.has_broken_stacks)
+            && coverage.is_part()
+            && stalls.iter().any(|(place, _)| place.is_none());
         self.was_unwatched |= coverage.is_part();
         // Then the stalls that were seen stand for all that is owed. A few stand only for their share of the turn:
         // it may have ended in a far longer one, and a look finds those in proportion.
-        let are_samples = seen_ns != 0 && std::mem::take(&mut self.was_unwatched);
+        let are_samples = seen_ns != 0 && !lacks_stacks && std::mem::take(&mut self.was_unwatched);
         let most = if stalls.len() < FAIR_SAMPLE && coverage.is_part() { coverage.scale() } else { f64::MAX };
         let scale =
             if are_samples { share(self.owed_ns.max(0) as u64, seen_ns).min(most).max(1.0) } else { 1.0 };
-        for ended in &stalls {
+        for (place, ended) in &stalls {
             let EndedStall { stall, own_place, .. } = ended;
-            let place = own_place.clone().or_else(|| place_of(stall));
             let key = classify(&stall.cause, place.as_ref().map_or(Posture::Unknown, |place| place.posture));
             let sampling = ended.sampling();
             // Rounding at random keeps the sum of counts right.

@@ -215,6 +215,8 @@ impl WaitSource {
                 let had_slept = std::mem::replace(&mut account.has_slept, has_slept);
                 self.woken += u64::from(had_slept && has_slept && running_ns != 0 && entry.address != 0);
             }
+            // A report and a thread's end cannot wait for another turn.
+            account.has_broken_stacks &= is_alive && !interval.is_thorough;
             account.enter_ended(&mut clerk, coverage, |stall| self.sites.deal(tid, stall));
             if lived.is_none() {
                 account.owed_ns = 0;
@@ -274,8 +276,7 @@ impl Source for WaitSource {
 
     fn on_stack(&mut self, walked: &WalkedStack, context: &mut Context) {
         let StackCause::Stall { start, nanoseconds } = walked.cause else { return };
-        let ended =
-            self.accounts.get_mut(&walked.tid).map(|account| &mut account.ended[..]).unwrap_or_default();
+        let Some(Account { ended, has_broken_stacks, .. }) = self.accounts.get_mut(&walked.tid) else { return };
         let Ok(index) = ended.binary_search_by_key(&start, |ended| ended.stall.start) else { return };
         let EndedStall { stall, own_place, .. } = &mut ended[index];
         let place = Place::new(walked.stack.clone());
@@ -286,6 +287,8 @@ impl Source for WaitSource {
             let kind = self.sites.learn(walked.tid, stall, &place, is_idle, weight);
             context.maps.mark_site(stall.site, kind);
             *own_place = Some(place);
+        } else {
+            *has_broken_stacks = true;
         }
     }
 

@@ -11,12 +11,13 @@ use super::{
     throttling::Throttling,
 };
 use crate::{
-    bpf::event::{EventKind, Slumber, Stall},
+    bpf::event::{EventKind, Slumber, StackCause, Stall},
     jvm::stalls::{StallCause, StallReader},
     model::{Frame, FrameKind, Merge, NOT_SEEN, SECOND, Stack, View, WaitKey, WaitKind, Waits},
     sources::{
         context::Interval,
         fake::{Fake, second, stormy_second},
+        source::WalkedStack,
     },
 };
 
@@ -122,6 +123,26 @@ fn in_a_storm_the_stalls_that_were_seen_share_out_the_time_asleep() {
     assert_eq!(waited(&waits, WaitKind::File, "/log"), (50, 200 * MILLISECOND));
     assert_eq!(waited(&waits, WaitKind::Socket, "db:5432"), (50, 600 * MILLISECOND));
     assert!(waits.is_estimated);
+}
+
+#[test]
+fn a_turn_whose_stacks_are_broken_stands_only_for_itself() {
+    let mut fake = watching(1);
+    (0..10).for_each(|round| stall(&mut fake, log(), SECOND + 2 * round * MILLISECOND, MILLISECOND, MILLISECOND));
+    let broken = WalkedStack {
+        tid: WORKER,
+        thread: "worker".into(),
+        cause: StackCause::Stall { start: SECOND, nanoseconds: MILLISECOND },
+        stack: Stack::default(),
+        with_native: Stack::default(),
+        has_java_frames: true,
+        is_complete: false,
+        is_unmounted: false,
+    };
+    fake.each(|source, context| source.on_stack(&broken, context));
+    let waits = waits_in(&mut fake, [stormy_second(2, HookKind::Switches, 0.1)]);
+    assert_eq!(waited(&waits, WaitKind::File, "/log"), (100, 10 * MILLISECOND));
+    assert_eq!(waited(&waits, WaitKind::Socket, "db:5432").1, 990 * MILLISECOND);
 }
 
 #[test]

@@ -1,17 +1,18 @@
 package shop;
 
-import java.io.File;
-import java.io.FileOutputStream;
+import static java.nio.file.StandardOpenOption.APPEND;
+import static java.nio.file.StandardOpenOption.CREATE;
+import static java.nio.file.StandardOpenOption.SYNC;
+
 import java.io.IOException;
-import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
 
 final class AuditLog {
-    private final File file = new File(System.getProperty("catalina.base"), "audit.log");
+    private final Path file = Path.of(System.getProperty("catalina.base"), "audit.log");
 
+    /** On one line, since it depends on the disk whether the write or the sync waits longer. */
     void append(String line) throws IOException {
-        try (FileOutputStream log = new FileOutputStream(file, true)) {
-            log.write((line + "\n").getBytes(StandardCharsets.UTF_8));
-            log.getFD().sync(); // waits here
-        }
+        Files.writeString(file, line + "\n", CREATE, APPEND, SYNC); // waits here
     }
 }
