@@ -8,8 +8,9 @@ use super::{
     console::{print, say},
     target::NO_JVMS,
 };
-use crate::{friendly,
+use crate::{
     clock::unix_ns,
+    friendly,
     invoker::user_name,
     jvm::discover::{self, Listed},
     local_time::{DAY_AND_TIME, show},

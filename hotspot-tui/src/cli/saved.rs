@@ -59,7 +59,11 @@ fn read_stretch(recording: &mut Recording, stretch: StretchArguments) -> Result<
             Some(pid) => {
                 bail!("{} JVMs have had the PID {pid}: choose one with --since and --until", lives.len())
             }
-            None => bail!("{} has {} JVMs in that time: choose one with -p", recording.path.display(), lives.len()),
+            None => bail!(
+                "{} has {} JVMs in that time: choose one with -p",
+                recording.path.display(),
+                lives.len()
+            ),
         }
     };
     recording.stretch(life, wanted)
@@ -86,5 +90,9 @@ pub fn need_recording(path: &Path, stretch: StretchArguments) {
 
 /// A snapshot is whole, whatever `stretch` says.
 pub fn load(path: &Path, stretch: StretchArguments) -> Result<Snapshot> {
-    if path.is_dir() { with_recording(path, |recording| read_stretch(recording, stretch)) } else { snapshot_file::load(path) }
+    if path.is_dir() {
+        with_recording(path, |recording| read_stretch(recording, stretch))
+    } else {
+        snapshot_file::load(path)
+    }
 }

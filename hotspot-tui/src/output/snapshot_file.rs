@@ -6,7 +6,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::files::{self, Existing};
 use crate::{
-    format::{file::{MAX_BYTES, decode, encode, has_header}, recording},
+    format::{
+        file::{MAX_BYTES, decode, encode, has_header},
+        recording,
+    },
     model::Snapshot,
 };
 

@@ -8,8 +8,9 @@ use std::{
 use nix::sys::signal::Signal;
 use unicode_width::UnicodeWidthStr;
 
-use crate::{friendly,
+use crate::{
     format::{Selection, mode_name, view_name},
+    friendly,
     friendly::readable,
     local_time::show_span_in_full,
     model::{Bucket, Depth, Distribution, Ending, Episode, JvmFacts, Scene, StackView, View},

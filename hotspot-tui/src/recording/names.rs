@@ -5,7 +5,10 @@ use std::{fmt, fs::File, io};
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use rustix::fs::{Dir, Mode, OFlags, openat};
 
-use crate::{format::recording::EXTENSION, model::{Resolution, SECOND}};
+use crate::{
+    format::recording::EXTENSION,
+    model::{Resolution, SECOND},
+};
 
 const PREFIX: &str = "hotspot-top-";
 const TIME: &str = "%Y%m%dT%H%M%SZ";

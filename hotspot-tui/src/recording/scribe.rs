@@ -122,12 +122,14 @@ impl Writer {
             }
             let rolled_until_ns = self.folder.rolled_until_ns;
             match outcome {
-                Err(why) if !std::mem::replace(&mut cannot_write, true) => {
-                    say(format!("hotspot-top: cannot write to {path}: {why:#}. It goes on as soon as it can."))
-                }
-                Ok(Err(why)) if stuck_at_ns.replace(rolled_until_ns) != Some(rolled_until_ns) => say(format!(
-                    "hotspot-top: cannot add up the older records in {path}: {why:#}. It tries again each minute."
+                Err(why) if !std::mem::replace(&mut cannot_write, true) => say(format!(
+                    "hotspot-top: cannot write to {path}: {why:#}. It goes on as soon as it can."
                 )),
+                Ok(Err(why)) if stuck_at_ns.replace(rolled_until_ns) != Some(rolled_until_ns) => {
+                    say(format!(
+                        "hotspot-top: cannot add up the older records in {path}: {why:#}. It tries again each minute."
+                    ))
+                }
                 _ => {}
             }
         }

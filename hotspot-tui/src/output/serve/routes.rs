@@ -15,7 +15,7 @@ use super::{
     metrics::{self, label_text},
     profiles::{Accumulated, MAX_WINDOWS, ProfileKind},
 };
-use crate::{friendly,engine::fleet::ROUND_NS, sync::lock};
+use crate::{engine::fleet::ROUND_NS, friendly, sync::lock};
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -62,12 +62,7 @@ fn seconds_in(query: &str) -> Result<Option<u64>, Refusal> {
 fn targets(board: &Board, address: &str) -> String {
     let group = |ServedJvm { jvm, .. }: &ServedJvm| {
         let pid = jvm.facts.pid;
-        let main = jvm
-            .facts
-            .main_class
-            .as_deref()
-            .map(friendly::main_name)
-            .filter(|main| !main.is_empty());
+        let main = jvm.facts.main_class.as_deref().map(friendly::main_name).filter(|main| !main.is_empty());
         let labels = json!({
             "pid": pid.to_string(),
             "service_name": label_text(main.unwrap_or("java")),

@@ -276,7 +276,9 @@ impl Source for WaitSource {
 
     fn on_stack(&mut self, walked: &WalkedStack, context: &mut Context) {
         let StackCause::Stall { start, nanoseconds } = walked.cause else { return };
-        let Some(Account { ended, has_broken_stacks, .. }) = self.accounts.get_mut(&walked.tid) else { return };
+        let Some(Account { ended, has_broken_stacks, .. }) = self.accounts.get_mut(&walked.tid) else {
+            return;
+        };
         let Ok(index) = ended.binary_search_by_key(&start, |ended| ended.stall.start) else { return };
         let EndedStall { stall, own_place, .. } = &mut ended[index];
         let place = Place::new(walked.stack.clone());

@@ -128,7 +128,9 @@ fn in_a_storm_the_stalls_that_were_seen_share_out_the_time_asleep() {
 #[test]
 fn a_turn_whose_stacks_are_broken_stands_only_for_itself() {
     let mut fake = watching(1);
-    (0..10).for_each(|round| stall(&mut fake, log(), SECOND + 2 * round * MILLISECOND, MILLISECOND, MILLISECOND));
+    (0..10).for_each(|round| {
+        stall(&mut fake, log(), SECOND + 2 * round * MILLISECOND, MILLISECOND, MILLISECOND)
+    });
     let broken = WalkedStack {
         tid: WORKER,
         thread: "worker".into(),
