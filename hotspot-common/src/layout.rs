@@ -5,6 +5,7 @@ use bytemuck::Pod;
 
 use crate::{
     chunks::Chunks,
+    platform::IS_AARCH64,
     record::{Anchor, Tlab},
 };
 
@@ -184,11 +185,11 @@ impl Objects {
 
     #[inline(always)]
     fn uncolour(&self, pointer: u64) -> Option<u64> {
-        // The lowest of the four "remapped" bits says how far up the address was shifted.
+        // On x86-64 the lowest of the four "remapped" bits says how far up the address was shifted.
         // The table has two bits for each of their values; branches would multiply the verifier's work.
         const LOWEST_BIT: u64 = 0x1213_1210;
-        let shift = (13 + (LOWEST_BIT >> (2 * (pointer >> 12 & 15)) & 3)) * u64::from(self.coloured);
-        Some(pointer >> (shift & 63)).filter(|&object| object != 0)
+        let shift = if IS_AARCH64 { 16 } else { 13 + (LOWEST_BIT >> (2 * (pointer >> 12 & 15)) & 3) };
+        Some(pointer >> ((shift * u64::from(self.coloured)) & 63)).filter(|&object| object != 0)
     }
 
     /// The object that a field of the VM refers to, directly or through an `OopHandle`.

@@ -17,6 +17,7 @@ macro_rules! plain {
 pub mod chunks;
 pub mod config;
 pub mod layout;
+pub mod platform;
 pub mod record;
 pub mod site;
 pub mod stall;

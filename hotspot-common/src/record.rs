@@ -1,6 +1,6 @@
 //! The records in the ring buffers. Each is a `Header` and then a body.
 
-use crate::{site::MAX_OPERANDS, totals::Key};
+use crate::{platform::SavedRegisters, site::MAX_OPERANDS, totals::Key};
 
 pub const TEXT_BYTES: usize = 512;
 pub const THREAD_NAME_BYTES: usize = 256;
@@ -9,8 +9,6 @@ pub const MAX_POOLS: usize = 12;
 pub const LAST_COUNTS: usize = 256;
 /// The most that is copied of one stack. The leaf end is kept.
 pub const MAX_STACK_BYTES: usize = 256 * 1024;
-/// The kernel's `struct pt_regs`. Each side's `arch` knows what the words are.
-pub type SavedRegisters = [u64; 21];
 
 pub mod kind {
     pub const TEXT: u16 = 1;

@@ -15,6 +15,9 @@ mod model;
 mod output;
 mod priority;
 mod recording;
+#[cfg(test)]
+#[path = "../tests/real/released.rs"]
+mod released;
 mod signals;
 mod sources;
 mod sync;

@@ -1,28 +1,64 @@
 //! Runs the checks and the tests, with the JDKs and the privileges that they need.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use xshell::{Shell, cmd};
 
-use crate::{jdks, programs::Workloads, tools};
+use crate::{
+    cpu::Cpu,
+    ebpf,
+    guest::{LINUX_5_10, LINUX_6_1},
+    jdks, kernels,
+    programs::Workloads,
+    tools,
+};
+
+/// What the tests run beside hotspot-top, or read.
+const PACKAGES: &str = "libh2-java golang-go binutils util-linux chromium tomcat10-common libhikaricp-java postgresql \
+    libpostgresql-jdbc-java prometheus systemd libstdc++6-arm64-cross";
+
+fn install_all() -> Result<()> {
+    let shell = &Shell::new()?;
+    tools::apt(shell, &PACKAGES.split(' ').chain(["node-typescript"]).collect::<Vec<_>>())?;
+    tools::bpf_linker(shell)?;
+    jdks::USUAL.into_iter().try_for_each(|version| jdks::home(shell, version).map(drop))?;
+    [LINUX_5_10, LINUX_6_1].into_iter().try_for_each(|machine| machine.install(shell).map(drop))
+}
+
+fn lints(shell: &Shell) -> Result<()> {
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    Ok(Cpu::Aarch64.cargo(shell, "clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run()?)
+}
+
+pub fn all(shell: &Shell) -> Result<()> {
+    // Installing mostly waits, so it goes on beside the compiler.
+    let installer = std::thread::spawn(install_all);
+    let built =
+        lints(shell).and_then(|()| Ok(cmd!(shell, "cargo test --locked --workspace --no-run").run()?));
+    installer.join().map_err(|_| anyhow!("installing has panicked"))??;
+    built?;
+    script(shell)?;
+    ebpf::check(shell)?;
+    tests(shell, None, &jdks::USUAL)?;
+    kernels::run_doctor(shell)
+}
 
 /// The HTML report's script, by the types in its comments.
-pub fn script(shell: &Shell) -> Result<()> {
-    tools::apt(shell, &["node-typescript"])?;
+fn script(shell: &Shell) -> Result<()> {
     let options = ["--noEmit", "--allowJs", "--checkJs", "--strict", "--target", "es2021"];
     Ok(cmd!(shell, "tsc {options...} hotspot-tui/assets/report.js").run()?)
 }
 
 /// Each test that loops over JDKs takes `versions`. Others name the one of the usual JDKs that they need.
 pub fn tests(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Result<()> {
-    tools::apt(shell, &["libh2-java", "golang-go", "binutils", "util-linux", "chromium"])?;
-    tools::apt(shell, &["tomcat10-common", "libhikaricp-java", "postgresql", "libpostgresql-jdbc-java"])?;
-    tools::apt(shell, &["prometheus", "systemd"])?;
+    tools::apt(shell, &PACKAGES.split(' ').collect::<Vec<_>>())?;
     let workloads = Workloads::compile(shell)?;
     let mut test = cmd!(
         shell,
         "cargo test --locked --workspace --no-fail-fast {filter...} -- --include-ignored --test-threads 2"
     )
     .env("HOTSPOT_TOP_WORKLOADS", workloads.path())
+    .env("HOTSPOT_TOP_PROBED_JDKS", jdks::PROBED)
     .env("HOTSPOT_TOP_JDKS", versions.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
     for &version in versions.iter().chain(&jdks::USUAL) {
         test = test.env(format!("HOTSPOT_TOP_JDK_{version}"), jdks::home(shell, version)?);

@@ -1,61 +1,89 @@
 //! Runs a script on one of Debian's kernels, in QEMU under software emulation.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use xshell::{Shell, cmd};
 
-use crate::tools;
+use crate::{cpu::Cpu, suite::Suite, tools};
 
-/// Debian 11's. It is too old to run the programs, and the last that they could taint.
-pub const TOO_OLD: &str = "5.10";
-const TOO_OLD_PACKAGE: &str = "linux-image-5.10.0-32-cloud-amd64";
+/// For a disk with ext4, in the order in which they need each other. A kernel has some of them built in.
+const DISK_MODULES: &str = "virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk crc16 crc32c_generic mbcache jbd2 ext4";
 
-fn unpack_kernel(shell: &Shell, series: &str, into: &Path) -> Result<()> {
-    tools::apt_update(shell)?;
-    if series == TOO_OLD {
-        return tools::unpack_from_suite(shell, "bullseye", [TOO_OLD_PACKAGE].into_iter(), into);
-    }
-    let pattern = format!("^linux-image-{}\\..*-cloud-amd64$", series.replace('.', "\\."));
-    let listed = cmd!(shell, "apt-cache search --names-only {pattern}").read()?;
-    let names = listed.lines().filter_map(|line| line.split(' ').next());
-    let package = names
-        .max_by_key(|name| (name.len(), *name))
-        .with_context(|| format!("apt offers no Linux {series}; Debian 12 has it"))?;
-    let _inside = shell.push_dir(into);
-    cmd!(shell, "apt-get download -qq {package}").run()?;
-    let archive = shell.read_dir(".")?;
-    Ok(cmd!(shell, "dpkg-deb -x {archive...} .").run()?)
+#[derive(Clone, Copy, PartialEq)]
+pub struct Machine {
+    pub cpu: Cpu,
+    series: &'static str,
+    suite: &'static str,
+    /// The end of the kernel's package's name.
+    flavour: &'static str,
+    /// What QEMU emulates.
+    model: &'static str,
 }
 
-fn kernel(shell: &Shell, series: &str) -> Result<PathBuf> {
-    let image = tools::cache()?.join(format!("vmlinuz-{series}"));
-    if !image.exists() {
-        eprintln!("Unpacking Linux {series} into {}", image.display());
-        let folder = tempfile::tempdir()?;
-        unpack_kernel(shell, series, folder.path())?;
-        let boot = shell.read_dir(folder.path().join("boot"))?;
-        let found = boot.iter().find(|file| file.to_string_lossy().contains("vmlinuz"));
-        shell.create_dir(tools::cache()?)?;
-        shell.copy_file(found.context("the package has no kernel")?, &image)?;
+const fn pc(series: &'static str, suite: &'static str) -> Machine {
+    Machine { cpu: Cpu::X86_64, series, suite, flavour: "cloud-amd64", model: "Nehalem" }
+}
+
+pub const LINUX_5_10: Machine = pc("5.10", "bullseye");
+pub const LINUX_6_1: Machine = pc("6.1", "bookworm");
+pub const LINUX_6_12: Machine = pc("6.12", "trixie");
+/// The CPU of Graviton 2 and Ampere Altra, with pages of 4 KiB.
+pub const ARM_5_10: Machine =
+    Machine { cpu: Cpu::Aarch64, flavour: "cloud-arm64", model: "neoverse-n1", ..LINUX_5_10 };
+/// With pages of 16 KiB, pointer authentication, BTI and SVE. QEMU's own way of signing is much the faster.
+pub const ARM_6_12: Machine =
+    Machine { cpu: Cpu::Aarch64, flavour: "arm64-16k", model: "max,pauth-impdef=on,sve256=on", ..LINUX_6_12 };
+
+impl fmt::Display for Machine {
+    fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
+        write!(to, "{}-{}", self.cpu.name(), self.series)
     }
-    Ok(image)
+}
+
+impl Machine {
+    /// Returns a folder with `vmlinuz`, and with `modules`.
+    pub fn install(self, shell: &Shell) -> Result<PathBuf> {
+        let qemu = if self.cpu == Cpu::X86_64 { "qemu-system-x86" } else { "qemu-system-arm" };
+        tools::apt(shell, &[qemu, "cpio", "e2fsprogs", "xz-utils"])?;
+        let kept = tools::cache()?.join(format!("linux-{self}"));
+        if kept.join("vmlinuz").exists() {
+            return Ok(kept);
+        }
+        eprintln!("Unpacking Linux {} into {}", self.series, kept.display());
+        let folder = tempfile::tempdir()?;
+        let unpacked = folder.path();
+        let suite = Suite::open(shell, self.suite, self.cpu)?;
+        let pattern = format!("^linux-image-{}[.][-0-9+deb]*-{}$", self.series, self.flavour);
+        suite.unpack([suite.newest(&pattern)?.as_str()], unpacked)?;
+        let modules = shell.create_dir(kept.join("modules"))?;
+        for name in DISK_MODULES.split(' ').map(|module| format!("{module}.ko*")) {
+            cmd!(shell, "find {unpacked} -name {name} -exec cp -t {modules} '{}' +").quiet().run()?;
+        }
+        cmd!(shell, "find {modules} -name '*.xz' -exec unxz -f '{}' +").quiet().run()?;
+        let boot = shell.read_dir(unpacked.join("boot"))?;
+        let image = boot.iter().find(|file| file.to_string_lossy().contains("vmlinuz"));
+        shell.copy_file(image.context("the package has no kernel")?, kept.join("vmlinuz"))?;
+        Ok(kept)
+    }
 }
 
 pub struct Guest<'a> {
     shell: &'a Shell,
     root: TempDir,
+    /// A folder whose files lie under those of `root`.
+    base: Option<PathBuf>,
 }
 
 impl<'a> Guest<'a> {
-    /// It has busybox, `setcap`, `setpriv` and our `binary`.
+    /// It has this machine's busybox, `setcap` and `setpriv`, and our `binary`.
     pub fn new(shell: &'a Shell, binary: &Path) -> Result<Self> {
-        tools::apt(
-            shell,
-            &["qemu-system-x86", "busybox-static", "cpio", "libcap2-bin", "util-linux", "binutils"],
-        )?;
-        let guest = Self { shell, root: tempfile::tempdir()? };
+        tools::apt(shell, &["busybox-static", "libcap2-bin", "util-linux", "binutils"])?;
+        let guest = Self { shell, root: tempfile::tempdir()?, base: None };
         let root = guest.root();
         cmd!(shell, "install -D -t {root}/bin /bin/busybox").quiet().run()?;
         for program in [binary, Path::new("/usr/sbin/setcap"), Path::new("/usr/bin/setpriv")] {
@@ -63,6 +91,14 @@ impl<'a> Guest<'a> {
             guest.add_libraries_of(program)?;
         }
         Ok(guest)
+    }
+
+    /// `base` has unpacked packages, with `busybox-static` among them.
+    pub fn on(shell: &'a Shell, base: PathBuf) -> Result<Self> {
+        let root = tempfile::tempdir()?;
+        let bin = root.path().join("bin");
+        cmd!(shell, "install -D -t {bin} {base}/usr/bin/busybox").quiet().run()?;
+        Ok(Self { shell, root, base: Some(base) })
     }
 
     pub fn root(&self) -> &Path {
@@ -82,36 +118,56 @@ impl<'a> Guest<'a> {
         Ok(())
     }
 
-    /// Returns what the script printed. Fails if the kernel is tainted afterwards, as it is by any WARNING.
-    pub fn run(&self, series: &str, script: &str) -> Result<String> {
+    /// Returns what the script printed, which is also kept in `target`. Its `/var/tmp` is a disk. Fails if the kernel
+    /// is tainted afterwards, as it is by any WARNING.
+    pub fn run(&self, machine: Machine, script: &str) -> Result<String> {
         let (shell, root) = (self.shell, self.root());
+        let (board, options) = match machine.cpu {
+            // Two CPUs run, but per-CPU maps are sized for all that are possible.
+            Cpu::X86_64 => ("pc", "console=ttyS0 possible_cpus=256"),
+            Cpu::Aarch64 => ("virt", "console=ttyAMA0"),
+        };
         let init = format!(
             "#!/bin/busybox sh
             /bin/busybox --install -s /bin
             export PATH=/usr/local/bin:/bin
-            mkdir -p /proc /sys /tmp /dev; chmod 755 /; chmod 1777 /tmp
+            mkdir -p /proc /sys /tmp /var/tmp /dev; chmod 755 /; ifconfig lo up
             mount -t proc - /proc; mount -t sysfs - /sys; mount -t devtmpfs - /dev; mount -t securityfs - /sys/kernel/security
+            for module in {DISK_MODULES}; do [ -f /modules/$module.ko ] && insmod /modules/$module.ko; done
+            mount -t ext4 /dev/vda /var/tmp; chmod 1777 /tmp /var/tmp
             {script}
             echo tainted=$(cat /proc/sys/kernel/tainted); dmesg | grep -A30 WARNING
             poweroff -f\n"
         );
         shell.write_file(root.join("init"), init)?;
-        let image = kernel(shell, series)?;
-        let archive = tempfile::NamedTempFile::new()?;
-        let archive = archive.path();
-        let pack = "cd \"$0\" && chmod +x init && find . | cpio --quiet -R 0:0 -o -H newc > \"$1\"";
-        cmd!(shell, "sh -c {pack} {root} {archive}").quiet().run()?;
-        let machine = "-accel tcg -cpu Nehalem -m 2048 -smp 2 -nic none -nographic -no-reboot".split(' ');
-        // Two CPUs run, but per-CPU maps are sized for all that are possible.
-        let options = "console=ttyS0 quiet panic=-1 possible_cpus=256";
-        let printed = cmd!(
+        cmd!(shell, "chmod +x {root}/init").quiet().run()?;
+        let kernel = machine.install(shell)?;
+        shell.remove_path(root.join("modules"))?;
+        cmd!(shell, "cp -r {kernel}/modules {root}").quiet().run()?;
+        let work = tempfile::tempdir()?;
+        let work = work.path();
+        // The kernel unpacks one archive after another.
+        for folder in self.base.as_deref().into_iter().chain([root]) {
+            let pack = "cd \"$0\" && find . | cpio --quiet -R 0:0 -o -H newc >> \"$1\"";
+            cmd!(shell, "sh -c {pack} {folder} {work}/files").quiet().run()?;
+        }
+        cmd!(shell, "/sbin/mkfs.ext4 -q {work}/disk 512M").quiet().ignore_stdout().run()?;
+        let log = tools::target_dir().join(format!("guest-{machine}.log"));
+        let (name, model) = (machine.cpu.name(), machine.model);
+        cmd!(
             shell,
-            "timeout 900 qemu-system-x86_64 {machine...} -append {options} -kernel {image} -initrd {archive}"
+            "timeout 7200 qemu-system-{name} -M {board} -cpu {model} -accel tcg -m 4096 -smp 2 -nic none"
         )
-        .read()?;
+        .args(["-display", "none", "-no-reboot", "-append", &format!("{options} quiet panic=-1")])
+        .args(["-serial", &format!("file:{}", log.display())])
+        .args(["-drive", &format!("file={}/disk,format=raw,if=virtio", work.display())])
+        .args(["-kernel".as_ref(), kernel.join("vmlinuz").as_path(), "-initrd".as_ref(), &work.join("files")])
+        .quiet()
+        .run()?;
+        let printed = String::from_utf8_lossy(&shell.read_binary_file(log)?).into_owned();
         ensure!(
             printed.lines().any(|line| line.trim() == "tainted=0"),
-            "Linux {series} is tainted, or has crashed:\n{printed}"
+            "{machine} is tainted, or has crashed:\n{printed}"
         );
         Ok(printed)
     }

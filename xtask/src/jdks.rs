@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::tools;
+use crate::{cpu::Cpu, suite::Suite, tools};
 
 /// JDK 8 before 8u262, whose allocation hooks differ. The tests know it by this number.
 pub const EARLY_8: u32 = 8192;
 /// What every run of the tests covers: the long-term versions, the newest, and the last before 25.
 pub const USUAL: [u32; 7] = [8, 11, 17, 21, 24, 25, 27];
+/// Those of them that were built with USDT probes.
+pub const PROBED: &str = "8,17";
 pub const ALL: [u32; 14] = [EARLY_8, 8, 9, 10, 11, 17, 20, 21, 22, 23, 24, 25, 26, 27];
 
 /// What a JDK from Debian unstable needs, in newer versions than a stable system has.
@@ -45,12 +47,8 @@ fn from_unstable(shell: &Shell, version: u32) -> Result<PathBuf> {
         shell.remove_path(&root)?;
         shell.create_dir(&root)?;
         let jdk = ["jre", "jdk"].map(|part| format!("openjdk-{version}-{part}-headless"));
-        tools::unpack_from_suite(
-            shell,
-            "sid",
-            jdk.iter().map(String::as_str).chain(UNSTABLE_PACKAGES),
-            &root,
-        )?;
+        let packages = jdk.iter().map(String::as_str).chain(UNSTABLE_PACKAGES);
+        Suite::open(shell, "sid", Cpu::X86_64)?.unpack(packages, &root)?;
         relocate(shell, &root, &home)?;
         shell.write_file(finished, "")?;
     }

@@ -5,13 +5,12 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::{
-    guest::{Guest, TOO_OLD},
-    jdks,
+    guest::{ARM_5_10, ARM_6_12, Guest, LINUX_5_10, LINUX_6_1, LINUX_6_12, Machine},
+    guest_tests, jdks,
     programs::{self, Workloads},
     tools,
 };
 
-const SERIES: [&str; 2] = ["6.1", "6.12"];
 const LOADS: &str = "ok       every eBPF program loads";
 const AS_USER: &str = "/usr/local/bin/setpriv --reuid 1000 --regid 1000 --clear-groups";
 const TOO_FEW_CAPABILITIES: &str = "setcap cap_bpf,cap_perfmon+ep /usr/local/bin/hotspot-top";
@@ -28,37 +27,49 @@ fn step(command: impl Into<String>, expected: &[&'static str]) -> Step {
 }
 
 /// Returns what each printed.
-fn run_steps(guest: &Guest, series: &str, steps: &[Step]) -> Result<Vec<String>> {
+fn run_steps(guest: &Guest, machine: Machine, steps: &[Step]) -> Result<Vec<String>> {
     const BETWEEN: &str = "next-step";
     let script: String = steps.iter().map(|step| format!("echo {BETWEEN}; {}\n", step.command)).collect();
-    let printed = guest.run(series, &script)?;
+    let printed = guest.run(machine, &script)?;
     let outputs: Vec<String> = printed.split(BETWEEN).skip(1).map(str::to_owned).collect();
     for (Step { command, expected }, output) in steps.iter().zip(&outputs) {
         let lacking = expected.iter().find(|&text| !output.contains(text));
-        ensure!(lacking.is_none(), "on Linux {series}, `{command}` did not print {lacking:?}:\n{output}");
+        ensure!(lacking.is_none(), "on {machine}, `{command}` did not print {lacking:?}:\n{output}");
     }
-    println!("Linux {series}: {} steps went as they should, and it is not tainted", steps.len());
+    println!("{machine}: {} steps went as they should, and it is not tainted", steps.len());
     Ok(outputs)
 }
 
-fn documented_setcap(shell: &Shell) -> Result<String> {
+fn documented_setcap(shell: &Shell, machine: Machine) -> Result<String> {
     let manual = shell.read_file("docs/troubleshooting.md")?;
     let line = manual.lines().find_map(|line| line.strip_prefix("sudo setcap "));
-    Ok(format!("setcap {}", line.context("the manual has no setcap line")?))
+    let for_locked_memory = if machine == LINUX_5_10 { "cap_sys_resource," } else { "" };
+    Ok(format!("setcap {for_locked_memory}{}", line.context("the manual has no setcap line")?))
 }
 
 /// Needs no JVM, and so is quick.
 pub fn run_doctor(shell: &Shell) -> Result<()> {
     let guest = Guest::new(shell, &tools::target_dir().join("debug/hotspot-top"))?;
-    let too_old = ["is too old for the eBPF program", "the verifier refused", "invalid func unknown#"];
-    run_steps(&guest, TOO_OLD, &[step("hotspot-top doctor --log /tmp/log; cat /tmp/log", &too_old)])?;
+    let lowered = "ulimit -l 64";
+    let oldest = [
+        step(format!("{lowered}; hotspot-top doctor"), &[LOADS, "ok       CPU samples"]),
+        step(
+            format!("{}; ({lowered}; {AS_USER} hotspot-top doctor)", documented_setcap(shell, LINUX_6_1)?),
+            &["counts eBPF as locked memory, and the limit of 64"],
+        ),
+        step(
+            format!("{}; ({lowered}; {AS_USER} hotspot-top doctor)", documented_setcap(shell, LINUX_5_10)?),
+            &[LOADS],
+        ),
+    ];
+    run_steps(&guest, LINUX_5_10, &oldest)?;
     let steps = [
         step(
             format!("echo 1 > {YAMA}; {TOO_FEW_CAPABILITIES}; {AS_USER} hotspot-top doctor"),
             &["ptrace_scope is 1, so reading even your own", "perf_event_paranoid is 3, at which"],
         ),
         step(
-            format!("{}; {AS_USER} hotspot-top doctor", documented_setcap(shell)?),
+            format!("{}; {AS_USER} hotspot-top doctor", documented_setcap(shell, LINUX_6_1)?),
             &[
                 LOADS,
                 "ok       CPU samples",
@@ -74,7 +85,7 @@ pub fn run_doctor(shell: &Shell) -> Result<()> {
             &["ptrace_scope is 3", "lockdown is set to confidentiality"],
         ),
     ];
-    run_steps(&guest, SERIES[0], &steps).map(drop)
+    run_steps(&guest, LINUX_6_1, &steps).map(drop)
 }
 
 fn report_in(output: &str) -> Result<Value> {
@@ -89,7 +100,26 @@ fn is_timed_wait_for_inventory(row: &Value) -> bool {
     row["subject"] == "Demo$Inventory" && row["count"].as_u64() > Some(10)
 }
 
-pub fn trace_on_all(shell: &Shell) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only the tests whose names begin like these
+    filters: Vec<String>,
+    /// Only the guests whose names hold this, such as aarch64 or x86_64-5.10
+    #[arg(long, default_value = "")]
+    guests: String,
+}
+
+pub fn run(shell: &Shell, options: &Options) -> Result<()> {
+    let is_chosen = |machine: &Machine| machine.to_string().contains(&options.guests);
+    let tested: Vec<_> = [LINUX_5_10, ARM_5_10, ARM_6_12].into_iter().filter(is_chosen).collect();
+    let traced = [LINUX_5_10, LINUX_6_1, LINUX_6_12].into_iter().filter(|_| options.filters.is_empty());
+    let traced: Vec<_> = traced.filter(is_chosen).collect();
+    ensure!(!tested.is_empty() || !traced.is_empty(), "no guest that runs those tests has such a name");
+    traced.into_iter().try_for_each(|machine| trace_as_a_user(shell, machine))?;
+    tested.into_iter().try_for_each(|machine| guest_tests::run(shell, machine, &options.filters))
+}
+
+fn trace_as_a_user(shell: &Shell, machine: Machine) -> Result<()> {
     let guest = Guest::new(shell, &programs::build(shell)?)?;
     let workloads = Workloads::compile(shell)?;
     let root = guest.root();
@@ -105,60 +135,48 @@ pub fn trace_on_all(shell: &Shell) -> Result<()> {
         format!("hotspot-top report --format json --top 20 --max-overhead 100 --duration {seconds} -p $!")
     };
 
-    let too_old = step(format!("{start_demo}; {}", report(3)), &["is too old for the eBPF program"]);
-    let old = report_in(&run_steps(&guest, TOO_OLD, &[too_old])?[0])?;
-    let mut reasons =
-        old["sources"].as_object().into_iter().flatten().map(|(_, source)| source["reason"].to_string());
-    ensure!(reasons.all(|reason| reason.len() < 200), "a reason is more than a sentence: {}", old["sources"]);
-
-    for series in SERIES {
-        // With 256 possible CPUs the JVM's start fills the map of paths, and room is made only once those stand still.
-        let exact = "(sleep 30; echo) | hotspot-top report --format json --view calls --filter Calls.fib --exact calls -c '/jdk/bin/java -Xshare:off -cp /classes Calls'";
-        let steps = [
-            step(exact, &[]),
-            step(
-                format!(
-                    "echo 1 > {YAMA}; {start_demo}; {}; {AS_USER} {}",
-                    documented_setcap(shell)?,
-                    report(45)
-                ),
-                &[],
+    // With 256 possible CPUs the JVM's start fills the map of paths, and room is made only once those stand still.
+    let exact = "(sleep 30; echo) | hotspot-top report --format json --view calls --filter Calls.fib --exact calls -c '/jdk/bin/java -Xshare:off -cp /classes Calls'";
+    let steps = [
+        step(exact, &[]),
+        step(
+            format!(
+                "echo 1 > {YAMA}; {start_demo}; {}; {AS_USER} {}",
+                documented_setcap(shell, machine)?,
+                report(45)
             ),
-            step(format!("{AS_USER} {} --view heap", report(1)), &[]),
-            step(format!("{TOO_FEW_CAPABILITIES}; {AS_USER} {}", report(1)), &["ptrace_scope is 1"]),
-            step(format!("echo 0 > {YAMA}; {AS_USER} {}", report(1)), &["perf_event_paranoid is 3"]),
-            step(
-                format!("echo confidentiality > /sys/kernel/security/lockdown; {}", report(1)),
-                &["lockdown is set to"],
-            ),
-        ];
-        let outputs = run_steps(&guest, series, &steps)?;
-        let calls = report_in(&outputs[0])?;
-        let demo = report_in(&outputs[1])?;
-        let found = [
-            demo["alloc"]["classes"].to_string().contains("byte[]"),
-            demo["calls"]["stacks"].to_string().contains("\"java.lang.Thread.run\""),
-            demo["calls"]["stacks"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(|stack| stack["native_frames"][0].is_string()),
-            demo["exceptions"]["total"].is_u64() && demo["jit"]["deoptimizations"].is_array(),
-            demo["locks"].to_string().contains("Demo$Inventory"),
-            demo["waits"]["rows"].as_array().into_iter().flatten().any(is_timed_wait_for_inventory),
-            demo["waits"]["stacks"].to_string().contains("\"Demo.serve\""),
-            demo["gc"]["pauses"]["count"].as_u64() > Some(0),
-            demo["jit"]["compilations"].as_u64() > Some(0),
-            demo["memory"]["rss"].as_u64() > Some(0) && demo["memory"]["stacks"].is_array(),
-            report_in(&outputs[2])?["heap"]["classes"].to_string().contains("java.lang.String"),
-            calls["calls"]["methods"][0]["calls"] == 21_891,
-        ];
-        ensure!(
-            found.iter().all(|&found| found),
-            "wrong figures on Linux {series}: {found:?}\n{}",
-            outputs.concat()
-        );
-        println!("Linux {series}: every view and exact calls were recorded");
-    }
+            &[],
+        ),
+        step(format!("{AS_USER} {} --view heap", report(1)), &[]),
+        step(format!("{TOO_FEW_CAPABILITIES}; {AS_USER} {}", report(1)), &["ptrace_scope is 1"]),
+        step(format!("echo 0 > {YAMA}; {AS_USER} {}", report(1)), &["perf_event_paranoid is 3"]),
+        step(
+            format!("echo confidentiality > /sys/kernel/security/lockdown; {}", report(1)),
+            &["lockdown is set to"],
+        ),
+    ];
+    let outputs = run_steps(&guest, machine, &steps)?;
+    let calls = report_in(&outputs[0])?;
+    let demo = report_in(&outputs[1])?;
+    let found = [
+        demo["alloc"]["classes"].to_string().contains("byte[]"),
+        demo["calls"]["stacks"].to_string().contains("\"java.lang.Thread.run\""),
+        demo["calls"]["stacks"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|stack| stack["native_frames"][0].is_string()),
+        demo["exceptions"]["total"].is_u64() && demo["jit"]["deoptimizations"].is_array(),
+        demo["locks"].to_string().contains("Demo$Inventory"),
+        demo["waits"]["rows"].as_array().into_iter().flatten().any(is_timed_wait_for_inventory),
+        demo["waits"]["stacks"].to_string().contains("\"Demo.serve\""),
+        demo["gc"]["pauses"]["count"].as_u64() > Some(0),
+        demo["jit"]["compilations"].as_u64() > Some(0),
+        demo["memory"]["rss"].as_u64() > Some(0) && demo["memory"]["stacks"].is_array(),
+        report_in(&outputs[2])?["heap"]["classes"].to_string().contains("java.lang.String"),
+        calls["calls"]["methods"][0]["calls"] == 21_891,
+    ];
+    ensure!(found.iter().all(|&found| found), "wrong figures on {machine}: {found:?}\n{}", outputs.concat());
+    println!("{machine}: every view and exact calls were recorded");
     Ok(())
 }

@@ -2,13 +2,16 @@
 
 mod bench;
 mod checks;
+mod cpu;
 mod dist;
 mod ebpf;
 mod guest;
+mod guest_tests;
 mod jdks;
 mod kernels;
 mod programs;
 mod soak;
+mod suite;
 #[path = "../../hotspot-tui/tests/real/terminal.rs"]
 #[allow(dead_code, reason = "shared with the tests, which use the rest")]
 mod terminal;
@@ -16,7 +19,7 @@ mod tools;
 
 use anyhow::Result;
 use clap::Parser;
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 #[derive(Parser)]
 enum Task {
@@ -31,15 +34,15 @@ enum Task {
         #[arg(long, value_delimiter = ',', default_values_t = jdks::ALL)]
         jdks: Vec<u32>,
     },
-    /// Rebuild the eBPF object that hotspot-top embeds
+    /// Rebuild the eBPF objects that hotspot-top embeds
     Ebpf,
-    /// Boot Debian's 5.10, 6.1 and 6.12 kernels in QEMU, and trace a JVM there as an ordinary user
-    TestKernels,
+    /// Trace JVMs in QEMU: on Linux 5.10, 6.1 and 6.12, and on aarch64
+    TestKernels(kernels::Options),
     /// Attach and leave hundreds of times, then measure scale and long-run memory (as root)
     Soak(soak::Options),
     /// Measure what hotspot-top costs (as root)
     Bench(bench::Options),
-    /// Make a tarball and a .deb in target/dist, and try every way of installing
+    /// Make a tarball and a .deb for each CPU in target/dist, and try every way of installing
     Dist,
 }
 
@@ -72,17 +75,10 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo => demo(&shell),
         Task::Test { filter: Some(filter) } => checks::tests(&shell, Some(&filter), &jdks::USUAL),
-        Task::Test { filter: None } => {
-            cmd!(shell, "cargo fmt --all --check").run()?;
-            cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
-            checks::script(&shell)?;
-            ebpf::check(&shell)?;
-            checks::tests(&shell, None, &jdks::USUAL)?;
-            kernels::run_doctor(&shell)
-        }
+        Task::Test { filter: None } => checks::all(&shell),
         Task::TestJdks { filter, jdks } => checks::tests(&shell, filter.as_deref(), &jdks),
         Task::Ebpf => ebpf::update(&shell),
-        Task::TestKernels => kernels::trace_on_all(&shell),
+        Task::TestKernels(options) => kernels::run(&shell, &options),
         Task::Soak(options) => soak::run(&shell, &options),
         Task::Bench(options) => bench::run(&shell, &options),
         Task::Dist => dist::run(&shell),

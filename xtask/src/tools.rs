@@ -35,7 +35,7 @@ pub fn as_root(shell: &Shell, program: impl AsRef<Path>) -> Cmd<'_> {
     if is_root() { shell.cmd(program) } else { shell.cmd("sudo").arg(program.as_ref()) }
 }
 
-pub fn apt_update(shell: &Shell) -> Result<()> {
+fn apt_update(shell: &Shell) -> Result<()> {
     // One unreachable source fails the update, though the others may be all that is needed.
     Ok(as_root(shell, "apt-get").args(["update", "-qq"]).ignore_status().run()?)
 }
@@ -56,46 +56,6 @@ pub fn apt(shell: &Shell, packages: &[&str]) -> Result<()> {
     let install =
         ["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y", "-qq", "--no-install-recommends"];
     Ok(as_root(shell, "env").args(install).args(missing).run()?)
-}
-
-/// Unpacks packages of another Debian suite into `root`, and installs nothing.
-pub fn unpack_from_suite<'a>(
-    shell: &Shell,
-    suite: &str,
-    packages: impl Iterator<Item = &'a str>,
-    root: &Path,
-) -> Result<()> {
-    apt(shell, &["debian-archive-keyring"])?;
-    let format = "$(REPO_URI)";
-    let mirrors = cmd!(shell, "apt-get indextargets --no-release-info --format {format}").quiet().read()?;
-    let mirror = mirrors
-        .lines()
-        .find(|mirror| mirror.trim_end_matches('/').ends_with("/debian"))
-        .context("some packages come from Debian's mirror, and apt's sources name none")?;
-    let folder = tempfile::tempdir()?;
-    let _inside = shell.push_dir(folder.path());
-    let state = folder.path().display();
-    shell.create_dir("lists/partial")?;
-    let debs = shell.create_dir("debs")?;
-    let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";
-    shell.write_file(
-        "sources.list",
-        format!("deb [signed-by={keys} target=Packages] {mirror} {suite} main\n"),
-    )?;
-    let options = &[
-        format!("-oDir::Etc::sourcelist={state}/sources.list"),
-        format!("-oDir::State::lists={state}/lists"),
-        format!("-oDir::Cache={state}"),
-        "-oDir::Etc::sourceparts=/dev/null".to_owned(),
-        "-oDir::State::status=/dev/null".to_owned(),
-    ];
-    cmd!(shell, "apt-get {options...} -qq update").quiet().run()?;
-    let _in_debs = shell.push_dir(debs);
-    cmd!(shell, "apt-get {options...} -qq download {packages...}").quiet().run()?;
-    for package in shell.read_dir(".")? {
-        cmd!(shell, "dpkg-deb -x {package} {root}").quiet().run()?;
-    }
-    Ok(())
 }
 
 /// Unpacks one conda-forge package into the cache, unless `proof` is already in its folder.
@@ -142,4 +102,12 @@ pub fn rust_library(shell: &Shell) -> Result<PathBuf> {
     let version = cmd!(shell, "rustc --version").read()?;
     let version = version.split(' ').nth(1).context("rustc printed no version")?;
     Ok(conda(shell, "rust-src", &format!("rust-src={version}"), LIBRARY)?.join(LIBRARY))
+}
+
+/// Makes `cargo` build these crates of the standard library too.
+pub fn building_std<'a>(shell: &Shell, cargo: Cmd<'a>, crates: &str) -> Result<Cmd<'a>> {
+    Ok(cargo
+        .arg(format!("-Zbuild-std={crates}"))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_library(shell)?))
 }

@@ -1,17 +1,18 @@
-//! All that differs by CPU, for x86-64. The front end has its own `arch`.
+//! All that differs by CPU. The front end has its own `arch`.
 
 use core::ffi::c_void;
 
-use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
+use hotspot_common::platform::{IS_AARCH64, PC_WORD, SP_WORD};
 
 use super::memory::read_kernel;
 
 // Words of `struct pt_regs`.
-const THREAD_WORD: usize = 0;
-const FIRST_ARGUMENT_WORD: usize = 14;
-const CALL_NUMBER_WORD: usize = 15;
-const PC_WORD: usize = 16;
-const SP_WORD: usize = 19;
+/// x28, or r15.
+const THREAD_WORD: usize = if IS_AARCH64 { 28 } else { 0 };
+/// `orig_x0` and x1, or rdi and rsi.
+const ARGUMENT_WORDS: [usize; 2] = if IS_AARCH64 { [34, 1] } else { [14, 13] };
+/// `syscallno`, or `orig_ax`. Only the low half counts.
+const CALL_NUMBER_WORD: usize = if IS_AARCH64 { 35 } else { 15 };
 
 /// `registers` is the kernel address of a `struct pt_regs`.
 #[inline(always)]
@@ -31,35 +32,29 @@ pub fn sp(registers: u64) -> u64 {
     register(registers, SP_WORD)
 }
 
-/// Those that the current thread had when it entered the kernel.
-#[inline(always)]
-pub fn user_registers() -> u64 {
-    // SAFETY: the task is the current one.
-    core::hint::black_box(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64)
-}
-
 /// `None` if the thread entered the kernel by a fault or an interrupt.
 #[inline(always)]
 pub fn call_number(registers: u64) -> Option<usize> {
-    usize::try_from(register(registers, CALL_NUMBER_WORD) as i64).ok()
+    usize::try_from(register(registers, CALL_NUMBER_WORD) as i32).ok()
 }
 
-/// The first or the second.
 #[inline(always)]
-pub fn call_argument(registers: u64, index: usize) -> u64 {
-    register(registers, FIRST_ARGUMENT_WORD - index)
+pub fn call_argument(registers: u64, is_second: bool) -> u64 {
+    let [first, second] = ARGUMENT_WORDS;
+    register(registers, if is_second { second } else { first })
 }
 
-/// Java code keeps its `JavaThread*` in r15.
+/// Java code keeps its `JavaThread*` in a register.
 #[inline(always)]
 pub fn java_thread(registers: u64) -> u64 {
     register(registers, THREAD_WORD)
 }
 
-/// Where the copy of a stack begins: one word early, since an anchor's pc may lie just below its sp.
+/// Where the copy of a stack begins. An anchor's pc may lie just below its sp. On aarch64 so may an interpreted
+/// frame's method, since leaving takes two instructions.
 #[inline(always)]
 pub fn stack_start(sp: u64) -> u64 {
-    sp.wrapping_sub(8)
+    sp.wrapping_sub(if IS_AARCH64 { 24 } else { 8 })
 }
 
 /// # Safety

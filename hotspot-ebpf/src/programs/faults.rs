@@ -3,25 +3,25 @@
 use aya_ebpf::{EbpfContext, bindings::bpf_perf_event_data, macros::perf_event, programs::PerfEventContext};
 use hotspot_common::{
     config::{FAULTS_PER_SAMPLE, WATCHED_PAGES},
+    platform::Constant,
     record::kind,
     site::ProbeSite,
     totals::Key,
 };
 
 use super::{
-    arch, cost,
+    cost,
     hit::{Hit, host_pid, now},
+    kernel,
     maps::SITES,
     samples::thread_in_java_code,
     stack::{self, StackRequest},
 };
 
-const PAGE_BITS: u32 = 12;
-
 /// A second fault on a page that has a stack shows that it was given back. That is always told, with a weight of 0 if need be.
 #[inline(always)]
 fn admit(hit: &Hit, address: u64) -> Option<u64> {
-    let page = (address >> PAGE_BITS) as u32;
+    let page = (address >> (kernel::constant(Constant::PageBits) & 63)) as u32;
     let watched = &mut hit.state().watched_pages[page as usize % WATCHED_PAGES];
     let budget = hit.config.stack_budget / 3;
     let weight = stack::admit_within(budget.into(), hit, &mut hit.state().fault_stacks, FAULTS_PER_SAMPLE);
@@ -49,7 +49,7 @@ pub fn fault(context: PerfEventContext) -> u32 {
     if !(config.heap_low..config.heap_high).contains(&address)
         && let Some(weight) = admit(&hit, address)
     {
-        let registers = arch::user_registers();
+        let registers = kernel::user_registers();
         let request = StackRequest {
             kind: kind::FAULT_STACK,
             in_kernel: false,

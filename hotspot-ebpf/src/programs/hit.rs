@@ -5,9 +5,7 @@ use core::ffi::c_void;
 use aya_ebpf::{
     EbpfContext,
     bindings::bpf_pidns_info,
-    helpers::generated::{
-        bpf_get_attach_cookie, bpf_get_current_pid_tgid, bpf_get_ns_current_pid_tgid, bpf_ktime_get_ns,
-    },
+    helpers::generated::{bpf_get_current_pid_tgid, bpf_get_ns_current_pid_tgid, bpf_ktime_get_ns},
     programs::ProbeContext,
 };
 use hotspot_common::{
@@ -19,7 +17,7 @@ use hotspot_common::{
 };
 
 use super::{
-    cost,
+    cost, kernel,
     maps::{CONFIG, SITES, SLOTS_IN_USE, STATE, THREADS},
     memory::{User, add, opaque, read_kernel},
 };
@@ -57,7 +55,7 @@ fn is_current(target: u16, host_pid: u64) -> Option<bool> {
 
 /// The current thread's JVM, or `MAX_TARGETS`.
 #[inline(never)]
-fn current_target(host_pid: u64) -> u16 {
+pub fn current_target(host_pid: u64) -> u16 {
     let in_use = SLOTS_IN_USE.get(0).copied().unwrap_or(0);
     let mut targets = (0..MAX_TARGETS).take_while(|&target| u32::from(target) < in_use);
     match targets.find(|&target| is_current(target, host_pid) == Some(true)) {
@@ -96,8 +94,7 @@ impl Hit {
     /// With no thread id. The kernel runs a uprobe only in the process that it was attached to.
     #[inline(always)]
     pub fn at_probe(context: &ProbeContext) -> Option<Self> {
-        // SAFETY: the helper takes the program's own context.
-        let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
+        let cookie = kernel::cookie(context.as_ptr());
         Some(Self {
             site: site_of_cookie(cookie),
             ..Self::of_target(context.as_ptr(), target_of_cookie(cookie))?

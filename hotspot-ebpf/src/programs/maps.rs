@@ -28,6 +28,9 @@ pub static STATE: Array<TargetState> = Array::with_max_entries(1, 0);
 /// Indexed by the site in a cookie.
 #[map]
 pub static SITES: Array<ProbeSite> = Array::with_max_entries(1, 0);
+/// Where the kernel has no attach cookies: by the probed address and `Constant::ProgramCopy`.
+#[map]
+pub static COOKIES: HashMap<[u64; 2], u64> = HashMap::with_max_entries(1, 0);
 /// Each hook's hits, its run time, and as `extra` the hits that came while it was off.
 #[map]
 pub static COSTS: PerCpuArray<Totals> = PerCpuArray::with_max_entries(1, 0);

@@ -14,6 +14,7 @@ mod faults;
 mod gc;
 mod hit;
 mod jit;
+mod kernel;
 mod locks;
 mod maps;
 mod memory;

@@ -15,6 +15,7 @@ use super::{
     stack::{SizedStack, StackRequest},
 };
 
+/// The smallest that any CPU has.
 const PAGE: usize = 4096;
 const KERNEL_FRAMES: usize = 64;
 /// For a thread whose stack's end is not known. The collector's threads need less.

@@ -1,16 +1,14 @@
 //! CPU-clock samples.
 
 use aya_ebpf::{
-    EbpfContext,
-    helpers::generated::{bpf_get_current_task_btf, bpf_get_prandom_u32, bpf_task_pt_regs},
-    macros::perf_event,
-    programs::PerfEventContext,
+    EbpfContext, helpers::generated::bpf_get_prandom_u32, macros::perf_event, programs::PerfEventContext,
 };
 use hotspot_common::{config::HookKind, layout::Peek, record::kind, totals::Key};
 
 use super::{
     arch, cost,
     hit::{Hit, host_pid, now},
+    kernel,
     memory::User,
     native,
     stack::{self, StackRequest},
@@ -36,13 +34,12 @@ pub fn sample(context: PerfEventContext) -> u32 {
     if unsafe { bpf_get_prandom_u32() }.checked_rem(stride) == Some(0) {
         // SAFETY: this is a perf event's program.
         let in_kernel = unsafe { arch::interrupted_the_kernel(context.as_ptr()) };
-        // SAFETY: the task is the current one.
-        let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) };
+        let registers = kernel::user_registers();
         let request = StackRequest {
             kind: kind::CPU_STACK,
             in_kernel,
-            registers: registers as u64,
-            thread: hit.java_thread().or_else(|| thread_in_java_code(&hit, registers as u64)).unwrap_or(0),
+            registers,
+            thread: hit.java_thread().or_else(|| thread_in_java_code(&hit, registers)).unwrap_or(0),
             weight: u64::from(stride),
             subject: Key::default(),
             wait_start: 0,

@@ -11,6 +11,7 @@ use super::{
     arch, descriptors,
     emit::{send, send_text_once},
     hit::Hit,
+    kernel,
     locks::{class_name, monitor_object},
     maps::{SITES, STALL_SITES},
     memory::{User, make_opaque, opaque},
@@ -46,15 +47,14 @@ fn describe_futex(hit: &Hit, thread: u64, stall: &mut StallRecord) {
 
 #[inline(always)]
 fn describe(hit: &Hit, thread: u64, stall: &mut StallRecord) {
-    let registers = arch::user_registers();
+    let registers = kernel::user_registers();
     match stall.call {
         call::FUTEX => describe_futex(hit, thread, stall),
-        call::PATH_FIRST | call::PATH_SECOND => descriptors::send_given_path(
-            hit,
-            arch::call_argument(registers, usize::from(stall.call == call::PATH_SECOND)),
-        ),
+        call::PATH_FIRST | call::PATH_SECOND => {
+            descriptors::send_given_path(hit, arch::call_argument(registers, stall.call == call::PATH_SECOND))
+        }
         call::DESCRIPTOR | call::POLL => {
-            let first = arch::call_argument(registers, 0);
+            let first = arch::call_argument(registers, false);
             let descriptor = if stall.call == call::POLL { User.word(first, 0) } else { first };
             descriptors::describe(hit, descriptor as u32, stall);
         }
@@ -150,7 +150,7 @@ pub fn report(hit: &Hit, stall: &mut StallRecord) {
         let request = StackRequest {
             kind: kind::STALL_STACK,
             in_kernel: false,
-            registers: arch::user_registers(),
+            registers: kernel::user_registers(),
             thread,
             weight: opaque(&weight),
             subject: Key { id: stall.site, ..hit.key(0) },

@@ -18,6 +18,7 @@ use hotspot_common::{
 use super::{
     arch, cost,
     hit::{Hit, host_pid, now},
+    kernel,
     maps::{LAST_SWITCHES, OTHERS_SWITCHES, SITES},
     memory::{add, kernel_word},
     stalls,
@@ -127,7 +128,7 @@ fn time(hit: &mut Hit, on_since: u64, stall: &mut StallRecord) -> Option<()> {
     let is_for_a_page = core::mem::replace(&mut last.sleep_state, RUNNING) & UNINTERRUPTIBLE != 0;
     let no_call = if is_for_a_page || began_unseen { call::FAULT } else { call::OTHER };
     hit.time = now();
-    stall.call = arch::call_number(arch::user_registers())
+    stall.call = arch::call_number(kernel::user_registers())
         .map_or(no_call, |number| hit.config.calls.get(number).copied().unwrap_or(call::OTHER));
     stall.start = last.time.max(on_since);
     let length = hit.time.saturating_sub(stall.start);

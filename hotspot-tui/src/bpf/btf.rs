@@ -29,8 +29,8 @@ struct Type<'a> {
     id: u32,
     name: u32,
     kind: u32,
-    /// For a qualifier.
-    refers_to: u32,
+    /// A struct's size, or what a qualifier refers to.
+    size_or_type: u32,
     items: &'a [u8],
 }
 
@@ -47,11 +47,11 @@ impl<'a> Btf<'a> {
         let mut rest = body.get(types_at as usize..)?.get(..types_bytes as usize)?;
         let mut types = Vec::new();
         for id in 1.. {
-            let Some(([name, info, refers_to], after)) = split::<Triple>(rest) else { break };
+            let Some(([name, info, size_or_type], after)) = split::<Triple>(rest) else { break };
             let kind = info >> 24 & 0x1f;
             let (items, after) = after.split_at_checked(trailing_bytes(kind, (info & 0xffff) as usize)?)?;
             if [STRUCT, UNION, TYPEDEF].contains(&kind) || QUALIFIERS.contains(&kind) {
-                types.push(Type { id, name, kind, refers_to, items });
+                types.push(Type { id, name, kind, size_or_type, items });
             }
             rest = after;
         }
@@ -75,7 +75,7 @@ impl<'a> Btf<'a> {
         let within =
             |id| self.offset_in(self.by_id(id).filter(|_| nesting < MAX_NESTING)?, member, nesting + 1);
         if QUALIFIERS.contains(&owner.kind) {
-            return within(owner.refers_to);
+            return within(owner.size_or_type);
         }
         let mut members =
             owner.items.chunks_exact(size_of::<Triple>()).map(bytemuck::pod_read_unaligned::<Triple>);
@@ -88,6 +88,10 @@ impl<'a> Btf<'a> {
 
     pub fn offset(&self, owner: &str, member: &str) -> Option<u32> {
         self.offset_in(self.find(STRUCT, owner)?, member, 0)
+    }
+
+    pub fn size(&self, owner: &str) -> Option<u32> {
+        self.find(STRUCT, owner).map(|found| found.size_or_type)
     }
 
     pub fn has_tracepoint(&self, name: &str) -> bool {

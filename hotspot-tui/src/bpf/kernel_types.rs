@@ -7,6 +7,7 @@ use hotspot_common::{
 };
 
 use super::{btf::Btf, hooks::HookGroup, kernel::BTF_PATH, refusals::check_reading_with_interrupts_off};
+use crate::jvm::pages::page_bytes;
 
 #[derive(Default)]
 pub struct KernelTypes {
@@ -15,6 +16,24 @@ pub struct KernelTypes {
     pub layout: Option<KernelLayout>,
     pub exits: Option<ExitLayout>,
     has_return_tracepoint: bool,
+}
+
+/// Where a thread's user registers are, for kernels with no helper that says so.
+#[derive(Clone, Copy, Default)]
+pub struct KernelStacks {
+    pub task_stack: u32,
+    /// They are at its top.
+    pub registers: u32,
+}
+
+/// The size of a stack is `THREAD_SIZE`, which BTF does not have. It does show the options that decide it.
+pub fn read_kernel_stacks() -> Option<KernelStacks> {
+    let bytes = std::fs::read(BTF_PATH).ok()?;
+    let btf = Btf::parse(&bytes)?;
+    let in_task = |member| btf.offset("task_struct", member);
+    let least = if in_task("kasan_depth").is_some() { 32 << 10 } else { 16 << 10 };
+    let size = if in_task("stack_vm_area").is_some() { least.max(page_bytes() as u32) } else { least };
+    Some(KernelStacks { task_stack: in_task("stack")?, registers: size.checked_sub(btf.size("pt_regs")?)? })
 }
 
 fn exits(btf: &Btf) -> Option<ExitLayout> {
@@ -32,7 +51,7 @@ fn layout(btf: &Btf) -> Option<KernelLayout> {
     let mount_public_part = at("mount", "mnt")?;
     let unix_path = || Some(at("unix_address", "name")? + at("sockaddr_un", "sun_path")?);
     Some(KernelLayout {
-        task_state: at("task_struct", "__state")?,
+        task_state: at("task_struct", "__state").or(at("task_struct", "state"))?,
         task_run_delay: at("task_struct", "sched_info")? + at("sched_info", "run_delay")?,
         task_files: at("task_struct", "files")?,
         files_table: at("files_struct", "fdt")?,
@@ -78,9 +97,7 @@ impl KernelTypes {
 
     /// The hook on the scheduler's switches.
     pub fn switches(&self) -> Result<HookGroup> {
-        self.layout.context(
-            "use a kernel of 5.15 or later, built with CONFIG_DEBUG_INFO_BTF and CONFIG_SCHED_INFO",
-        )?;
+        self.layout.context("use a kernel built with CONFIG_DEBUG_INFO_BTF and CONFIG_SCHED_INFO")?;
         check_reading_with_interrupts_off("waits are not timed")?;
         let program = if self.has_return_tracepoint { Program::SwitchIn } else { Program::SwitchInProbe };
         Ok(HookGroup { program, hooks: Vec::new() })

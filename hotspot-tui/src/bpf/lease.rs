@@ -11,14 +11,16 @@ use aya::maps::IterableMap;
 use hotspot_common::{
     config::{HookKind, Program},
     site::ProbeSite,
-    target::{array_index, site_of_cookie, target_of_thread, tid_of_thread},
+    target::{address_key, array_index, site_of_cookie, target_of_thread, tid_of_thread},
     totals::{OpenWait, lock_tag},
 };
 
 use super::{
+    abilities::HAS_COOKIES,
     keeper::KeptLinks,
     object::Object,
     plain::Plain,
+    programs::{MAX_COPIES, copy_number},
     sys::{self, AttachPoint},
     totals::sum,
 };
@@ -83,6 +85,19 @@ impl Lease {
         lock(&self.sites).push(index);
         tables.sites.set(index.into(), Plain(site), 0)?;
         Ok(index)
+    }
+
+    /// Lets a program find a cookie by the address in the JVM that is probed. Returns the copy of it that will.
+    pub fn register_cookie(&self, program: Program, address: u64, cookie: u64) -> Result<usize> {
+        if *HAS_COOKIES {
+            return Ok(0);
+        }
+        let cookies = &mut lock(&self.object.tables).cookies;
+        let is_free = |&copy: &usize| {
+            let key = [address_key(self.target, address), copy_number(program, copy).into()];
+            cookies.insert(key, cookie, sys::ONLY_IF_ABSENT).is_ok()
+        };
+        (0..MAX_COPIES).find(is_free).context("there are too many probes in one place")
     }
 
     pub fn hits(&self, kind: HookKind) -> Hits {

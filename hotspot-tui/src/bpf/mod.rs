@@ -1,5 +1,6 @@
 //! The only user of aya. One `Object` serves the host; each JVM has a `Slot` in it, out of which come `Event`s.
 
+mod abilities;
 mod alarms;
 mod btf;
 mod decode;

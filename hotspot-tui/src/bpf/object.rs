@@ -22,10 +22,12 @@ use hotspot_common::{
 };
 
 use super::{
+    abilities::{HAS_COOKIES, raise_locked_memory_limit},
     alarms::Alarms,
     keeper::Keeper,
     plain::{Plain, split},
     programs::{OBJECT, Programs},
+    refusals,
     ring::{Ring, RingWakeup},
     sys,
     totals::{TotalsTable, possible_cpus, zeros},
@@ -80,6 +82,7 @@ pub struct Tables {
     pub config: Array<MapData, Plain<TargetConfig>>,
     pub state: Array<MapData, Plain<TargetState>>,
     pub sites: Array<MapData, Plain<ProbeSite>>,
+    pub cookies: HashMap<MapData, [u64; 2], u64>,
     pub costs: PerCpuArray<MapData, Plain<Totals>>,
     pub others_switches: PerCpuArray<MapData, u64>,
     pub sizes: PerCpuArray<MapData, Plain<Totals>>,
@@ -121,6 +124,7 @@ impl Tables {
         sys::remove_rows(self.idle_blockers.map().fd().as_fd(), |&key, _: &u8| is_address(key));
         sys::remove_rows(self.is_followed.map().fd().as_fd(), |&key, _: &u8| is_address(key));
         sys::remove_rows(self.sent_texts.map().fd().as_fd(), |&[key, _]: &[u64; 2], _: &u8| is_address(key));
+        sys::remove_rows(self.cookies.map().fd().as_fd(), |&[key, _]: &[u64; 2], _: &u64| is_address(key));
         for (array, each) in [(&mut self.costs, HookKind::COUNT), (&mut self.sizes, SIZE_BUCKETS)] {
             (0..each).try_for_each(|index| {
                 anyhow::Ok(array.set(array_index(target, each, index), zeros()?, 0)?)
@@ -155,6 +159,7 @@ impl Object {
     }
 
     pub fn load(mut loader: EbpfLoader<'static>, capacity: Capacity) -> Result<Arc<Self>> {
+        raise_locked_memory_limit();
         let keeper = Keeper::start()?;
         let cpus = possible_cpus();
         let max_jvms = capacity.jvms.min(MAX_TARGETS);
@@ -183,6 +188,7 @@ impl Object {
             ("COSTS", jvms * HookKind::COUNT),
             ("SIZES", jvms * SIZE_BUCKETS),
             ("SITES", sites),
+            ("COOKIES", if *HAS_COOKIES { 1 } else { sites }),
             ("IDLE_BLOCKERS", 256 * scale),
             ("ALLOCATIONS", counters),
             ("LOCKS", counters),
@@ -194,10 +200,7 @@ impl Object {
         for (name, entries) in sizes {
             loader.map_max_entries(name, entries);
         }
-        let mut ebpf = loader
-            .btf(None)
-            .load(OBJECT)
-            .context("the kernel refused the eBPF maps: `hotspot-top doctor` shows what it lacks")?;
+        let mut ebpf = loader.btf(None).load(OBJECT).map_err(|error| refusals::of_maps(error.into()))?;
         let code = Programs::relocate(&ebpf)?;
         let logger = aya_log::EbpfLogger::init(&mut ebpf).ok();
         let mut take = |name: &str| -> Result<Map> {
@@ -217,6 +220,7 @@ impl Object {
             state: take("STATE")?.try_into()?,
             others_switches: take("OTHERS_SWITCHES")?.try_into()?,
             sites: take("SITES")?.try_into()?,
+            cookies: take("COOKIES")?.try_into()?,
             costs: take("COSTS")?.try_into()?,
             sizes: take("SIZES")?.try_into()?,
             followed: take("FOLLOWED")?.try_into()?,

@@ -64,7 +64,7 @@ pub fn check() -> Result<()> {
     unsafe { libc::syscall(libc::SYS_bpf, 0, 0, 0) };
     match io::Error::last_os_error().raw_os_error() {
         Some(libc::ENOSYS) => {
-            bail!("this kernel has no BPF: use Linux 6.1 or later, built with CONFIG_BPF_SYSCALL")
+            bail!("this kernel has no BPF: use Linux 5.10 or later, built with CONFIG_BPF_SYSCALL")
         }
         Some(libc::EPERM) => bail!(
             "BPF is forbidden here: in a container, allow the bpf and perf_event_open calls, or run it privileged"

@@ -13,10 +13,11 @@ use aya::{
     Ebpf,
     maps::{Map, MapData},
 };
-use aya_obj::generated::{BPF_ALU64, BPF_JMP, bpf_insn, perf_sw_ids};
+use aya_obj::generated::perf_sw_ids;
 use hotspot_common::config::{FAULTS_PER_SAMPLE, Program};
 
 use super::{
+    abilities::{HAS_COOKIES, HAS_MULTI_LINKS, with_constants},
     keeper::{Keeper, KeptLinks},
     kernel, refusals,
     sys::{self, AttachPoint, Code, ProgramType},
@@ -24,19 +25,21 @@ use super::{
 
 use crate::sync::lock;
 
-pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../assets/hotspot.bpf.o");
+#[cfg(target_arch = "x86_64")]
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../assets/hotspot-x86_64.bpf.o");
+#[cfg(target_arch = "aarch64")]
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../assets/hotspot-aarch64.bpf.o");
 
-/// Set by the tests, to try on a new kernel the path that older ones take.
-const NO_MULTI_LINKS: &str = "HOTSPOT_TOP_NO_UPROBE_MULTI";
+/// Without cookies, sites that share a program and an address each need a copy of that program.
+pub const MAX_COPIES: usize = 4;
 const VERIFIER_LOG_BYTES: usize = 16 << 20;
 const VERIFIER_LINES_LOGGED: usize = 200;
 
 pub struct Programs {
     pub keeper: Keeper,
     code: aya_obj::Object,
-    /// For each program, itself or the sentence that says why not.
-    loaded: [OnceLock<Result<OwnedFd, String>>; Program::ALL.len()],
-    has_multi_links: OnceLock<bool>,
+    /// For each copy of each program, itself or the sentence that says why not.
+    loaded: [[OnceLock<Result<OwnedFd, String>>; MAX_COPIES]; Program::ALL.len()],
     /// All JVMs share them, since they run for the whole host.
     switch_links: Mutex<Weak<KeptLinks>>,
     fault_links: Mutex<Weak<KeptLinks>>,
@@ -68,26 +71,9 @@ fn log_refusal(code: &Code) {
     }
 }
 
-/// Before Linux 6.10 a multi link's PID filter missed threads. The fix also began to refuse a
-/// negative PID as invalid, where kernels without it look at the path first.
-fn try_multi_links() -> bool {
-    const MOVE: u32 = 0xb0;
-    const EXIT: u32 = 0x90;
-    let instruction = |code: u32| bpf_insn {
-        code: code as u8,
-        _bitfield_align_1: [],
-        _bitfield_1: Default::default(),
-        off: 0,
-        imm: 0,
-    };
-    let instructions = &[BPF_ALU64 | MOVE, BPF_JMP | EXIT].map(instruction);
-    let returns_zero = Code { name: "trial", kind: ProgramType::MultiUprobe, license: c"GPL", instructions };
-    sys::load(&returns_zero, &mut []).is_ok_and(|program| {
-        let refusal = |pid| {
-            sys::multi_link(program.as_fd(), c"/", pid, &[AttachPoint::default()]).err()?.raw_os_error()
-        };
-        refusal(0) == Some(libc::EBADF) && refusal(-1) == Some(libc::EINVAL)
-    })
+/// Its `Constant::ProgramCopy`, on a kernel without cookies.
+pub fn copy_number(program: Program, copy: usize) -> u32 {
+    1 + program as u32 * MAX_COPIES as u32 + copy as u32
 }
 
 /// They are attached only if nobody holds them yet.
@@ -119,7 +105,6 @@ impl Programs {
             keeper,
             code,
             loaded: Default::default(),
-            has_multi_links: OnceLock::new(),
             switch_links: Mutex::default(),
             fault_links: Mutex::default(),
             _maps: ebpf.into(),
@@ -127,10 +112,10 @@ impl Programs {
     }
 
     pub fn has_multi_links(&self) -> bool {
-        *self.has_multi_links.get_or_init(|| std::env::var_os(NO_MULTI_LINKS).is_none() && try_multi_links())
+        *HAS_MULTI_LINKS
     }
 
-    fn load(&self, program: Program) -> Result<OwnedFd> {
+    fn load(&self, program: Program, copy: usize) -> Result<OwnedFd> {
         let name = program.into();
         let parsed = self.code.programs.get(name).context("no such eBPF program")?;
         let function = self.code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
@@ -143,15 +128,21 @@ impl Programs {
             _ if self.has_multi_links() => ProgramType::MultiUprobe,
             _ => ProgramType::Probe,
         };
-        let code = Code { name, kind, license: &parsed.license, instructions: &function.instructions };
+        let number = if *HAS_COOKIES { 0 } else { copy_number(program, copy) };
+        let instructions = &with_constants(&function.instructions, number)?;
+        let code = Code { name, kind, license: &parsed.license, instructions };
         sys::load(&code, &mut [])
             .inspect_err(|_| log_refusal(&code))
             .map_err(|error| refusals::of_program(name, &error))
     }
 
     fn loaded(&self, program: Program) -> Result<BorrowedFd<'_>> {
-        let loaded =
-            self.loaded[program as usize].get_or_init(|| self.load(program).map_err(|why| why.to_string()));
+        self.loaded_copy(program, 0)
+    }
+
+    fn loaded_copy(&self, program: Program, copy: usize) -> Result<BorrowedFd<'_>> {
+        let load = || self.load(program, copy).map_err(|why| why.to_string());
+        let loaded = self.loaded[program as usize][copy].get_or_init(load);
         loaded.as_ref().map(AsFd::as_fd).map_err(|why| anyhow!("{why}"))
     }
 
@@ -177,18 +168,22 @@ impl Programs {
         pid: i32,
         sites: &[AttachPoint],
     ) -> Result<KeptLinks> {
-        let program = self.loaded(program)?;
         let path = CString::new(library.as_os_str().as_encoded_bytes())?;
         if self.has_multi_links() {
-            return self
-                .keeper
-                .keep([sys::multi_link(program, &path, pid, sites).map_err(refusals::of_probe)]);
+            let link = sys::multi_link(self.loaded(program)?, &path, pid, sites);
+            return self.keeper.keep([link.map_err(refusals::of_probe)]);
         }
         let event_type = kernel::uprobe_event_type().context(refusals::NO_UPROBES)?;
-        let link = |site| sys::single_link(program, event_type, &path, pid, site);
-        self.keeper.keep(
-            sites.iter().map(|site| link(site).map_err(|error| refusals::of_perf_event("a probe", &error))),
-        )
+        self.keeper.keep(sites.iter().map(|site| {
+            let program = self.loaded_copy(program, site.copy)?;
+            let link = |event: OwnedFd| match *HAS_COOKIES {
+                true => sys::cookie_link(program, event.as_fd(), site.cookie),
+                false => sys::event_link(program, event),
+            };
+            sys::uprobe_event(event_type, &path, pid, site.file_offset)
+                .and_then(link)
+                .map_err(|error| refusals::of_perf_event("a probe", &error))
+        }))
     }
 
     pub fn watch_ended_threads(&self) -> Result<KeptLinks> {

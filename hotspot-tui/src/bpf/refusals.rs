@@ -3,29 +3,52 @@
 use std::io;
 
 use anyhow::{Error, Result, anyhow, bail};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::{
+    abilities,
     kernel::{self, Version},
     privileges::{self, SETCAP},
 };
+use crate::units;
 
 pub const NO_UPROBES: &str =
     "this kernel has no uprobes: use one built with CONFIG_UPROBE_EVENTS, and mount /sys";
-/// It brought attach cookies and `bpf_task_pt_regs`.
-const OLDEST: Version = Version::new(5, 15, 0);
+/// An older one's verifier has not been tried.
+const OLDEST: Version = Version::new(5, 10, 0);
+
+/// A process that has the capabilities is refused with this error only for that limit.
+fn of_locked_memory(error: &io::Error) -> Option<Error> {
+    let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
+    (error.raw_os_error() == Some(libc::EPERM) && limit != RLIM_INFINITY).then(|| {
+        anyhow!(
+            "this kernel counts eBPF as locked memory, and the limit of {} is too low: use sudo, grant CAP_SYS_RESOURCE, or raise `ulimit -l`",
+            units::bytes(limit)
+        )
+    })
+}
+
+pub fn of_maps(error: Error) -> Error {
+    match &abilities::lacking()[..] {
+        [] => error.chain().find_map(|cause| of_locked_memory(cause.downcast_ref()?)).unwrap_or_else(|| {
+            error.context("the kernel refused the eBPF maps: `hotspot-top doctor` shows what it lacks")
+        }),
+        lacking => anyhow!("this kernel lacks {}: use Linux 5.10 or later", lacking.join(", ")),
+    }
+}
 
 pub fn of_program(name: &str, error: &io::Error) -> Error {
-    match Version::running() {
+    of_locked_memory(error).unwrap_or_else(|| match Version::running() {
         _ if kernel::is_locked_down() => anyhow!(
             "kernel lockdown is set to confidentiality, which forbids these eBPF programs: boot with lockdown=integrity"
         ),
         Some(version) if version < OLDEST => {
-            anyhow!("Linux {version} is too old for the eBPF program {name}: use 6.1 or later")
+            anyhow!("the verifier of Linux {version} is too old for the eBPF program {name}: use 5.10 or later")
         }
         _ => anyhow!(
             "the kernel refused the eBPF program {name} ({error}): --log FILE records the verifier's reason"
         ),
-    }
+    })
 }
 
 pub fn of_probe(error: io::Error) -> Error {

@@ -104,7 +104,7 @@ impl Slot {
                 on_since: now(),
                 ..ProbeSite::zeroed()
             })?;
-            points.push(AttachPoint { file_offset: 0, cookie: cookie(self.number(), site) });
+            points.push(AttachPoint { cookie: cookie(self.number(), site), ..AttachPoint::default() });
             self.set_config(match kind {
                 HookKind::Faults => TargetConfig { fault_site: site.into(), ..self.config() },
                 _ => TargetConfig { switch_site: site.into(), ..self.config() },
@@ -114,7 +114,10 @@ impl Slot {
             let file_offset =
                 library.image.file_offset(hook.address).context("a probe lies outside libjvm.so")?;
             let site = self.lease.register(ProbeSite { hook: kind as u16, hit_ns, ..hook.site })?;
-            points.push(AttachPoint { file_offset, cookie: cookie(self.number(), site) });
+            let cookie = cookie(self.number(), site);
+            let copy =
+                self.lease.register_cookie(group.program, hook.address.wrapping_add(library.bias), cookie)?;
+            points.push(AttachPoint { file_offset, cookie, copy });
             self.decoder.hooks.insert(site, hook);
         }
         Ok(PreparedHook {
@@ -313,7 +316,6 @@ impl Maps for Slot {
     }
 
     fn add_open_wait(&mut self, tid: u32, wait: &Wait) -> bool {
-        const ONLY_IF_ABSENT: u64 = 1;
         let tag = match wait.lock.kind {
             LockKind::Monitor => lock_tag::MONITOR,
             LockKind::Park => lock_tag::PARK,
@@ -329,7 +331,7 @@ impl Maps for Slot {
         };
         lock(&self.lease.object.tables)
             .waits
-            .insert(self.thread_key(tid), Plain(open), ONLY_IF_ABSENT)
+            .insert(self.thread_key(tid), Plain(open), sys::ONLY_IF_ABSENT)
             .is_ok()
     }
 

@@ -13,6 +13,8 @@ use aya_obj::generated::{
 
 /// For a perf event's process, or its CPU.
 const ANY: i32 = -1;
+/// For the update of a map.
+pub const ONLY_IF_ABSENT: u64 = 1;
 
 fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> (io::Result<i32>, bpf_attr) {
     // SAFETY: the union holds only integers, and the kernel wants unused fields to be zero.
@@ -74,6 +76,8 @@ pub fn load(code: &Code, log: &mut [u8]) -> io::Result<OwnedFd> {
 pub struct AttachPoint {
     pub file_offset: u64,
     pub cookie: u64,
+    /// Without cookies: which copy of the program finds this one by its address.
+    pub copy: usize,
 }
 
 pub fn multi_link(program: BorrowedFd, path: &CStr, pid: i32, sites: &[AttachPoint]) -> io::Result<OwnedFd> {
@@ -97,25 +101,31 @@ pub fn multi_link(program: BorrowedFd, path: &CStr, pid: i32, sites: &[AttachPoi
     })
 }
 
-/// The link keeps the event open.
-fn perf_link(
-    program: BorrowedFd,
-    pid: i32,
-    cpu: i32,
-    cookie: u64,
-    fill: impl FnOnce(&mut perf_event_attr),
-) -> io::Result<OwnedFd> {
+fn perf_event(pid: i32, cpu: i32, fill: impl FnOnce(&mut perf_event_attr)) -> io::Result<OwnedFd> {
     const NO_GROUP: i32 = -1;
     // SAFETY: the struct holds only integers, and the kernel wants unused fields to be zero.
     let mut wanted: perf_event_attr = unsafe { std::mem::zeroed() };
     wanted.size = size_of::<perf_event_attr>() as u32;
     fill(&mut wanted);
     // SAFETY: each caller keeps what `fill` points to alive, and the call returns a descriptor that nothing else owns.
-    let event = unsafe {
+    unsafe {
         let flags = libc::c_ulong::from(PERF_FLAG_FD_CLOEXEC);
         let result = libc::syscall(libc::SYS_perf_event_open, &raw const wanted, pid, cpu, NO_GROUP, flags);
-        OwnedFd::from_raw_fd(nix::errno::Errno::result(result)? as i32)
-    };
+        Ok(OwnedFd::from_raw_fd(nix::errno::Errno::result(result)? as i32))
+    }
+}
+
+/// The event is then the link. Every kernel can do this.
+pub fn event_link(program: BorrowedFd, event: OwnedFd) -> io::Result<OwnedFd> {
+    const PERF_EVENT_IOC_SET_BPF: libc::Ioctl = libc::_IOW::<u32>(b'$' as u32, 8);
+    // SAFETY: this request takes a descriptor, and touches no memory of ours.
+    let result = unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_SET_BPF, program.as_raw_fd()) };
+    nix::errno::Errno::result(result)?;
+    Ok(event)
+}
+
+/// The link keeps the event open.
+pub fn cookie_link(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
     descriptor(bpf_cmd::BPF_LINK_CREATE, |attributes| {
         attributes.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
         attributes.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
@@ -125,35 +135,31 @@ fn perf_link(
 }
 
 /// `event_type` is the number that this kernel has given to uprobes.
-pub fn single_link(
-    program: BorrowedFd,
-    event_type: u32,
-    path: &CStr,
-    pid: i32,
-    site: &AttachPoint,
-) -> io::Result<OwnedFd> {
-    perf_link(program, pid, ANY, site.cookie, |event| {
+pub fn uprobe_event(event_type: u32, path: &CStr, pid: i32, file_offset: u64) -> io::Result<OwnedFd> {
+    perf_event(pid, ANY, |event| {
         event.type_ = event_type;
         event.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
-        event.__bindgen_anon_4.probe_offset = site.file_offset;
+        event.__bindgen_anon_4.probe_offset = file_offset;
     })
 }
 
 /// It runs on every CPU, whichever the event names.
 pub fn kprobe_link(program: BorrowedFd, event_type: u32, function: &CStr) -> io::Result<OwnedFd> {
-    perf_link(program, ANY, 0, 0, |event| {
+    let event = perf_event(ANY, 0, |event| {
         event.type_ = event_type;
         event.__bindgen_anon_3.kprobe_func = function.as_ptr() as u64;
-    })
+    });
+    event_link(program, event?)
 }
 
 /// It runs once in each `period` of the kernel's `counter` on that CPU.
 pub fn counter_link(program: BorrowedFd, counter: perf_sw_ids, cpu: u32, period: u64) -> io::Result<OwnedFd> {
-    perf_link(program, ANY, cpu as i32, 0, |event| {
+    let event = perf_event(ANY, cpu as i32, |event| {
         event.type_ = perf_type_id::PERF_TYPE_SOFTWARE as u32;
         event.config = counter as u64;
         event.__bindgen_anon_1.sample_period = period;
-    })
+    });
+    event_link(program, event?)
 }
 
 pub fn tracepoint_link(program: BorrowedFd, name: &CStr) -> io::Result<OwnedFd> {

@@ -25,7 +25,7 @@ mod snapshot;
 mod stack_table;
 mod stored;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 mod threads;
 mod waits;
 

@@ -10,8 +10,8 @@ use procfs::{
 
 use super::{
     JvmProcess,
-    memory::{PAGE, joined},
-    pages::{PageMap, Resident, ResidentBytes},
+    memory::joined,
+    pages::{PageMap, Resident, ResidentBytes, page_bytes},
 };
 use crate::model::{Part, Parts};
 
@@ -61,7 +61,7 @@ impl FootprintReader {
 
     /// It is quick, as the kernel keeps count.
     pub fn rss(&self) -> Option<u64> {
-        Some(self.watched.process.proc.statm().ok()?.resident * PAGE).filter(|&rss| rss != 0)
+        Some(self.watched.process.proc.statm().ok()?.resident * page_bytes()).filter(|&rss| rss != 0)
     }
 
     /// An address in the class space and one in the rest of the metaspace, whose bounds can lie beside the heap's struct.

@@ -120,7 +120,7 @@ impl Library {
         .with_context(|| format!("{path:?} is not a 64-bit ELF library"))?;
         ensure!(
             is_native,
-            "{path:?} is not built for {}, the only architecture that hotspot-top supports",
+            "{path:?} is not built for {}, as this hotspot-top is: an emulated JVM cannot be traced",
             arch::NAME
         );
         Ok(library)

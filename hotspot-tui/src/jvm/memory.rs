@@ -10,7 +10,8 @@ use nix::{
     unistd::Pid,
 };
 
-pub const PAGE: u64 = 4096;
+/// Every CPU's pages are a multiple of this. `pages::page_bytes` has this machine's.
+pub const SMALLEST_PAGE: u64 = 4096;
 const MAX_C_STRING: usize = 1024;
 
 pub trait Memory: Peek {
@@ -38,7 +39,7 @@ pub trait Memory: Peek {
 
     /// Up to `length` bytes, stopping short at a page that is not mapped.
     fn prefix(&self, address: u64, length: usize) -> Option<Vec<u8>> {
-        let in_page = (PAGE - address % PAGE) as usize;
+        let in_page = (SMALLEST_PAGE - address % SMALLEST_PAGE) as usize;
         self.array(address, length, length).or_else(|| self.array(address, in_page, length))
     }
 
@@ -86,12 +87,19 @@ impl Remote {
     }
 }
 
+/// What is read twice, to see that it has not changed, must be read in that order. On aarch64 a system call does
+/// not see to it.
+fn after_earlier_reads() {
+    std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+}
+
 peek_by_reading!(impl Peek for Remote);
 
 impl Memory for Remote {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
         let len = into.len();
         let remote = RemoteIoVec { base: address as usize, len };
+        after_earlier_reads();
         (len == 0 || process_vm_readv(self.0, &mut [IoSliceMut::new(into)], &[remote]) == Ok(len))
             .then_some(())
     }
@@ -106,6 +114,7 @@ impl Memory for Remote {
                 .map(|range| RemoteIoVec { base: range.start as usize, len: length(range) })
                 .collect();
             let mut bytes = vec![0; batch.iter().map(length).sum()];
+            after_earlier_reads();
             let read = process_vm_readv(self.0, &mut [IoSliceMut::new(&mut bytes)], &remote).unwrap_or(0);
             let mut unread = &bytes[..read];
             for range in batch {
@@ -145,13 +154,13 @@ impl<M: Memory> Memory for Paged<'_, M> {
     fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
         let mut pages = self.pages.borrow_mut();
         while !into.is_empty() {
-            let start = address - address % PAGE;
-            let size = PAGE as usize;
+            let start = address - address % SMALLEST_PAGE;
+            let size = SMALLEST_PAGE as usize;
             let page = pages.get_or_insert(start, || self.memory.array(start, size, size)).as_ref()?;
             let available = &page[(address - start) as usize..];
             let (now, later) = into.split_at_mut(into.len().min(available.len()));
             now.copy_from_slice(&available[..now.len()]);
-            address = start.wrapping_add(PAGE);
+            address = start.wrapping_add(SMALLEST_PAGE);
             into = later;
         }
         Some(())
@@ -212,8 +221,7 @@ pub fn chain(memory: &impl Peek, first: Option<u64>, next: u32, limit: usize) ->
 #[cfg(test)]
 pub fn arbitrary() -> impl proptest::strategy::Strategy<Value = Copied<Vec<u8>>> {
     use proptest::prelude::*;
-    let word =
-        prop_oneof![6 => (0..512u64).prop_map(|slot| PAGE + slot * 8), 3 => 0..64u64, 1 => any::<u64>()];
+    let word = prop_oneof![6 => (0..512u64).prop_map(|slot| SMALLEST_PAGE + slot * 8), 3 => 0..64u64, 1 => any::<u64>()];
     prop::collection::vec(word, 512)
-        .prop_map(|words| Copied { start: PAGE, bytes: bytemuck::cast_slice(&words).to_vec() })
+        .prop_map(|words| Copied { start: SMALLEST_PAGE, bytes: bytemuck::cast_slice(&words).to_vec() })
 }

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use hotspot_common::layout::Peek;
 
 use super::{
-    memory::{Memory, PAGE, Remote, peek_by_reading},
+    memory::{Memory, Remote, peek_by_reading},
     process::{PRIVILEGE_FIX, Process},
 };
 
@@ -16,6 +16,11 @@ const FILE_OR_SHARED: u64 = 1 << 61;
 /// The kernel's page of zeros, which is in no RSS, is present and lacks this.
 const EXCLUSIVE: u64 = 1 << 56;
 const PAGES_AT_ONCE: u64 = 4096;
+
+/// On aarch64 it is 4, 16 or 64 KiB.
+pub fn page_bytes() -> u64 {
+    rustix::param::page_size() as u64
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct ResidentBytes {
@@ -39,17 +44,19 @@ impl PageMap {
     }
 
     pub fn has(&self, address: u64) -> bool {
-        self.entries(address / PAGE..address / PAGE + 1).is_some_and(|entries| entries[0] & PRESENT != 0)
+        self.entries(address / page_bytes()..address / page_bytes() + 1)
+            .is_some_and(|entries| entries[0] & PRESENT != 0)
     }
 
     pub fn count(&self, range: &Range<u64>) -> Option<ResidentBytes> {
-        let end = range.end.div_ceil(PAGE);
+        let page = page_bytes();
+        let end = range.end.div_ceil(page);
         let mut resident = ResidentBytes::default();
-        for first in (range.start / PAGE..end).step_by(PAGES_AT_ONCE as usize) {
+        for first in (range.start / page..end).step_by(PAGES_AT_ONCE as usize) {
             for entry in self.entries(first..end.min(first + PAGES_AT_ONCE))? {
                 let is = |bits, among| u64::from(entry & among == bits);
-                resident.anonymous += PAGE * is(PRESENT | EXCLUSIVE, PRESENT | EXCLUSIVE | FILE_OR_SHARED);
-                resident.of_files += PAGE * is(PRESENT | FILE_OR_SHARED, PRESENT | FILE_OR_SHARED);
+                resident.anonymous += page * is(PRESENT | EXCLUSIVE, PRESENT | EXCLUSIVE | FILE_OR_SHARED);
+                resident.of_files += page * is(PRESENT | FILE_OR_SHARED, PRESENT | FILE_OR_SHARED);
             }
         }
         Some(resident)
@@ -71,9 +78,9 @@ impl Memory for Resident {
             return self.memory.read(address, into);
         }
         let end = address.checked_add(into.len() as u64)?;
-        let entries = self.pages.entries(address / PAGE..end.div_ceil(PAGE))?;
+        let entries = self.pages.entries(address / page_bytes()..end.div_ceil(page_bytes()))?;
         for run in entries.chunk_by(|one, next| (one ^ next) & PRESENT == 0) {
-            let length = (run.len() as u64 * PAGE - address % PAGE).min(end - address);
+            let length = (run.len() as u64 * page_bytes() - address % page_bytes()).min(end - address);
             let piece = into.split_off_mut(..length as usize)?;
             if run[0] & PRESENT == 0 {
                 piece.fill(0)
@@ -94,7 +101,7 @@ mod tests {
     fn a_page_that_was_never_touched_is_not_brought_in() {
         // So large a block comes straight from the kernel.
         let mut block = vec![0u8; 64 << 20];
-        let start = (block.as_ptr() as u64 + (8 << 20)).next_multiple_of(PAGE);
+        let start = (block.as_ptr() as u64 + (8 << 20)).next_multiple_of(page_bytes());
         let written = (start - block.as_ptr() as u64) as usize + 5;
         block[written] = 7;
         std::hint::black_box(&block);

@@ -37,7 +37,7 @@ fn parse_probe(payload: &[u8], base: Option<u64>) -> Option<Probe> {
         is_jni: provider == "hotspot_jni",
         name: name.to_owned(),
         address: address.wrapping_add(base.unwrap_or(linked_base).wrapping_sub(linked_base)),
-        operands: operands.split_whitespace().take(MAX_OPERANDS).map(arch::parse_operand).collect(),
+        operands: arch::split_operands(operands).take(MAX_OPERANDS).map(arch::parse_operand).collect(),
     })
 }
 
@@ -51,7 +51,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_note_with_any_operands_gives_one_bounded_probe(operands in "[-0-9@%$(),a-z ]{0,80}", cut in 0..200usize) {
+        fn a_note_with_any_operands_gives_one_bounded_probe(operands in r"[-0-9@%$(),a-z #\[\]]{0,80}", cut in 0..200usize) {
             let mut payload = bytemuck::bytes_of(&[0x1000u64, 0x10, 0]).to_vec();
             payload.extend(format!("hotspot\0name\0{operands}\0").bytes());
             let mut note = bytemuck::bytes_of(&[8, payload.len() as u32, NT_STAPSDT]).to_vec();

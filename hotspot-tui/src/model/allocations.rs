@@ -59,7 +59,12 @@ impl Allocations {
         let unmet = (3.0 * self.variance as f64 * VARIANCE_UNIT / (total as f64).powi(2)).min(1.0);
         let margins =
             self.classes.iter().filter_map(|(class, _)| Some(self.uncertainty(class, total)?.margin));
-        Some(margins.fold(unmet, f64::max))
+        Some(margins.fold(unmet.max(self.unattributed_share(total)), f64::max))
+    }
+
+    /// All of it may belong to any one class.
+    fn unattributed_share(&self, total: u64) -> f64 {
+        self.classes.get(&UNATTRIBUTED.into()).map_or(0.0, |cost| share(cost.amount, total))
     }
 
     pub fn has_too_few_samples(&self) -> bool {
@@ -76,7 +81,7 @@ impl Allocations {
         let variance = (1.0 - part).powi(2) * own + part.powi(2) * (all - own).max(0.0);
         Some(Uncertainty {
             samples: evidence.samples,
-            margin: (2.0 * variance.sqrt() / total.max(1) as f64).min(1.0),
+            margin: (2.0 * variance.sqrt() / total.max(1) as f64).max(self.unattributed_share(total)).min(1.0),
             is_too_few: 2.0 * own.sqrt() > bytes as f64 / 2.0,
         })
     }

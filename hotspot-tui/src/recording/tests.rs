@@ -276,7 +276,7 @@ fn the_fixture_gives_the_reports_that_its_release_gave_at_every_resolution() {
             let mut json = Vec::new();
             let snapshot = recording.stretch(&life, Span::ALWAYS).unwrap();
             report::write_json(&snapshot.scene(Window::All, None), &selection, &mut json).unwrap();
-            crate::format::tests::assert_same_report(
+            crate::released::assert_same_report(
                 serde_json::from_slice(&json).unwrap(),
                 released.next().unwrap(),
                 resolution,

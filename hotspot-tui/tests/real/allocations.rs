@@ -47,7 +47,7 @@ fn shares_totals_and_sites_match_the_threads_own_count() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exact_mode_counts_every_object_however_its_method_runs() {
-    for version in PROBED_JDKS {
+    for version in probed_jdks() {
         for tier in ["-Xint", "-XX:TieredStopAtLevel=1 -Xbatch", "-XX:-TieredCompilation -Xbatch"] {
             let mut workload =
                 Workload::start(version, &format!("-XX:+DTraceAllocProbes {tier} Allocate exact"));

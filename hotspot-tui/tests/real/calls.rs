@@ -181,7 +181,7 @@ fn constant_unloading_and_deoptimisation_give_no_wrong_name() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exact_counts_survive_recursion_exceptions_overloads_and_a_late_attach() {
-    for version in PROBED_JDKS {
+    for version in probed_jdks() {
         let calls = &Workload::start(version, "-XX:+DTraceMethodProbes Calls")
             .measure("--view calls --exact calls --filter Calls.")["calls"];
         let count = |name, signature| {

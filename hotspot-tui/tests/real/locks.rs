@@ -131,7 +131,7 @@ fn a_deadlock_from_before_the_attach_is_found_and_its_waits_count() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exact_mode_counts_wait_and_notify() {
-    for version in PROBED_JDKS {
+    for version in probed_jdks() {
         let report = Workload::start(version, "-Xmn512m -XX:+DTraceMonitorProbes Calls")
             .measure("--view locks --exact locks");
         let bell = row(&report["locks"], "class", "Calls$Bell");

@@ -36,7 +36,11 @@ fn libraries_the_vm_and_the_kernel_are_named_below_frames_that_stay_as_they_were
         assert_path(
             &report,
             |stack| stack["thread"] == "writer" && ends_in(stack, "[kernel]"),
-            &["writeSingle", "entry_SYSCALL_64", "do_syscall_64"],
+            if cfg!(target_arch = "aarch64") {
+                &["writeSingle", "el0", "do_el0_svc"]
+            } else {
+                &["writeSingle", "entry_SYSCALL_64", "do_syscall_64"]
+            },
         );
         // On 8u192 the VM's own threads have no names.
         let is_of_vm = |stack: &Value| {

@@ -88,15 +88,18 @@ fn a_renamed_launcher_whose_jdk_was_deleted() {
 
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
-fn a_jvm_that_is_still_starting_beside_another_with_two_watchers_and_single_links() {
+fn a_jvm_that_is_still_starting_beside_another_with_a_watcher_for_each_way_of_attaching() {
     let _neighbour = Workload::start(17, "Trouble monitors");
     let mut workload =
         Workload::spawn(command("sh -c").arg(format!("sleep 0.3; exec {}", java_line(&jdk(17), "Contend"))));
     let first = Watcher::start(
         tool(&format!("{MEASURE} -p {}", workload.pid)).env("HOTSPOT_TOP_NO_UPROBE_MULTI", "1"),
     );
+    let second = Watcher::start(
+        tool(&format!("{MEASURE} -p {}", workload.pid)).env("HOTSPOT_TOP_NO_ATTACH_COOKIES", "1"),
+    );
     workload.read_until("ready");
-    for report in [workload.measure(""), last_json(&first.stop())] {
+    for report in [workload.measure(""), last_json(&first.stop()), last_json(&second.stop())] {
         assert_sees_contention(&workload, &report);
         assert!(!report.to_string().contains("Trouble"));
     }

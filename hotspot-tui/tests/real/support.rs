@@ -17,15 +17,21 @@ pub use crate::workload::*;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hotspot-top");
 /// How `jdks` names 8u192.
 pub const EARLY_8: u32 = 8192;
-/// The test JDKs that were built with USDT probes.
-pub const PROBED_JDKS: [u32; 2] = [8, 17];
 pub const NOBODY: u32 = 65_534;
+
+fn listed_jdks(variable: &str) -> impl Iterator<Item = u32> + use<> {
+    let list = env::var(variable).expect("THESE TESTS CANNOT RUN without their JDKs: use `cargo xtask test`");
+    list.split(',').map(|version| version.parse().unwrap()).collect::<Vec<_>>().into_iter()
+}
 
 /// The JDKs that this run covers.
 pub fn jdks() -> impl Iterator<Item = u32> {
-    let list = env::var("HOTSPOT_TOP_JDKS")
-        .expect("THESE TESTS CANNOT RUN without their JDKs: use `cargo xtask test`");
-    list.split(',').map(|version| version.parse().unwrap()).collect::<Vec<_>>().into_iter()
+    listed_jdks("HOTSPOT_TOP_JDKS")
+}
+
+/// Some that were built with USDT probes.
+pub fn probed_jdks() -> impl Iterator<Item = u32> {
+    listed_jdks("HOTSPOT_TOP_PROBED_JDKS")
 }
 
 /// This JDK 10 build has the monitors' slow path inlined, so its waits are estimated.

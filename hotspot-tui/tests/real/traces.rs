@@ -28,7 +28,7 @@ fn assert_fib_is_whole(trace: &str) {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn flow_shows_every_call_balanced_and_jni_in_the_same_tree() {
-    for version in PROBED_JDKS {
+    for version in probed_jdks() {
         let mut workload = Workload::start(version, "-XX:+DTraceMethodProbes Calls");
         let watcher = workload.watch("trace flow --jni");
         workload.go();
@@ -137,7 +137,7 @@ fn monitors_need_no_flag() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn probes_are_decoded_and_nested_from_the_first() {
-    for version in PROBED_JDKS {
+    for version in probed_jdks() {
         let trace = stdout(&mut tool(&format!(
             "trace probes -c 'sh -c \"yes | {}\"'",
             java_line(&jdk(version), "Loading collect")

@@ -21,7 +21,7 @@ fn start_for(seconds: u32, version: u32) -> (Workload, TempDir) {
     let path = folder.path().display();
     stdout(&mut command(&format!(
         "{}/bin/keytool -genkeypair -keyalg RSA -storetype JKS -dname CN=localhost -storepass secret -keypass secret -keystore {path}/keys",
-        jdk(8).display()
+        jdk(17).display()
     )));
     let ssl = "-Djavax.net.ssl";
     let flags =

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::Collector;
 use crate::jvm::{
     JvmProcess,
-    memory::{Memory, PAGE},
+    memory::{Memory, SMALLEST_PAGE},
 };
 
 const STRUCT_WORDS: usize = 64;
@@ -43,7 +43,7 @@ impl JvmProcess {
         // From an entry for each 512 bytes of a small generation, to two bits for each word of the heap.
         let sizes = heap_bytes / 8192..=heap_bytes / 24;
         let is_table = |range: &Range<u64>| {
-            range.start.is_multiple_of(PAGE)
+            range.start.is_multiple_of(SMALLEST_PAGE)
                 && !range.is_empty()
                 && sizes.contains(&(range.end - range.start))
                 && is_spare(range)
@@ -69,7 +69,7 @@ impl JvmProcess {
         let mut seen = FxHashSet::default();
         for depth in 0..=POINTERS_DEEP {
             let bounds = level.iter().flat_map(|words| words.array_windows()).map(|&[low, high]| low..high);
-            tables.extend(bounds.filter(|range| range.end.is_multiple_of(PAGE) && is_table(range)));
+            tables.extend(bounds.filter(|range| range.end.is_multiple_of(SMALLEST_PAGE) && is_table(range)));
             let pointers = level.iter().flatten().copied().filter(|&word| {
                 depth < POINTERS_DEEP
                     && word.is_multiple_of(8)

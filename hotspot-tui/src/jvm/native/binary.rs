@@ -38,19 +38,12 @@ thread_local! {
     static IN_USE: RefCell<BTreeMap<FileKey, Weak<Binary>>> = RefCell::default();
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
-    ToCaller(UnwindRule),
-    /// The thread began in this function.
-    Root,
-}
-
 #[derive(Clone, Copy)]
 pub struct Unwinding {
     /// Of the function.
     pub start: u64,
     /// `None` where the rule needs more than the stack and frame pointers, as a signal's frame does.
-    pub step: Option<Step>,
+    pub rule: Option<UnwindRule>,
 }
 
 #[derive(Default)]
@@ -83,7 +76,7 @@ fn copy_of_vdso(process: &JvmProcess, map: &MemoryMap) -> Option<File> {
     Some(file)
 }
 
-fn step(row: &UnwindTableRow<usize>) -> Option<Step> {
+fn rule(row: &UnwindTableRow<usize>) -> Option<UnwindRule> {
     let frame = match *row.cfa() {
         CfaRule::RegisterAndOffset { register: arch::DWARF_SP, offset } => StackSlot::Sp(offset),
         CfaRule::RegisterAndOffset { register: arch::DWARF_FP, offset } => StackSlot::Fp(offset),
@@ -94,13 +87,12 @@ fn step(row: &UnwindTableRow<usize>) -> Option<Step> {
         RegisterRule::Undefined | RegisterRule::SameValue => None,
         _ => return None,
     };
-    match row.register(arch::DWARF_RETURN_ADDRESS) {
-        RegisterRule::Offset(offset) => {
-            Some(Step::ToCaller(UnwindRule { return_address: frame.plus(offset), saved_fp }))
-        }
-        RegisterRule::Undefined => Some(Step::Root),
-        _ => None,
-    }
+    let return_address = match row.register(arch::DWARF_RETURN_ADDRESS) {
+        RegisterRule::Offset(offset) => Some(frame.plus(offset)),
+        RegisterRule::Undefined | RegisterRule::SameValue => None,
+        _ => return None,
+    };
+    Some(UnwindRule { return_address, sender_sp: frame, saved_fp })
 }
 
 impl Binary {
@@ -152,7 +144,8 @@ impl Binary {
     pub fn unwinding(&self, address: u64) -> Option<Unwinding> {
         let bases =
             BaseAddresses::default().set_eh_frame_hdr(self.index.address).set_eh_frame(self.frames.address);
-        let frames = EhFrame::new(&self.frames.bytes, NativeEndian);
+        let mut frames = EhFrame::new(&self.frames.bytes, NativeEndian);
+        frames.set_vendor(arch::DWARF_VENDOR);
         let index =
             EhFrameHdr::new(&self.index.bytes, NativeEndian).parse(&bases, size_of::<u64>() as u8).ok()?;
         // Not `fde_for_address`, which subtracts what the file says without a check.
@@ -162,17 +155,19 @@ impl Binary {
         function.contains(address).then_some(())?;
         let mut context = UnwindContext::new();
         let row = function.unwind_info_for_address(&frames, &bases, &mut context, address);
-        Some(Unwinding { start: function.initial_address(), step: row.ok().and_then(step) })
+        Some(Unwinding { start: function.initial_address(), rule: row.ok().and_then(rule) })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use hotspot_common::platform::IS_AARCH64;
     use proptest::prelude::*;
 
     use super::*;
 
-    const LIBRARY: &str = "/lib/x86_64-linux-gnu/libz.so.1";
+    const LIBRARY: &str =
+        if IS_AARCH64 { "/lib/aarch64-linux-gnu/libz.so.1" } else { "/lib/x86_64-linux-gnu/libz.so.1" };
 
     fn open(bytes: &[u8]) -> Option<Binary> {
         let mut file = tempfile::tempfile().unwrap();
@@ -181,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn a_function_is_where_nm_has_it_and_begins_with_its_return_address_on_top() {
+    fn a_function_is_where_nm_has_it_and_begins_with_its_return_address_where_the_call_left_it() {
         let listed = std::process::Command::new("nm").args(["-D", LIBRARY]).output().unwrap().stdout;
         let line = std::str::from_utf8(&listed).unwrap().lines().find(|line| line.ends_with(" T deflate"));
         let address = u64::from_str_radix(&line.unwrap()[..16], 16).unwrap();
@@ -189,10 +184,9 @@ mod tests {
         let inside = binary.symbols.find(address + 100).unwrap();
         assert_eq!((inside.address, binary.symbols.name(inside).unwrap().as_str()), (address, "deflate"));
         assert_eq!(binary.unwinding(address + 100).unwrap().start, address);
-        assert_eq!(
-            binary.unwinding(address).unwrap().step,
-            Some(Step::ToCaller(UnwindRule { return_address: StackSlot::Sp(0), saved_fp: None }))
-        );
+        let linked = UnwindRule { return_address: None, sender_sp: StackSlot::Sp(0), saved_fp: None };
+        let expected = if IS_AARCH64 { linked } else { UnwindRule::under(StackSlot::Sp(0), None) };
+        assert_eq!(binary.unwinding(address).unwrap().rule, Some(expected));
     }
 
     proptest! {

@@ -11,11 +11,11 @@ use lru::LruCache;
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rustc_hash::FxBuildHasher;
 
-use self::binary::{Binary, Step};
+use self::binary::Binary;
 pub use self::kernel::load_in_background as load_kernel_symbols;
 use super::{
     JvmProcess,
-    arch::{self, Position},
+    arch::{self, Position, UnwindRule},
     memory::Copied,
     process::mapped_path,
 };
@@ -71,7 +71,7 @@ fn file_name(map: &MemoryMap) -> Option<&str> {
 #[derive(Clone)]
 struct Place {
     frame: Frame,
-    step: Option<Step>,
+    rule: Option<UnwindRule>,
 }
 
 pub struct NativeWalker {
@@ -130,7 +130,7 @@ impl NativeWalker {
         self.mapping(pc).map_or_else(|| Frame::label(NATIVE), |mapping| mapping.label.clone())
     }
 
-    fn read_place(&mut self, address: u64) -> Option<Place> {
+    fn read_place(&mut self, address: u64, is_leaf: bool) -> Option<Place> {
         let mapping = self.mapping(address)?.clone();
         let map = &mapping.map;
         let binary = mapping.binary.get_or_init(|| {
@@ -152,14 +152,22 @@ impl NativeWalker {
             let name = name.or_else(|| Some(format!("{}+{start:#x}", library?)));
             frame(name.as_deref().unwrap_or(NATIVE), FrameKind::Foreign)
         });
-        Some(Place { frame: frame.clone(), step: unwinding.and_then(|found| found.step) })
+        let rule = match unwinding {
+            Some(found) => found.rule,
+            // On aarch64 the vDSO and the stubs between libraries have no tables.
+            None if is_leaf => {
+                arch::follow_to_return(&self.process.jvm.memory, address, arch::WHOLE_FUNCTION)
+            }
+            None => None,
+        };
+        Some(Place { frame: frame.clone(), rule })
     }
 
-    fn place(&mut self, address: u64) -> Option<Place> {
+    fn place(&mut self, address: u64, is_leaf: bool) -> Option<Place> {
         if let Some(place) = self.places.get(&address) {
             return Some(place.clone());
         }
-        self.read_place(address).inspect(|place| drop(self.places.put(address, place.clone())))
+        self.read_place(address, is_leaf).inspect(|place| drop(self.places.put(address, place.clone())))
     }
 
     /// `None` if it stopped short.
@@ -174,14 +182,18 @@ impl NativeWalker {
             if java_code.contains(&at.pc) {
                 return Some(());
             }
-            let Place { frame, step } = self.place(looked_up(at.pc, depth))?;
+            let Place { frame, rule } = self.place(looked_up(at.pc, depth), depth == 0)?;
             frames.push(frame);
-            let Step::ToCaller(rule) = step? else { return Some(()) };
-            let slot = Some(rule.return_address.resolve(at)).filter(|&slot| slot >= at.sp)?;
+            let rule = rule?;
+            match rule.return_address {
+                // Nothing says where it would return to, so the thread began in it.
+                None if at.link == 0 => return Some(()),
+                Some(slot) if slot.resolve(at) < at.sp => return None,
+                _ => {}
+            }
             // In an epilogue the tables still name the slot that was just popped.
-            let saved_fp = rule.saved_fp.map(|saved| saved.resolve(at)).filter(|&saved| saved >= at.sp);
-            let fp = saved_fp.map_or(Some(at.fp), |saved| stack.peek(saved))?;
-            at = Position { pc: stack.peek(slot)?, sp: arch::sender_sp(slot), fp };
+            let saved_fp = rule.saved_fp.filter(|saved| saved.resolve(at) >= at.sp);
+            at = UnwindRule { saved_fp, ..rule }.apply(at, |slot| stack.peek(slot))?;
         }
         None
     }

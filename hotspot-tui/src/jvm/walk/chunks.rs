@@ -31,14 +31,14 @@ impl<M: Memory> Walk<'_, M> {
     /// The frame whose stack pointer this is.
     pub(super) fn in_chunk(&mut self, sp: u64) -> Option<Position> {
         if let Some(bottom) = self.chunk_bottom.filter(|&bottom| sp >= bottom.saturating_sub(BELOW_SP)) {
-            return Some(Position { pc: 0, sp: bottom, fp: 0 });
+            return Some(Position::caller(0, bottom, 0));
         }
         let fp_slot = arch::saved_fp_slot(sp);
-        Some(Position {
-            pc: self.word(arch::anchor_pc_slot(sp))?,
+        Some(Position::caller(
+            self.word(arch::anchor_pc_slot(sp))?,
             sp,
-            fp: words_from(fp_slot, self.word(fp_slot)?),
-        })
+            words_from(fp_slot, self.word(fp_slot)?),
+        ))
     }
 
     pub(super) fn interpreted_sender_in_chunk(
@@ -48,7 +48,7 @@ impl<M: Memory> Walk<'_, M> {
         bottom: u64,
     ) -> Option<Position> {
         if words_from(at.fp, self.word(slots.locals)?).wrapping_add(8) >= bottom {
-            return Some(Position { pc: 0, sp: bottom, fp: 0 });
+            return Some(Position::caller(0, bottom, 0));
         }
         let sp = words_from(at.fp, self.word(slots.sender_sp)?);
         Some(Position { sp, ..self.in_chunk(arch::sender_sp(slots.return_pc))? })

@@ -215,16 +215,14 @@ impl<M: Memory> Walk<'_, M> {
 
     fn anchored(&mut self, anchor: Anchor) -> Option<Position> {
         let pc = if anchor.pc == 0 { self.word(arch::anchor_pc_slot(anchor.sp))? } else { anchor.pc };
-        Some(Position { pc, sp: anchor.sp, fp: anchor.fp })
+        Some(Position::caller(pc, anchor.sp, anchor.fp))
     }
 
     fn sender(&mut self, at: Position, rule: UnwindRule) -> Option<Position> {
-        let slot = rule.return_address.resolve(at);
         if self.chunk_bottom.is_some() {
-            return self.in_chunk(arch::sender_sp(slot));
+            return self.in_chunk(rule.sender_sp.resolve(at));
         }
-        let fp = rule.saved_fp.map_or(Some(at.fp), |saved| self.word(saved.resolve(at)))?;
-        Some(Position { pc: self.word(slot)?, sp: arch::sender_sp(slot), fp })
+        rule.apply(at, |slot| self.word(slot))
     }
 
     fn follow(&mut self, code_id: u32, at: Position) -> Option<Position> {
@@ -272,11 +270,11 @@ impl<M: Memory> Walk<'_, M> {
         let slots = InterpretedFrame::at(at.fp);
         let sender = match self.chunk_bottom {
             Some(bottom) => self.interpreted_sender_in_chunk(at, &slots, bottom)?,
-            None => Position {
-                pc: self.word(slots.return_pc)?,
-                sp: self.word(slots.sender_sp)?,
-                fp: self.word(slots.sender_fp)?,
-            },
+            None => {
+                // On aarch64 a frame may reach into the unused part of an interpreted caller's stack.
+                let sp = self.word(slots.sender_sp)?.max(arch::sender_sp(slots.return_pc));
+                Position::caller(self.word(slots.return_pc)?, sp, self.word(slots.sender_fp)?)
+            }
         };
         let may_be_pinned = self.jvm.layout.chunks.virtual_thread_klass != 0 && self.sample.anchor.sp != 0;
         if may_be_pinned && self.walked.monitor_holder.is_none() && self.holds_monitor(at, &slots) {
@@ -295,7 +293,7 @@ impl<M: Memory> Walk<'_, M> {
             ValuePlace::StackSlot(place) => self.word(place.resolve(at)),
         };
         let fp = transition.saved_fp.map_or(Some(at.fp), |place| value(ValuePlace::StackSlot(place)))?;
-        let sender = Position { pc: value(transition.return_pc)?, sp: value(transition.sender_sp)?, fp };
+        let sender = Position::caller(value(transition.return_pc)?, value(transition.sender_sp)?, fp);
         if transition.entering {
             self.push_interpreted(registers.entered_method()?, &[])?;
         }
@@ -381,8 +379,8 @@ impl<M: Memory> Walk<'_, M> {
 
     fn adapter(&mut self, at: Position) -> Option<Position> {
         let on_top = self.word(at.sp)?;
-        let Self { sample, code, .. } = *self;
-        arch::adapter_sender(sample.registers?, on_top, sample.base, &code.interpreter, |pc| {
+        let Self { sample, code, jvm, .. } = *self;
+        arch::adapter_sender(&jvm.memory, sample.registers?, on_top, sample.base, &code.interpreter, |pc| {
             self.is_call_of_java(pc)
         })
     }
@@ -400,13 +398,13 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: crate::seeded().cases.max(2000), ..crate::seeded() })]
 
         #[test]
-        fn a_walk_ends_on_any_memory(memory in memory::arbitrary(), seed: u64, first_register in 0..480usize) {
+        fn a_walk_ends_on_any_memory(memory in memory::arbitrary(), seed: u64, first_register in 0..470usize) {
             let sources = [include_str!("mod.rs"), include_str!("../code.rs"), include_str!("../methods.rs"), include_str!("../layout.rs")];
             let structs = Structs::made_up(&sources, seed);
             let flags = Flags::default();
             let layout = layout::read(&memory, &structs, &flags);
             let stack = memory.clone();
-            let registers: hotspot_common::record::SavedRegisters = stack.peek(stack.start + 8 * first_register as u64).unwrap();
+            let registers: hotspot_common::platform::SavedRegisters = stack.peek(stack.start + 8 * first_register as u64).unwrap();
             let code = CodeCache::made_up(seed);
             let mut walker = Walker { jvm: Arc::new(Jvm { memory, structs, flags, layout, excludes_zero: seed.is_multiple_of(2) }), code, wrapper_anchor: 32, cache: WalkCache::default() };
             let chunks = [Chunk { frames: stack.clone(), bottom: registers[3] }];

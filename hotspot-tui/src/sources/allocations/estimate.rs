@@ -311,5 +311,6 @@ mod tests {
             .record(&mut allocations);
         let bytes = |class: &str| allocations.classes.get(&class.into()).unwrap().amount;
         assert_eq!((bytes("Rare"), bytes(UNATTRIBUTED)), (1_000_000, 100_000_000));
+        assert!(allocations.margin() >= Some(share(100_000_000, allocations.classes.total().amount)));
     }
 }

@@ -11,7 +11,7 @@ use crate::{
         hooks::HookGroup,
     },
     clock::{now, thread_cpu_ns},
-    jvm::{buffers::DirectBuffers, footprint::FootprintReader, memory::PAGE},
+    jvm::{buffers::DirectBuffers, footprint::FootprintReader, pages::page_bytes},
     model::{Footprint, FrameKind, Mode, Name, Stack, Status},
     sources::{
         context::{Context, Coverage, Interval},
@@ -119,7 +119,7 @@ impl Source for MemorySource {
         {
             let mut site = walked.key(Name::default());
             site.stack = without_native_leaves(&site.stack).clone();
-            self.touches.add(now(), address, site, faults.saturating_mul(PAGE));
+            self.touches.add(now(), address, site, faults.saturating_mul(page_bytes()));
         }
     }
 

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, num::NonZeroUsize};
 use lru::LruCache;
 
 use crate::{
-    jvm::memory::PAGE,
+    jvm::pages::page_bytes,
     model::{Cost, Profile, SECOND, Stack, StackKey, stack::mix},
     sources::context::scaled,
 };
@@ -53,7 +53,7 @@ impl Default for Touches {
 
 impl Touches {
     pub fn add(&mut self, time: u64, address: u64, site: StackKey, bytes: u64) {
-        let page = address / PAGE;
+        let page = address / page_bytes();
         let lines = hash_of_lines(&site.stack);
         if let Some(earlier) = self.pages.put(page, lines) {
             self.reusers.put(earlier, time);
@@ -75,7 +75,7 @@ impl Touches {
             .take_while(|touch| is_hurried || touch.time + PROBATION_NS <= time)
             .count();
         let (kept, freed): (Vec<_>, Vec<_>) =
-            self.on_probation.drain(..due).partition(|touch| is_resident(touch.page * PAGE));
+            self.on_probation.drain(..due).partition(|touch| is_resident(touch.page * page_bytes()));
         freed.iter().for_each(|touch| _ = self.reusers.put(touch.lines, time));
         let mut stacks = Profile::default();
         for Touch { site, lines, bytes, .. } in kept {
@@ -103,11 +103,11 @@ mod tests {
         for (name, page) in
             [("leaks", 1), ("reuses", 2), ("frees", 3), ("leaks", 4), ("reuses", 2), ("frees", 5)]
         {
-            touches.add(SECOND, page * PAGE + 8, site(name), 100);
+            touches.add(SECOND, page * page_bytes() + 8, site(name), 100);
         }
         touches.close_tick(3.0);
         assert!(touches.settle(2 * SECOND, false, |_| true).is_empty());
-        let stacks = touches.settle(3 * SECOND, false, |address| address != 3 * PAGE);
+        let stacks = touches.settle(3 * SECOND, false, |address| address != 3 * page_bytes());
         assert_eq!((stacks.get(&site("leaks")).unwrap().amount, stacks.total().amount), (600, 600));
     }
 }

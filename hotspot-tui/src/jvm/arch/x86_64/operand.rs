@@ -1,31 +1,12 @@
-//! Where a probe's arguments are: the assembler operands of USDT notes, and the C calling convention.
+//! The operands of USDT notes, in AT&T's syntax.
 
-use hotspot_common::site::{Operand, operand_kind};
+use hotspot_common::site::Operand;
 use iced_x86::Register;
 
-use super::registers::word_of;
+use super::word_of;
+use crate::jvm::arch::operand::{Place, parse_sized};
 
-/// A function's integer argument number `index`, on entry.
-pub fn argument(index: usize) -> Operand {
-    use Register::*;
-    let word = [RDI, RSI, RDX, RCX, R8, R9].get(index).copied().and_then(word_of);
-    word.map_or(Operand::NONE, |word| Operand {
-        register: word as u32 * 8,
-        kind: operand_kind::REGISTER,
-        ..Operand::NONE
-    })
-}
-
-pub fn narrow_argument(index: usize, bits: u8) -> Operand {
-    Operand { unused_bits: 64 - bits, ..argument(index) }
-}
-
-/// The word that an argument points to.
-pub fn pointee(index: usize) -> Operand {
-    Operand { kind: operand_kind::MEMORY, ..argument(index) }
-}
-
-fn register(name: &str) -> Option<u32> {
+fn register(name: &str) -> Option<usize> {
     use Register::*;
     let name = name.strip_prefix('%')?;
     let register = match name.trim_start_matches(['r', 'e']) {
@@ -42,31 +23,25 @@ fn register(name: &str) -> Option<u32> {
             *[R8, R9, R10, R11, R12, R13, R14, R15].get(number.checked_sub(8)?)?
         }
     };
-    Some(word_of(register)? as u32 * 8)
+    word_of(register)
 }
 
-/// Parses `8@%r13`, `-4@$-1` or `-8@-56(%rbp)`. A negative size means a signed value.
+/// Parses `8@%r13`, `-4@$-1` or `-8@-56(%rbp)`.
 pub fn parse_operand(text: &str) -> Option<Operand> {
-    let (size, place) = text.split_once('@')?;
-    let size: i8 = size.parse().ok().filter(|size: &i8| matches!(size.unsigned_abs(), 1 | 2 | 4 | 8))?;
-    let (kind, register, value) = if let Some(constant) = place.strip_prefix('$') {
-        (operand_kind::CONSTANT, 0, constant.parse().ok()?)
-    } else if let Some((offset, base)) = place.strip_suffix(')').and_then(|memory| memory.split_once('(')) {
-        (operand_kind::MEMORY, register(base)?, if offset.is_empty() { 0 } else { offset.parse().ok()? })
-    } else {
-        (operand_kind::REGISTER, register(place)?, 0)
-    };
-    Some(Operand {
-        value,
-        register,
-        kind,
-        unused_bits: 64 - 8 * size.unsigned_abs(),
-        signed: (size < 0).into(),
+    parse_sized(text, |place| match place.strip_suffix(')').and_then(|memory| memory.split_once('(')) {
+        Some(("", base)) => Some(Place::Memory { base: register(base)?, offset: 0 }),
+        Some((offset, base)) => Some(Place::Memory { base: register(base)?, offset: offset.parse().ok()? }),
+        None => match place.strip_prefix('$') {
+            Some(constant) => constant.parse().ok().map(Place::Constant),
+            None => register(place).map(Place::Register),
+        },
     })
 }
 
 #[cfg(test)]
 mod tests {
+    use hotspot_common::site::operand_kind;
+
     use super::*;
 
     #[test]

@@ -1,11 +1,11 @@
 //! Where HotSpot keeps things in a frame.
 
-use std::ops::Range;
+use hotspot_common::platform::IS_AARCH64;
 
-use iced_x86::Register;
+use super::rules::{StackSlot, UnwindRule};
 
-use super::registers::{BYTECODE_REGISTER, Registers};
-use crate::jvm::arch::rules::{Position, StackSlot, UnwindRule};
+/// From JDK 9 an interpreted frame on aarch64 has one slot more, above its locals.
+const EXTRA_SLOT: i64 = if IS_AARCH64 { 8 } else { 0 };
 
 /// The addresses of an interpreted frame's slots.
 pub struct InterpretedFrame {
@@ -29,9 +29,9 @@ impl InterpretedFrame {
             sender_fp: slot(0),
             sender_sp: slot(-8),
             method: slot(-24),
-            bytecode_pointers: [-64, -56].map(slot),
-            locals: slot(-56),
-            monitors: slot(-72),
+            bytecode_pointers: [-64 - EXTRA_SLOT, -56].map(slot),
+            locals: slot(-56 - EXTRA_SLOT),
+            monitors: slot(-72 - EXTRA_SLOT),
         }
     }
 }
@@ -43,7 +43,7 @@ pub fn saved_fp_slot(sp: u64) -> u64 {
 
 /// Where the call stub's frame keeps its `JavaCallWrapper*`.
 pub fn call_wrapper_slot(fp: u64) -> u64 {
-    fp.wrapping_sub(48)
+    fp.wrapping_sub(if IS_AARCH64 { 64 } else { 48 })
 }
 
 /// An anchor with no pc of its own has it here. Nothing lower is needed for a walk from the anchor.
@@ -57,29 +57,5 @@ pub fn sender_sp(return_address_slot: u64) -> u64 {
 
 /// For a frame of this size that is fully built.
 pub fn whole_frame(bytes: u64) -> UnwindRule {
-    UnwindRule {
-        return_address: StackSlot::Sp(bytes as i64 - 8),
-        saved_fp: Some(StackSlot::Sp(bytes as i64 - 16)),
-    }
-}
-
-/// The caller of an adapter that was interrupted with `on_top` of its stack.
-///
-/// An adapter moves the return address about, through `rax`. An interpreted caller is found by its frame
-/// pointer all the same; a compiled one only before the adapter has begun.
-pub fn adapter_sender(
-    registers: &Registers,
-    on_top: u64,
-    stack_base: u64,
-    interpreter: &Range<u64>,
-    mut is_call_of_java: impl FnMut(u64) -> bool,
-) -> Option<Position> {
-    let at = registers.position();
-    let in_register = registers.get(Register::RAX)?;
-    if is_call_of_java(on_top) && !interpreter.contains(&on_top) && on_top != in_register {
-        return Some(Position { pc: on_top, sp: sender_sp(at.sp), fp: at.fp });
-    }
-    let sp = registers.get(BYTECODE_REGISTER)?;
-    let pc = [in_register, on_top].into_iter().find(|&pc| is_call_of_java(pc))?;
-    (at.sp..stack_base).contains(&sp).then_some(Position { pc, sp, fp: at.fp })
+    UnwindRule::under(StackSlot::Sp(bytes as i64 - 8), Some(StackSlot::Sp(bytes as i64 - 16)))
 }

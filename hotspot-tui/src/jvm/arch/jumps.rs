@@ -1,8 +1,9 @@
 //! Where running code goes next, for addresses at which HotSpot recorded nothing.
 
-use iced_x86::FlowControl;
-
-use super::decoder::decode;
+use super::{
+    cpu::Instruction,
+    flow::{Decoded, Flow},
+};
 use crate::jvm::memory::Memory;
 
 /// How much code is looked at from one place.
@@ -10,26 +11,22 @@ pub const LOOKAHEAD_BYTES: u32 = 128;
 const MAX_JUMPS: usize = 4;
 
 /// Follows the jumps that the code at `pc` must take before it gets to a recorded address, and
-/// returns the last one's process. `next_recorded` gives the first such address from a place onwards.
+/// returns the last one's target. `next_recorded` gives the first such address from a place onwards.
 pub fn landing(memory: &impl Memory, pc: u64, next_recorded: impl Fn(u64) -> Option<u64>) -> u64 {
     let jump = |&from: &u64| {
         let code = memory.prefix(from, LOOKAHEAD_BYTES as usize)?;
         let recorded = next_recorded(from).unwrap_or(u64::MAX);
-        let runs_on = |flow| {
-            use FlowControl::*;
-            matches!(flow, Next | ConditionalBranch | Call | IndirectCall)
-        };
-        decode(&code, from)
-            .take_while(|at| at.ip() < recorded)
-            .find(|at| !runs_on(at.flow_control()))
-            .filter(|at| at.flow_control() == FlowControl::UnconditionalBranch)
-            .map(|at| at.near_branch_target())
-            .filter(|&process| next_recorded(process).is_some())
+        let mut flows =
+            Instruction::decode(&code, from).take_while(|at| at.address() < recorded).map(|at| at.flow());
+        match flows.find(|flow| !matches!(flow, Flow::Next | Flow::Branch(_) | Flow::Call(_)))? {
+            Flow::Jump(target) => next_recorded(target).and(Some(target)),
+            _ => None,
+        }
     };
     std::iter::successors(Some(pc), jump).take(MAX_JUMPS + 1).last().unwrap_or(pc)
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
     use crate::jvm::memory::Copied;

@@ -1,0 +1,114 @@
+//! Runs the tests that compare figures with the truth in a guest, on Debian's JDKs for its CPU.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+use crate::{
+    cpu::Cpu,
+    guest::{Guest, Machine},
+    programs::Workloads,
+    suite::Suite,
+    tools,
+};
+
+/// Each with the suite that has it.
+const JDKS: [(u32, &str); 4] = [(11, "bullseye"), (17, "bookworm"), (21, "trixie"), (25, "trixie")];
+/// What a test's loop over all JDKs covers. The other two run where a test names them.
+const LOOPED_JDKS: &str = "17,25";
+const SYSTEM: [&str; 6] = ["busybox-static", "libc6", "libstdc++6", "libgcc-s1", "zlib1g", "libh2-java"];
+
+/// The beginnings of their names.
+const TESTS: [&str; 18] = [
+    "allocations::exact_mode_counts",
+    "allocations::shares_totals_and_sites",
+    "calls::a_three_to_one_split",
+    "calls::exact_counts",
+    "calls::nearly_all_of_h2s_samples",
+    "calls::threads_and_their_stacks",
+    "classes::loaders_agree_with_jcmd",
+    "exceptions::caught_ones",
+    "gc::pauses_agree",
+    "heap::counts_are_jcmds",
+    "locks::exact_mode",
+    "locks::waits_for_each_kind_of_lock",
+    "native::libraries_the_vm_and_the_kernel",
+    "portability::",
+    "traces::a_launched_program",
+    "traces::flow_shows_every_call",
+    "virtual_threads::a_mounted_one",
+    "waits::each_wait_is_where",
+];
+
+pub fn system(shell: &Shell, cpu: Cpu) -> Result<PathBuf> {
+    let root = tools::cache()?.join(format!("guest-{}", cpu.name()));
+    if !root.join("finished").exists() {
+        eprintln!("Unpacking Debian's JDKs for {} into {}", cpu.name(), root.display());
+        shell.remove_path(&root)?;
+        shell.create_dir(&root)?;
+        Suite::open(shell, "trixie", cpu)?.unpack(SYSTEM, &root)?;
+        for (version, suite) in JDKS {
+            let packages = ["jre", "jdk"].map(|part| format!("openjdk-{version}-{part}-headless"));
+            Suite::open(shell, suite, cpu)?.unpack(packages.iter().map(String::as_str), &root)?;
+            shell.remove_path(root.join(home(version, cpu)).join("jmods"))?;
+        }
+        cmd!(shell, "ln -s -t {root} usr/lib usr/lib64").quiet().run()?;
+        shell.write_file(root.join("etc/hosts"), "127.0.0.1 localhost\n")?;
+        shell.write_file(root.join("etc/passwd"), "root:x:0:0::/:\nnobody:x:65534:65534::/:\n")?;
+        shell.write_file(root.join("finished"), "")?;
+    }
+    Ok(root)
+}
+
+pub fn home(version: u32, cpu: Cpu) -> String {
+    format!("usr/lib/jvm/java-{version}-openjdk-{}", cpu.debian_name())
+}
+
+/// Copies the tests and hotspot-top to the paths that they have here, and returns that of the tests.
+fn install_tests(shell: &Shell, cpu: Cpu, root: &Path) -> Result<String> {
+    let strip = cpu.tool(shell, "strip")?;
+    let cargo = match cpu {
+        Cpu::X86_64 => cmd!(shell, "cargo test --locked"),
+        Cpu::Aarch64 => cpu.cargo(shell, "test")?,
+    };
+    let options = "--workspace --no-run --test real --message-format json-render-diagnostics".split(' ');
+    let messages = cargo.args(options).read()?;
+    let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let programs: Vec<_> =
+        messages.filter_map(|message| Some(message["executable"].as_str()?.to_owned())).collect();
+    for program in &programs {
+        cmd!(shell, "install -D -s --strip-program={strip} {program} {root}{program}").quiet().run()?;
+    }
+    programs.into_iter().find(|program| program.contains("/real-")).context("cargo built no tests")
+}
+
+pub fn run(shell: &Shell, machine: Machine, filters: &[String]) -> Result<()> {
+    let guest = Guest::on(shell, system(shell, machine.cpu)?)?;
+    let root = guest.root();
+    let tests = install_tests(shell, machine.cpu, root)?;
+    let workloads = Workloads::compile(shell)?;
+    let classes = workloads.path();
+    cmd!(shell, "cp -r {classes} {root}/classes").quiet().run()?;
+    let fixtures = tools::root().join("hotspot-tui/tests/fixtures").canonicalize()?;
+    cmd!(shell, "cp -r --parents {fixtures} {root}").quiet().run()?;
+    let homes = JDKS
+        .map(|(version, _)| format!("HOTSPOT_TOP_JDK_{version}=/{}", home(version, machine.cpu)))
+        .join(" ");
+    let chosen = if filters.is_empty() { TESTS.join(" ") } else { filters.join(" ") };
+    println!("{machine}: running the tests; target/guest-{machine}.log has their output");
+    let printed = guest.run(
+        machine,
+        &format!(
+            "export {homes} HOTSPOT_TOP_JDKS={LOOPED_JDKS} HOTSPOT_TOP_PROBED_JDKS={LOOPED_JDKS} HOTSPOT_TOP_WORKLOADS=/classes
+            {tests} --include-ignored --test-threads 1 --color never --nocapture {chosen}"
+        ),
+    )?;
+    let has_run = |name: &&str| printed.contains(&format!("test {name}"));
+    ensure!(printed.contains("test result: ok."), "tests failed on {machine}:\n{printed}");
+    let missing = chosen.split(' ').find(|name| !has_run(name));
+    ensure!(missing.is_none(), "no test's name begins with {missing:?}");
+    println!("{machine}: the tests passed, and it is not tainted");
+    Ok(())
+}
