@@ -45,11 +45,27 @@ impl fmt::Display for Machine {
     }
 }
 
+/// Debian 12's own QEMU takes three times as long over aarch64 as its backport, which needs the same libraries.
+fn qemu(shell: &Shell, cpu: Cpu) -> Result<PathBuf> {
+    if cpu == Cpu::X86_64 {
+        tools::apt(shell, &["qemu-system-x86"])?;
+        return Ok("qemu-system-x86_64".into());
+    }
+    tools::apt(shell, &["qemu-system-arm"])?;
+    let root = tools::cache()?.join("qemu");
+    let program = root.join("usr/bin/qemu-system-aarch64");
+    if !program.exists() {
+        eprintln!("Unpacking QEMU into {}", root.display());
+        Suite::open(shell, "bookworm-backports", Cpu::X86_64)?.unpack(["qemu-system-arm"], &root)?;
+    }
+    Ok(program)
+}
+
 impl Machine {
     /// Returns a folder with `vmlinuz`, and with `modules`.
     pub fn install(self, shell: &Shell) -> Result<PathBuf> {
-        let qemu = if self.cpu == Cpu::X86_64 { "qemu-system-x86" } else { "qemu-system-arm" };
-        tools::apt(shell, &[qemu, "cpio", "e2fsprogs", "xz-utils"])?;
+        qemu(shell, self.cpu)?;
+        tools::apt(shell, &["cpio", "e2fsprogs", "xz-utils"])?;
         let kept = tools::cache()?.join(format!("linux-{self}"));
         if kept.join("vmlinuz").exists() {
             return Ok(kept);
@@ -153,17 +169,25 @@ impl<'a> Guest<'a> {
         }
         cmd!(shell, "/sbin/mkfs.ext4 -q {work}/disk 512M").quiet().ignore_stdout().run()?;
         let log = tools::target_dir().join(format!("guest-{machine}.log"));
-        let (name, model) = (machine.cpu.name(), machine.model);
-        cmd!(
-            shell,
-            "timeout 7200 qemu-system-{name} -M {board} -cpu {model} -accel tcg -m 4096 -smp 2 -nic none"
-        )
-        .args(["-display", "none", "-no-reboot", "-append", &format!("{options} quiet panic=-1")])
-        .args(["-serial", &format!("file:{}", log.display())])
-        .args(["-drive", &format!("file={}/disk,format=raw,if=virtio", work.display())])
-        .args(["-kernel".as_ref(), kernel.join("vmlinuz").as_path(), "-initrd".as_ref(), &work.join("files")])
-        .quiet()
-        .run()?;
+        let (qemu, model) = (qemu(shell, machine.cpu)?, machine.model);
+        cmd!(shell, "timeout 7200 {qemu} -M {board} -cpu {model} -accel tcg -m 4096 -smp 2 -nic none")
+            .args([
+                "-display",
+                "none",
+                "-no-reboot",
+                "-append",
+                &format!("{options} quiet panic=-1 mitigations=off init_on_alloc=0"),
+            ])
+            .args(["-serial", &format!("file:{}", log.display())])
+            .args(["-drive", &format!("file={}/disk,format=raw,if=virtio", work.display())])
+            .args([
+                "-kernel".as_ref(),
+                kernel.join("vmlinuz").as_path(),
+                "-initrd".as_ref(),
+                &work.join("files"),
+            ])
+            .quiet()
+            .run()?;
         let printed = String::from_utf8_lossy(&shell.read_binary_file(log)?).into_owned();
         ensure!(
             printed.lines().any(|line| line.trim() == "tainted=0"),

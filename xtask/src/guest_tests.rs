@@ -15,10 +15,10 @@ use crate::{
 };
 
 /// Each with the suite that has it.
-const JDKS: [(u32, &str); 4] = [(11, "bullseye"), (17, "bookworm"), (21, "trixie"), (25, "trixie")];
-/// What a test's loop over all JDKs covers. The other two run where a test names them.
+const JDKS: [(u32, &str); 3] = [(11, "bullseye"), (17, "bookworm"), (25, "trixie")];
+/// What a test's loop over all JDKs covers. The oldest runs where a test names it.
 const LOOPED_JDKS: &str = "17,25";
-const SYSTEM: [&str; 6] = ["busybox-static", "libc6", "libstdc++6", "libgcc-s1", "zlib1g", "libh2-java"];
+const SYSTEM: [&str; 5] = ["busybox-static", "libc6", "libstdc++6", "libgcc-s1", "zlib1g"];
 
 /// The beginnings of their names.
 const TESTS: [&str; 18] = [
@@ -49,6 +49,8 @@ pub fn system(shell: &Shell, cpu: Cpu) -> Result<PathBuf> {
         shell.remove_path(&root)?;
         shell.create_dir(&root)?;
         Suite::open(shell, "trixie", cpu)?.unpack(SYSTEM, &root)?;
+        // Later builds need a later JDK than 11.
+        Suite::open(shell, "bookworm", cpu)?.unpack(["libh2-java"], &root)?;
         for (version, suite) in JDKS {
             let packages = ["jre", "jdk"].map(|part| format!("openjdk-{version}-{part}-headless"));
             Suite::open(shell, suite, cpu)?.unpack(packages.iter().map(String::as_str), &root)?;
@@ -101,7 +103,7 @@ pub fn run(shell: &Shell, machine: Machine, filters: &[String]) -> Result<()> {
     let printed = guest.run(
         machine,
         &format!(
-            "export {homes} HOTSPOT_TOP_JDKS={LOOPED_JDKS} HOTSPOT_TOP_PROBED_JDKS={LOOPED_JDKS} HOTSPOT_TOP_WORKLOADS=/classes
+            "export {homes} HOTSPOT_TOP_IN_GUEST=1 HOTSPOT_TOP_JDKS={LOOPED_JDKS} HOTSPOT_TOP_PROBED_JDKS={LOOPED_JDKS} HOTSPOT_TOP_WORKLOADS=/classes
             {tests} --include-ignored --test-threads 1 --color never --nocapture {chosen}"
         ),
     )?;

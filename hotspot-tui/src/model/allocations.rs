@@ -81,7 +81,9 @@ impl Allocations {
         let variance = (1.0 - part).powi(2) * own + part.powi(2) * (all - own).max(0.0);
         Some(Uncertainty {
             samples: evidence.samples,
-            margin: (2.0 * variance.sqrt() / total.max(1) as f64).max(self.unattributed_share(total)).min(1.0),
+            margin: (2.0 * variance.sqrt() / total.max(1) as f64)
+                .max(self.unattributed_share(total))
+                .min(1.0),
             is_too_few: 2.0 * own.sqrt() > bytes as f64 / 2.0,
         })
     }

@@ -34,7 +34,7 @@ fn a_three_to_one_split_shows_a_thousand_frames_down() {
         (25, "-XX:+UseZGC"),
         (25, "-XX:+UseCompactObjectHeaders"),
     ];
-    for (version, flags) in jdks().map(|version| (version, "")).chain(others) {
+    for (version, flags) in jdks().map(|version| (version, "")).chain(further(others)) {
         let report = Workload::start(version, &format!("{flags} Burn 1000"))
             .report("--view calls --frequency 499 --max-overhead 100 --duration 2");
         let stacks = burner_stacks(&report);

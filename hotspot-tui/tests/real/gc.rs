@@ -30,7 +30,7 @@ fn logged_pauses(log: &str, version: u32) -> Vec<f64> {
 fn pauses_agree_with_the_gc_log() {
     let stopping =
         jdks().flat_map(|version| ["Serial", "Parallel", "G1"].map(|collector| (version, collector)));
-    for (version, collector) in stopping.chain([
+    for (version, collector) in stopping.chain(further([
         (11, "Z"),
         (17, "Z"),
         (21, "Z"),
@@ -38,7 +38,7 @@ fn pauses_agree_with_the_gc_log() {
         (17, "Shenandoah"),
         (21, "Shenandoah"),
         (25, "Shenandoah"),
-    ]) {
+    ])) {
         let log = tempfile::NamedTempFile::new().unwrap();
         let path = log.path().display();
         let is_concurrent = matches!(collector, "Z" | "Shenandoah");

@@ -11,7 +11,7 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
         (25, "-XX:+UseZGC"),
         (25, "-XX:+UseCompactObjectHeaders"),
     ];
-    for (version, flags) in jdks_that_time_monitors().map(|version| (version, "")).chain(others) {
+    for (version, flags) in jdks_that_time_monitors().map(|version| (version, "")).chain(further(others)) {
         let mut workload = Workload::start(version, &format!("{flags} Contend"));
         let report = workload.measure("--view locks");
         for (class, &truth) in &workload.facts {

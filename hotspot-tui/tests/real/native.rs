@@ -37,7 +37,7 @@ fn libraries_the_vm_and_the_kernel_are_named_below_frames_that_stay_as_they_were
             &report,
             |stack| stack["thread"] == "writer" && ends_in(stack, "[kernel]"),
             if cfg!(target_arch = "aarch64") {
-                &["writeSingle", "el0", "do_el0_svc"]
+                &["writeSingle", "el0", "el0_svc"]
             } else {
                 &["writeSingle", "entry_SYSCALL_64", "do_syscall_64"]
             },

@@ -29,6 +29,15 @@ pub fn jdks() -> impl Iterator<Item = u32> {
     listed_jdks("HOTSPOT_TOP_JDKS")
 }
 
+pub fn is_in_guest() -> bool {
+    env::var_os("HOTSPOT_TOP_IN_GUEST").is_some()
+}
+
+/// Cases that a test adds to those for each JDK. An emulated guest takes too long over them.
+pub fn further<T>(cases: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    cases.into_iter().filter(|_| !is_in_guest())
+}
+
 /// Some that were built with USDT probes.
 pub fn probed_jdks() -> impl Iterator<Item = u32> {
     listed_jdks("HOTSPOT_TOP_PROBED_JDKS")

@@ -26,7 +26,14 @@ fn start_for(seconds: u32, version: u32) -> (Workload, TempDir) {
     let ssl = "-Djavax.net.ssl";
     let flags =
         format!("{ssl}.keyStore={path}/keys {ssl}.keyStorePassword=secret {ssl}.trustStore={path}/keys");
-    (Workload::start(version, &format!("{flags} -Dseconds={seconds} Waiting {path}")), folder)
+    let slowness = if is_in_guest() { 6 } else { 1 };
+    (
+        Workload::start(
+            version,
+            &format!("{flags} -Dseconds={seconds} -Dslowness={slowness} Waiting {path}"),
+        ),
+        folder,
+    )
 }
 
 fn peer(workload: &Workload, name: &str) -> String {

@@ -33,7 +33,13 @@ public final class Waiting {
     static final InetAddress LOOPBACK = InetAddress.getLoopbackAddress();
     static final List<Thread> THREADS = new ArrayList<>();
     static final CountDownLatch GO = new CountDownLatch(1);
+    /** All its times are multiplied by this, for a CPU that could not keep up. */
+    static final int SLOWNESS = Integer.getInteger("slowness", 1);
     static volatile long end;
+
+    static void pause(int milliseconds) throws InterruptedException {
+        Thread.sleep(milliseconds * SLOWNESS);
+    }
 
     static void timed(String name, Workload.Body body) throws Exception {
         long began = System.nanoTime();
@@ -59,7 +65,7 @@ public final class Waiting {
                 Workload.start("server", () -> {
                     try (Socket closed = client) {
                         for (int delay; (delay = closed.getInputStream().read()) >= 0; ) {
-                            Thread.sleep(delay);
+                            pause(delay);
                             closed.getOutputStream().write(1);
                         }
                     }
@@ -141,10 +147,10 @@ public final class Waiting {
         repeat("holder", () -> {
             synchronized (gate) {
                 lock.lock();
-                Thread.sleep(60);
+                pause(60);
                 lock.unlock();
             }
-            Thread.sleep(10);
+            pause(10);
         });
         repeat("entering", () -> {
             timed("entering", () -> {
@@ -152,20 +158,20 @@ public final class Waiting {
                     Workload.sink = gate;
                 }
             });
-            Thread.sleep(5);
+            pause(5);
         });
         repeat("locking", () -> {
             timed("locking", lock::lock);
             lock.unlock();
-            Thread.sleep(5);
+            pause(5);
         });
         Signal signal = new Signal();
         repeat("awaiting", () -> timed("awaiting", () -> {
             synchronized (signal) {
-                signal.wait(25);
+                signal.wait(25 * SLOWNESS);
             }
         }));
-        repeat("sleeping", () -> timed("sleeping", () -> Thread.sleep(15)));
+        repeat("sleeping", () -> timed("sleeping", () -> pause(15)));
     }
 
     /** The names say the opposite of what the threads do. */
@@ -176,10 +182,10 @@ public final class Waiting {
         BlockingQueue<Object> empty = new LinkedBlockingQueue<>();
         repeat("feeder", () -> {
             busy.submit(() -> {
-                timed("in_task", () -> empty.poll(30, TimeUnit.MILLISECONDS));
+                timed("in_task", () -> empty.poll(30 * SLOWNESS, TimeUnit.MILLISECONDS));
                 return null;
             }).get();
-            Thread.sleep(20);
+            pause(20);
         });
         Selector selector = Selector.open();
         Workload.start("selector", selector::select);
@@ -205,11 +211,11 @@ public final class Waiting {
         repeat("syncing", () -> {
             log.write(new byte[4096]);
             timed("syncing", () -> log.getFD().sync());
-            Thread.sleep(2);
+            pause(2);
         });
-        Thread.sleep(300);
+        pause(300);
         Workload.ready();
-        end = Workload.after(Integer.getInteger("seconds", 4));
+        end = Workload.after(SLOWNESS * Integer.getInteger("seconds", 4));
         GO.countDown();
         for (Thread thread : THREADS) {
             thread.join();
