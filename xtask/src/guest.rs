@@ -139,8 +139,9 @@ impl<'a> Guest<'a> {
     pub fn run(&self, machine: Machine, script: &str) -> Result<String> {
         let (shell, root) = (self.shell, self.root());
         let (board, options) = match machine.cpu {
-            // Two CPUs run, but per-CPU maps are sized for all that are possible.
-            Cpu::X86_64 => ("pc", "console=ttyS0 possible_cpus=256"),
+            // Two CPUs run, but per-CPU maps are sized for all that are possible. That is too slow for the tests.
+            Cpu::X86_64 if self.base.is_none() => ("pc", "console=ttyS0 possible_cpus=256"),
+            Cpu::X86_64 => ("pc", "console=ttyS0"),
             Cpu::Aarch64 => ("virt", "console=ttyAMA0"),
         };
         let init = format!(

@@ -179,6 +179,8 @@ public final class Waiting {
         ExecutorService idle = Executors.newFixedThreadPool(1, task -> daemon(task, "busy-worker"));
         idle.submit(() -> {}).get();
         ExecutorService busy = Executors.newFixedThreadPool(1, task -> daemon(task, "idle-worker"));
+        // Its thread must be there for all of the time that is watched.
+        busy.submit(() -> {}).get();
         BlockingQueue<Object> empty = new LinkedBlockingQueue<>();
         repeat("feeder", () -> {
             busy.submit(() -> {
