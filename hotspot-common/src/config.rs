@@ -122,9 +122,16 @@ plain! {
 
 pub const NO_SITE: u64 = u64::MAX;
 pub const ALARM_WINDOW_NS: u64 = 50_000_000;
-/// A prime, so that it falls in with no program's rhythm.
-pub const FAULTS_PER_SAMPLE: u64 = 31;
 pub const WATCHED_PAGES: usize = 128;
+
+/// About 128 KiB with any size of page. A prime, so that it falls in with no program's rhythm.
+pub const fn faults_per_sample(page_bits: u32) -> u64 {
+    match page_bits {
+        ..14 => 31,
+        14..16 => 7,
+        _ => 2,
+    }
+}
 
 /// What is attached, detached and paid for as one. Each has a slot in the map of costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, IntoStaticStr, VariantArray)]
@@ -171,7 +178,8 @@ impl HookKind {
     pub const fn hit_ns(self) -> u64 {
         match self {
             Self::Switches => Self::SWITCH_NS,
-            Self::Faults => FAULTS_PER_SAMPLE * Self::FAULT_NS,
+            // With larger pages it is less.
+            Self::Faults => faults_per_sample(12) * Self::FAULT_NS,
             _ => Self::TRAP_NS,
         }
     }

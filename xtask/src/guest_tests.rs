@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     cpu::Cpu,
-    guest::{Guest, Machine},
+    guest::{ARM_6_12, Guest, Machine},
     programs::Workloads,
     suite::Suite,
     tools,
@@ -20,11 +20,19 @@ const JDKS: [(u32, &str); 3] = [(11, "bullseye"), (17, "bookworm"), (25, "trixie
 const LOOPED_JDKS: &str = "17,25";
 const SYSTEM: [&str; 5] = ["busybox-static", "libc6", "libstdc++6", "libgcc-s1", "zlib1g"];
 
-/// The beginnings of their names.
-const TESTS: [&str; 18] = [
-    "allocations::exact_mode_counts",
+/// Every guest runs the tests whose names begin like these.
+const CORE: [&str; 6] = [
     "allocations::shares_totals_and_sites",
     "calls::a_three_to_one_split",
+    "locks::waits_for_each_kind_of_lock",
+    "native::libraries_the_vm_and_the_kernel",
+    "portability::",
+    "waits::each_wait_is_where",
+];
+/// What these try differs by CPU or by the kind of cookie, so one guest of each CPU runs them.
+const FURTHER: [&str; 13] = [
+    "allocations::exact_mode_counts",
+    "calls::a_sample_in_the_clock",
     "calls::exact_counts",
     "calls::nearly_all_of_h2s_samples",
     "calls::threads_and_their_stacks",
@@ -33,13 +41,9 @@ const TESTS: [&str; 18] = [
     "gc::pauses_agree",
     "heap::counts_are_jcmds",
     "locks::exact_mode",
-    "locks::waits_for_each_kind_of_lock",
-    "native::libraries_the_vm_and_the_kernel",
-    "portability::",
     "traces::a_launched_program",
     "traces::flow_shows_every_call",
     "virtual_threads::a_mounted_one",
-    "waits::each_wait_is_where",
 ];
 
 pub fn system(shell: &Shell, cpu: Cpu) -> Result<PathBuf> {
@@ -98,7 +102,11 @@ pub fn run(shell: &Shell, machine: Machine, filters: &[String]) -> Result<()> {
     let homes = JDKS
         .map(|(version, _)| format!("HOTSPOT_TOP_JDK_{version}=/{}", home(version, machine.cpu)))
         .join(" ");
-    let chosen = if filters.is_empty() { TESTS.join(" ") } else { filters.join(" ") };
+    let chosen = match filters {
+        [] if machine == ARM_6_12 => CORE.join(" "),
+        [] => [&CORE[..], &FURTHER].concat().join(" "),
+        filters => filters.join(" "),
+    };
     println!("{machine}: running the tests; target/guest-{machine}.log has their output");
     let printed = guest.run(
         machine,

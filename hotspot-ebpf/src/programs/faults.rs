@@ -2,7 +2,7 @@
 
 use aya_ebpf::{EbpfContext, bindings::bpf_perf_event_data, macros::perf_event, programs::PerfEventContext};
 use hotspot_common::{
-    config::{FAULTS_PER_SAMPLE, WATCHED_PAGES},
+    config::{WATCHED_PAGES, faults_per_sample},
     platform::Constant,
     record::kind,
     site::ProbeSite,
@@ -21,10 +21,12 @@ use super::{
 /// A second fault on a page that has a stack shows that it was given back. That is always told, with a weight of 0 if need be.
 #[inline(always)]
 fn admit(hit: &Hit, address: u64) -> Option<u64> {
-    let page = (address >> (kernel::constant(Constant::PageBits) & 63)) as u32;
+    let page_bits = (kernel::constant(Constant::PageBits) & 63) as u32;
+    let page = (address >> page_bits) as u32;
     let watched = &mut hit.state().watched_pages[page as usize % WATCHED_PAGES];
     let budget = hit.config.stack_budget / 3;
-    let weight = stack::admit_within(budget.into(), hit, &mut hit.state().fault_stacks, FAULTS_PER_SAMPLE);
+    let faults = faults_per_sample(page_bits);
+    let weight = stack::admit_within(budget.into(), hit, &mut hit.state().fault_stacks, faults);
     if weight.is_some() {
         *watched = page;
     } else if *watched == page {

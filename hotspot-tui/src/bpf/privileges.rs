@@ -3,6 +3,9 @@
 use std::io;
 
 use anyhow::{Result, bail};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::jvm::process;
 
 pub struct Capability {
     pub name: &'static str,
@@ -32,6 +35,7 @@ pub const CAPABILITIES: [Capability; 5] = [
 const CAP_SYS_ADMIN: u32 = 21;
 pub const SETCAP: &str =
     "setcap cap_bpf,cap_perfmon,cap_sys_admin,cap_sys_ptrace,cap_dac_read_search,cap_sys_nice+ep";
+pub const FORBIDDEN: &str = "BPF is forbidden here: in a container, allow the bpf and perf_event_open calls, or run it privileged and with no user namespace";
 
 fn has_bit(bit: u32) -> bool {
     procfs::process::Process::myself()
@@ -48,7 +52,13 @@ pub fn has(capability: &Capability) -> bool {
     has_bit(capability.bit) || capability.is_essential && has_sys_admin()
 }
 
+pub fn raise_file_limit() -> Result<()> {
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?)
+}
+
 pub fn check() -> Result<()> {
+    process::check_handles()?;
     let missing: Vec<_> = CAPABILITIES
         .iter()
         .filter(|needed| needed.is_essential && !has(needed))
@@ -66,9 +76,7 @@ pub fn check() -> Result<()> {
         Some(libc::ENOSYS) => {
             bail!("this kernel has no BPF: use Linux 5.10 or later, built with CONFIG_BPF_SYSCALL")
         }
-        Some(libc::EPERM) => bail!(
-            "BPF is forbidden here: in a container, allow the bpf and perf_event_open calls, or run it privileged"
-        ),
+        Some(libc::EPERM) => bail!(FORBIDDEN),
         _ => Ok(()),
     }
 }

@@ -14,7 +14,7 @@ use aya::{
     maps::{Map, MapData},
 };
 use aya_obj::generated::perf_sw_ids;
-use hotspot_common::config::{FAULTS_PER_SAMPLE, Program};
+use hotspot_common::config::{Program, faults_per_sample};
 
 use super::{
     abilities::{HAS_COOKIES, HAS_MULTI_LINKS, with_constants},
@@ -23,7 +23,7 @@ use super::{
     sys::{self, AttachPoint, Code, ProgramType},
 };
 
-use crate::sync::lock;
+use crate::{jvm::pages::page_bytes, sync::lock};
 
 #[cfg(target_arch = "x86_64")]
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../assets/hotspot-x86_64.bpf.o");
@@ -243,8 +243,9 @@ impl Programs {
     pub fn sample_faults(&self) -> Result<Arc<KeptLinks>> {
         refusals::check_reading_with_interrupts_off("no page faults are sampled")?;
         let counter = perf_sw_ids::PERF_COUNT_SW_PAGE_FAULTS_MIN;
+        let period = faults_per_sample(page_bytes().ilog2());
         shared_links(&self.fault_links, || {
-            self.count_on_each_cpu(Program::Fault, counter, FAULTS_PER_SAMPLE, "a sample of page faults")
+            self.count_on_each_cpu(Program::Fault, counter, period, "a sample of page faults")
         })
     }
 

@@ -16,21 +16,25 @@ pub const NO_UPROBES: &str =
     "this kernel has no uprobes: use one built with CONFIG_UPROBE_EVENTS, and mount /sys";
 /// An older one's verifier has not been tried.
 const OLDEST: Version = Version::new(5, 10, 0);
+const LOCKS_NO_MEMORY: Version = Version::new(5, 11, 0);
 
-/// A process that has the capabilities is refused with this error only for that limit.
-fn of_locked_memory(error: &io::Error) -> Option<Error> {
+/// For a process that seems to have the capabilities. Those of a user namespace do not count.
+fn of_permission(error: &io::Error) -> Option<Error> {
     let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
-    (error.raw_os_error() == Some(libc::EPERM) && limit != RLIM_INFINITY).then(|| {
-        anyhow!(
+    let is_limited =
+        limit != RLIM_INFINITY && Version::running().is_some_and(|version| version < LOCKS_NO_MEMORY);
+    (error.raw_os_error() == Some(libc::EPERM)).then(|| match is_limited {
+        true => anyhow!(
             "this kernel counts eBPF as locked memory, and the limit of {} is too low: use sudo, grant CAP_SYS_RESOURCE, or raise `ulimit -l`",
             units::bytes(limit)
-        )
+        ),
+        false => anyhow!(privileges::FORBIDDEN),
     })
 }
 
 pub fn of_maps(error: Error) -> Error {
     match &abilities::lacking()[..] {
-        [] => error.chain().find_map(|cause| of_locked_memory(cause.downcast_ref()?)).unwrap_or_else(|| {
+        [] => error.chain().find_map(|cause| of_permission(cause.downcast_ref()?)).unwrap_or_else(|| {
             error.context("the kernel refused the eBPF maps: `hotspot-top doctor` shows what it lacks")
         }),
         lacking => anyhow!("this kernel lacks {}: use Linux 5.10 or later", lacking.join(", ")),
@@ -38,7 +42,7 @@ pub fn of_maps(error: Error) -> Error {
 }
 
 pub fn of_program(name: &str, error: &io::Error) -> Error {
-    of_locked_memory(error).unwrap_or_else(|| match Version::running() {
+    of_permission(error).unwrap_or_else(|| match Version::running() {
         _ if kernel::is_locked_down() => anyhow!(
             "kernel lockdown is set to confidentiality, which forbids these eBPF programs: boot with lockdown=integrity"
         ),

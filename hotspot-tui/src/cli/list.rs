@@ -12,7 +12,10 @@ use crate::{
     clock::unix_ns,
     friendly,
     invoker::user_name,
-    jvm::discover::{self, Listed},
+    jvm::{
+        discover::{self, Listed},
+        process,
+    },
     local_time::{DAY_AND_TIME, show},
     output::text,
     recording::{Life, Recording},
@@ -98,6 +101,7 @@ pub fn print_lives(recording: &Recording, lives: &[Life]) -> Result<()> {
 }
 
 pub fn run() -> Result<()> {
+    process::check_handles()?;
     let jvms = discover::list();
     let mut lines = String::new();
     if !rustix::process::geteuid().is_root() {

@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, time::Duration};
 
 use anyhow::{Result, anyhow};
 use hotspot_common::target::MAX_TARGETS;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
@@ -17,10 +16,10 @@ use super::{
     meter::Instalments,
     scout::{self, Claim, Opened, Sighting},
     target::Target,
-    watch::{describe_panic, runtime},
+    watch::{describe_panic, guarded, runtime},
 };
 use crate::{
-    bpf::{Capacity, Object, Purpose},
+    bpf::{Capacity, Object, Purpose, privileges},
     clock::unix_ns,
     jvm::{JvmProcess, cgroup::container_of},
     model::{Ending, JvmFacts, RecordedJvm, SECOND, Update},
@@ -92,14 +91,13 @@ impl Collector {
     }
 
     fn attach(&mut self, process: JvmProcess) -> Result<(u64, JvmFacts)> {
-        let attach = AssertUnwindSafe(|| {
+        guarded(|| {
             let target = self.host.attach(process, false)?;
             if self.takes_censuses {
                 target.request(&Request::Census(CensusOrder::Start));
             }
             Ok((target.id, target.facts()))
-        });
-        std::panic::catch_unwind(attach).unwrap_or_else(|panic| Err(describe_panic(&*panic)))
+        })
     }
 
     async fn admit(&mut self, Sighting { pid, outcome, cpu_ns, claim }: Sighting) {
@@ -232,8 +230,7 @@ impl Collector {
 /// Returns once the eBPF object is loaded.
 pub fn follow(wanted: Wanted, options: Options, takes_censuses: bool) -> Result<Fleet> {
     // Each JVM takes some forty descriptors.
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    privileges::raise_file_limit()?;
     let jvms = match &wanted {
         Wanted::All => MAX_TARGETS,
         Wanted::Pids(pids) => pids.len().try_into().unwrap_or(MAX_TARGETS),

@@ -1,6 +1,6 @@
 //! Attaching the hooks that the sources ask for, and holding them.
 
-use std::{collections::BTreeMap, sync::mpsc};
+use std::{collections::BTreeMap, sync::mpsc, thread::JoinHandle};
 
 use anyhow::{Context, Result};
 use hotspot_common::config::HookKind;
@@ -23,13 +23,14 @@ pub fn is_withheld(hook: &str) -> bool {
 struct ExactHook {
     prepared: PreparedHook,
     link: Option<Link>,
+    detaching: Option<JoinHandle<()>>,
     description: &'static str,
     adds_to_default: bool,
 }
 
 /// Detaching blocks for a while, so it is left to a thread of its own.
-pub fn detach(links: Vec<Link>) {
-    std::thread::spawn(move || drop(links));
+pub fn detach(links: Vec<Link>) -> JoinHandle<()> {
+    std::thread::spawn(move || drop(links))
 }
 
 pub struct AttachedHooks {
@@ -82,6 +83,7 @@ impl AttachedHooks {
             ExactHook {
                 prepared,
                 link: None,
+                detaching: None,
                 description: plan.description,
                 adds_to_default: plan.adds_to_default,
             },
@@ -92,9 +94,13 @@ impl AttachedHooks {
     pub fn set_exact(&mut self, view: View, is_on: bool, health: &mut Health) {
         let Some(hook) = self.exact.get_mut(&view) else { return };
         if !is_on {
-            detach(hook.link.take().into_iter().collect());
+            if let Some(link) = hook.link.take() {
+                hook.detaching = Some(detach(vec![link]));
+            }
             health.set_exact_off(view);
         } else if hook.link.is_none() {
+            // Beside the last probes, the new ones would count every hit twice.
+            hook.detaching.take().map(JoinHandle::join);
             match hook.prepared.switch(true).and_then(|()| hook.prepared.attach()) {
                 Ok(link) => {
                     hook.link = Some(link);

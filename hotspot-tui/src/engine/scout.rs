@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::sync::mpsc::Sender;
 
-use super::{host::library_of, watch::describe_panic};
+use super::{host::library_of, watch::guarded};
 use crate::{
     clock::thread_cpu_ns,
     jvm::{JvmProcess, discover, newcomers::Newcomers, process::Process},
@@ -86,8 +86,7 @@ fn report(pid: i32, is_named: bool, claim: Claim, sightings: &Sender<Sighting>) 
     let (pending, finished) = mpsc::channel::<()>();
     let sightings = sightings.clone();
     let read = move || {
-        let outcome =
-            std::panic::catch_unwind(|| open(pid)).unwrap_or_else(|panic| Err(describe_panic(&*panic)));
+        let outcome = guarded(|| open(pid));
         if outcome.is_ok() || is_named || Process::open(pid).is_ok_and(|process| discover::is_java(&process))
         {
             let _ = sightings.blocking_send(Sighting { pid, outcome, cpu_ns: thread_cpu_ns(), claim });

@@ -80,6 +80,11 @@ pub fn describe_panic(panic: &(dyn std::any::Any + Send)) -> anyhow::Error {
     anyhow!("hotspot-top has a bug: {}", text.unwrap_or("it panicked"))
 }
 
+/// A panic becomes an error like any other.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(describe_panic(&*panic)))
+}
+
 /// Returns once every probe is live, with a snapshot that has no figures yet.
 pub fn start(process: Process, options: Options, is_launched: bool) -> Result<(Watch, Snapshot)> {
     let (instructions, received) = mpsc::unbounded_channel();
@@ -95,10 +100,7 @@ pub fn start(process: Process, options: Options, is_launched: bool) -> Result<(W
         };
         let target = &host.targets[0];
         let _ = ready.send(Ok((Snapshot::new(target.facts(), target.statuses()), host.keeper().clone())));
-        let collect = AssertUnwindSafe(|| runtime.block_on(run(&mut host, received, &mut outbox)));
-        if let Err(error) =
-            std::panic::catch_unwind(collect).unwrap_or_else(|panic| Err(describe_panic(&*panic)))
-        {
+        if let Err(error) = guarded(|| runtime.block_on(run(&mut host, received, &mut outbox))) {
             log::error!("collection stopped: {error:#}");
             let _ = failed.send(error);
         }

@@ -48,7 +48,7 @@ impl FootprintReader {
                 pages: PageMap::of(&watched.process)?,
                 guarded: 0..u64::MAX,
             },
-            heap: jvm.heap_addresses().context("this JVM's VMStructs do not say where its heap is")?,
+            heap: jvm.heap_addresses().context("it is not known where this JVM's heap lies")?,
             code: jvm.code_heaps().into_iter().flatten().map(|heap| heap.memory).collect(),
             tables: None,
             watched,

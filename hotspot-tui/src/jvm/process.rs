@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use procfs::{
     Current, FromRead, ProcError,
@@ -15,6 +15,7 @@ use procfs::{
 };
 use rustix::{
     fs::{Mode, OFlags, ResolveFlags},
+    io::Errno,
     process::{Pid, PidfdFlags, Signal},
 };
 
@@ -60,6 +61,15 @@ pub fn inner_id(status: &Path) -> Option<i32> {
     // Lossy, because a thread's name may be anything.
     let status = Status::from_read(String::from_utf8_lossy(&fs::read(status).ok()?).as_bytes()).ok()?;
     status.nspid?.pop()
+}
+
+/// Without this call no process can be opened, and it would seem that there is no JVM.
+pub fn check_handles() -> Result<()> {
+    match rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty()) {
+        Ok(_) => Ok(()),
+        Err(Errno::NOSYS) => bail!("this kernel lacks pidfd_open (Linux 5.3): use Linux 5.10 or later"),
+        Err(why) => bail!("pidfd_open is refused ({why}): in a container, allow it or run it privileged"),
+    }
 }
 
 impl Process {

@@ -63,6 +63,22 @@ fn a_sample_just_before_a_jump_is_not_named_after_the_code_behind_it() {
 
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_sample_in_the_clock_has_its_callers() {
+    for version in jdks() {
+        let report = Workload::start(version, "-Xbatch -XX:-TieredCompilation Clock")
+            .report("--view calls --frequency 499 --max-overhead 100 --duration 1");
+        let stacks = burner_stacks(&report);
+        let time_of = |is_counted: &dyn Fn(&[&str]) -> bool| {
+            stacks.iter().filter(|(frames, _)| is_counted(frames)).map(|(_, time)| time).sum::<f64>()
+        };
+        let is_whole =
+            |frames: &[&str]| frames[0] == "java.lang.Thread.run" && frames.contains(&"Clock.watch");
+        assert!(time_of(&is_whole) > 0.98 * time_of(&|_| true), "{stacks:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_stack_past_the_limit_keeps_its_leaf_and_is_marked() {
     let report = Workload::start(17, "Burn 9000").report("--view calls --duration 1");
     let (frames, _) = &burner_stacks(&report)[0];

@@ -100,6 +100,25 @@ pub fn deny_system_call(command: &mut std::process::Command, call: i64, verdict:
 
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_kernel_without_handles_of_processes_is_named_and_no_program_is_started() {
+    let folder = tempfile::tempdir().unwrap();
+    for arguments in ["list", "report", "report -p 1", "report -c 'touch started'"] {
+        let mut old = tool(arguments);
+        deny_system_call(&mut old, libc::SYS_pidfd_open, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+        fails(old.current_dir(&folder), 1, "lacks pidfd_open (Linux 5.3): use Linux 5.10");
+    }
+    assert!(!folder.path().join("started").exists());
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_user_namespace_is_named_as_the_obstacle() {
+    let said = text(&command(&format!("unshare --map-root-user {BINARY} doctor")).output().unwrap().stdout);
+    assert!(said.contains("with no user namespace") && !said.contains("locked memory"), "{said}");
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn list_and_doctor_describe_a_jvm() {
     let workload = Workload::start(8, "-Dpassword=hunter2 Stuck --token=hunter2");
     let listed = stdout(&mut tool("list"));

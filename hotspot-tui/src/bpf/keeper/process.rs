@@ -10,7 +10,6 @@ use std::{
 use anyhow::Result;
 use nix::{
     sys::{
-        resource::{Resource, getrlimit, setrlimit},
         signal::{SigEvent, SigSet, SigevNotify, Signal},
         timer::{Expiration, Timer, TimerSetTimeFlags},
     },
@@ -19,7 +18,7 @@ use nix::{
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags};
 
 use super::{MESSAGE_SPACE, PATIENCE};
-use crate::priority;
+use crate::{bpf::privileges, priority};
 
 /// The argument that makes hotspot-top a keeper.
 pub const COMMAND: &str = "keep-probes";
@@ -45,8 +44,7 @@ pub fn run() -> Result<()> {
     SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
     rustix::thread::set_name(c"hotspot-keeper")?;
     priority::raise();
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    privileges::raise_file_limit()?;
     // Moving between cgroups can take tens of milliseconds.
     std::thread::spawn(leave_the_old_freezer);
     let death = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });

@@ -26,7 +26,7 @@ pub use self::{
         operand::parse_operand,
         sites::{atomic_counters, entry_site, referenced_variables},
         transitions::{adapter_sender, interpreter_entry, interpreter_exit},
-        unwind::follow_prologue,
+        unwind::{follow_prologue, pushed_for_call},
     },
     flow::{EPILOGUE, WHOLE_FUNCTION, follow_to_return},
     frames::{InterpretedFrame, anchor_pc_slot, call_wrapper_slot, saved_fp_slot, sender_sp, whole_frame},

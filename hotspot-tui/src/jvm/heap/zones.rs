@@ -159,7 +159,9 @@ impl RegionTags {
 impl Jvm {
     pub fn heap_addresses(&self) -> Option<Range<u64>> {
         if self.collector() == Collector::Z {
-            return Some(Z_ADDRESSES);
+            // In a narrower address space, which some aarch64 kernels have, stacks and libraries lie there too.
+            let own_stack = std::ptr::from_ref(&self).addr() as u64;
+            return Some(Z_ADDRESSES).filter(|addresses| own_stack > addresses.end);
         }
         let [start, words] = self.get::<[u64; 2]>(self.heap()?, "CollectedHeap::_reserved")?;
         Some(start..start.checked_add(words.checked_mul(8)?)?)

@@ -39,6 +39,8 @@ pub struct Lookahead {
     pub landing: u64,
     /// If the method is about to return.
     pub epilogue: Option<UnwindRule>,
+    /// What lies on the stack below the frame.
+    pub pushed_bytes: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -304,6 +306,7 @@ impl WalkCache {
             Lookahead {
                 landing: arch::landing(&code, pc, |from| blob.next_recorded(from)),
                 epilogue: arch::follow_to_return(&code, pc, arch::EPILOGUE),
+                pushed_bytes: arch::pushed_for_call(&code, pc),
             }
         })
     }

@@ -339,11 +339,12 @@ impl<M: Memory> Walk<'_, M> {
         if let Some(rule) = building.find(|rule| rule.return_address != whole_frame.return_address) {
             return self.sender(at, rule);
         }
+        let in_frame = Position { sp: at.sp.wrapping_add(lookahead.pushed_bytes), ..at };
         // Barriers and intrinsics grow the frame for a few instructions, which only the code shows.
         lookahead
             .epilogue
             .and_then(|rule| self.sender(at, rule))
-            .or_else(|| self.sender(at, whole_frame).filter(|sender| self.is_call_of_java(sender.pc)))
+            .or_else(|| self.sender(in_frame, whole_frame).filter(|sender| self.is_call_of_java(sender.pc)))
             .or_else(|| self.follow(nmethod.id, at))
     }
 

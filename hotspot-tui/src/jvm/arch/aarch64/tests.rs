@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use super::{
     operand::parse_operand,
     transitions::{interpreter_entry, interpreter_exit, room_for_arguments},
-    unwind::follow_prologue,
+    unwind::{follow_prologue, pushed_for_call},
     *,
 };
 use crate::jvm::{
@@ -63,6 +63,13 @@ fn each_instruction_of_a_compiled_method_finds_its_caller_from_either_end() {
         let from_start = if (7..9).contains(&index) { whole_frame(48) } else { rule };
         assert_eq!(follow_prologue(&memory, START, at(index)), Some(from_start), "at {index}");
     }
+}
+
+#[test]
+fn what_c2_pushes_around_a_call_of_the_vm_is_seen_at_the_return_address() {
+    // blr x8; nop; movk xzr, #0; movk xzr, #0; add sp, sp, #16; ldr x0, [sp, #8]; add sp, sp, #16
+    let memory = code(&[0xd63f0100, NOP, 0xf280001f, 0xf280001f, 0x910043ff, 0xf94007e0, 0x910043ff]);
+    assert_eq!([0, 1, 4, 5].map(|index| pushed_for_call(&memory, at(index))), [0, 16, 16, 0]);
 }
 
 #[test]

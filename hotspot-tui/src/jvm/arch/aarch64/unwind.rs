@@ -1,8 +1,8 @@
-//! A compiled frame that is only partly built.
+//! A compiled frame that is only partly built, or has grown for a call.
 
 use super::{
     SP,
-    decoder::Instruction,
+    decoder::{Amount, Effect, Instruction},
     machine::{FIRST_FP, Machine, Value},
 };
 use crate::jvm::{
@@ -38,4 +38,13 @@ pub fn follow_prologue(memory: &impl Memory, entry: u64, pc: u64) -> Option<Unwi
         sender_sp: StackSlot::Sp(height),
         saved_fp: saved(FIRST_FP),
     })
+}
+
+/// Around a call of the VM, older C2s push the return address. The next instruction that does anything takes it off.
+pub fn pushed_for_call(memory: &impl Memory, pc: u64) -> u64 {
+    const POP: Effect = Effect::Add { to: SP, from: SP, amount: Amount::Bytes(16) };
+    let code = memory.prefix(pc, 20).unwrap_or_default();
+    let straight = Instruction::decode(&code, pc).take_while(|at| at.flow() == Flow::Next);
+    let next = straight.map(|at| at.effect()).find(|&effect| effect != Effect::Nothing);
+    if next == Some(POP) { 16 } else { 0 }
 }

@@ -154,6 +154,11 @@ pub fn follow_prologue(memory: &impl Memory, entry: u64, pc: u64) -> Option<Unwi
     ))
 }
 
+/// Compiled code pushes nothing around its calls of the VM.
+pub fn pushed_for_call(_: &impl Memory, _: u64) -> u64 {
+    0
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
