@@ -1,3 +1,8 @@
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -6,7 +11,7 @@ import java.util.Map;
 import java.util.Random;
 import java.util.concurrent.locks.ReentrantLock;
 
-/** A small shop with the usual troubles: it allocates, contends and collects. */
+/** A small shop with the usual troubles: it allocates, contends, collects, hoards and waits for its bank. */
 public final class Demo {
     static final class Order {
         final int item;
@@ -19,10 +24,17 @@ public final class Demo {
     }
 
     static final class Inventory {
+        /** About a quarter of the heap, so that the demo can be left running. */
+        private static final long MOST_KEPT = Runtime.getRuntime().maxMemory() / 2500;
+
         private final Map<Integer, Integer> sold = new HashMap<>();
+        private final List<Order> history = new ArrayList<>();
 
         synchronized void reserve(Order order) throws InterruptedException {
             sold.merge(order.item, 1, Integer::sum);
+            if (history.size() < MOST_KEPT) {
+                history.add(order);
+            }
             // A call to the warehouse, made while holding the lock.
             Thread.sleep(2);
         }
@@ -88,7 +100,39 @@ public final class Demo {
         }
     }
 
-    public static void main(String[] arguments) throws InterruptedException {
+    static void authorize(Socket bank) throws IOException {
+        bank.getOutputStream().write(1);
+        bank.getInputStream().read();
+    }
+
+    static void takePayments(Socket bank) {
+        try {
+            while (true) {
+                authorize(bank);
+            }
+        } catch (IOException failure) {
+            throw new UncheckedIOException(failure);
+        }
+    }
+
+    static void playTheBank(Socket shop) {
+        try {
+            while (shop.getInputStream().read() >= 0) {
+                Thread.sleep(250);
+                shop.getOutputStream().write(1);
+            }
+        } catch (IOException | InterruptedException failure) {
+            throw new IllegalStateException(failure);
+        }
+    }
+
+    public static void main(String[] arguments) throws IOException, InterruptedException {
+        try (ServerSocket listener = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+            Socket bank = new Socket(listener.getInetAddress(), listener.getLocalPort());
+            Socket shop = listener.accept();
+            new Thread(() -> takePayments(bank), "payments").start();
+            new Thread(() -> playTheBank(shop), "bank").start();
+        }
         for (int i = 1; i <= 5; i++) {
             new Thread(Demo::serve, "checkout-" + i).start();
         }

@@ -30,7 +30,7 @@ const CORE: [&str; 6] = [
     "waits::each_wait_is_where",
 ];
 /// What these try differs by CPU or by the kind of cookie, so one guest of each CPU runs them.
-const FURTHER: [&str; 13] = [
+const FURTHER: [&str; 14] = [
     "allocations::exact_mode_counts",
     "calls::a_sample_in_the_clock",
     "calls::exact_counts",
@@ -41,6 +41,7 @@ const FURTHER: [&str; 13] = [
     "gc::pauses_agree",
     "heap::counts_are_jcmds",
     "locks::exact_mode",
+    "recordings::two_jvms",
     "traces::a_launched_program",
     "traces::flow_shows_every_call",
     "virtual_threads::a_mounted_one",

@@ -9,6 +9,7 @@ mod guest;
 mod guest_tests;
 mod jdks;
 mod kernels;
+mod picture;
 mod programs;
 mod soak;
 mod suite;
@@ -42,6 +43,8 @@ enum Task {
     Soak(soak::Options),
     /// Measure what hotspot-top costs (as root)
     Bench(bench::Options),
+    /// Draw the README's picture again, from the dashboard on the demo (as root)
+    Picture,
     /// Make a tarball and a .deb for each CPU in target/dist, and try every way of installing
     Dist,
 }
@@ -81,6 +84,7 @@ fn run(task: Task) -> Result<()> {
         Task::TestKernels(options) => kernels::run(&shell, &options),
         Task::Soak(options) => soak::run(&shell, &options),
         Task::Bench(options) => bench::run(&shell, &options),
+        Task::Picture => picture::run(&shell),
         Task::Dist => dist::run(&shell),
     }
 }

@@ -4,7 +4,7 @@ use super::{
     cell::Cell,
     page::{Lens, Page, PageKind, Panel, Table},
 };
-use crate::model::{Name, SECOND, Scene, StackView, Status, per_second};
+use crate::model::{Name, SECOND, Scene, StackView, Status, View, per_second};
 
 /// Shares over a shorter time than this say little.
 const MIN_DURATION_NS: u64 = 2 * SECOND;
@@ -62,6 +62,24 @@ pub enum FindingKind {
     NeverCompiled,
     HotSpot,
     DominantSite,
+}
+
+impl FindingKind {
+    /// The one without whose figures it cannot be found.
+    pub fn view(self) -> View {
+        match self {
+            Self::Deadlock | Self::StallingLock => View::Locks,
+            Self::FullCodeCache | Self::Deoptimized => View::Jit,
+            Self::Throttled | Self::Pinned | Self::EmptyPool | Self::SlowSubject => View::Waits,
+            Self::GcShare | Self::GrowingHeap | Self::SlowSafepoint => View::Gc,
+            Self::GrowingClass => View::Heap,
+            Self::GrowingRss => View::Memory,
+            Self::PilingLoaders => View::Loaders,
+            Self::ExceptionStorm => View::Exceptions,
+            Self::NeverCompiled | Self::HotSpot => View::Calls,
+            Self::DominantSite => View::Alloc,
+        }
+    }
 }
 
 /// Something that seems to be wrong, as a sentence with its evidence.

@@ -162,12 +162,14 @@ fn a_key_and_a_resize_that_come_together_both_count() {
 
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
-fn the_demo_allocates_contends_and_collects_and_leaves_nothing_behind() {
+fn the_demo_has_work_for_the_tabs_and_leaves_nothing_behind() {
     let home = format!("JAVA_HOME={}", jdk(8).display());
     let mut terminal = Terminal::run(&["env", &home, BINARY, "demo"], "/".as_ref());
     for text in ["byte[]", "Demo$Inventory", "Young"] {
         terminal.wait_for(text);
     }
+    terminal.expect("9", "127.0.0.1:");
+    terminal.expect("0v", "Demo$Order");
     let jvm = terminal.text().split(' ').next().unwrap().to_owned();
     terminal.press("\x03");
     terminal.assert_ends_restored();

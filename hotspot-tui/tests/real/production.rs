@@ -12,7 +12,7 @@ use crate::{commands::deny_system_call, support::*};
 
 const MEASURE: &str = "report --format json --top 0 --max-overhead 100";
 
-fn assert_sees_contention(workload: &Workload, report: &Value) {
+pub fn assert_sees_contention(workload: &Workload, report: &Value) {
     let gate = row(&report["locks"], "class", "Contend$Gate");
     let truth = workload.facts["Contend$Gate"];
     assert_near("waits", number(&gate["wait_ns"]), truth, 0.05 * truth);

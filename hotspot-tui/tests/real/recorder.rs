@@ -91,8 +91,13 @@ impl Recorder {
     #[track_caller]
     pub fn wait_for_times(&self, text: &str, times: usize) {
         let began = std::time::Instant::now();
+        let patience = if is_in_guest() { 300 } else { 30 };
         while self.said().matches(text).count() < times {
-            assert!(began.elapsed().as_secs() < 30, "the recorder has not said {text:?}:\n{}", self.said());
+            assert!(
+                began.elapsed().as_secs() < patience,
+                "the recorder has not said {text:?}:\n{}",
+                self.said()
+            );
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
     }

@@ -10,6 +10,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::{
+    production::assert_sees_contention,
     recorder::{Namespace, Recorder},
     support::*,
     terminal::Terminal,
@@ -148,6 +149,26 @@ fn every_jvm_is_followed_with_its_own_figures_to_its_end() {
         report(folder, &format!("-p {reused} --until {}", typed(reborn_at)))["jvm"]["main_class"],
         "Idle"
     );
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn two_jvms_of_one_jdk_keep_their_own_figures_without_attach_cookies() {
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = scratch.path().to_str().unwrap();
+    let [mut first, mut second] = [17, 17].map(|version| Workload::start(version, "Contend"));
+    let line = format!("record -p {} -p {} --dir {folder} --max-overhead 100", first.pid, second.pid);
+    let recorder = Recorder::start(tool(&line).env("HOTSPOT_TOP_NO_ATTACH_COOKIES", "1"));
+    recorder.wait_for_times("attached to", 2);
+    first.go();
+    first.exit();
+    // What the two have shared must outlast the first.
+    recorder.wait_for("has ended");
+    second.go();
+    recorder.stop();
+    for workload in [first, second] {
+        assert_sees_contention(&workload, &report(folder, &format!("-p {}", workload.pid)));
+    }
 }
 
 #[test]

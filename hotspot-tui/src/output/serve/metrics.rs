@@ -136,7 +136,8 @@ impl Page {
         self.add("container_memory_used_bytes", "Memory of the JVM's cgroup, with its page cache.", &[], container.memory_used.map(count));
         self.add("container_memory_limit_bytes", "The lowest memory limit over the JVM.", &[], container.memory_limit.map(count));
         self.add("container_cpu_limit_cores", "The lowest CPU limit over the JVM.", &[], container.cpu_limit);
-        for kind in FindingKind::VARIANTS.iter().map(|&kind| finding_name(kind)).collect::<BTreeSet<_>>() {
+        let is_judged = |kind: FindingKind| views.contains_key(&kind.view()) || findings.contains_key(finding_name(kind));
+        for kind in FindingKind::VARIANTS.iter().copied().filter(|&kind| is_judged(kind)).map(finding_name).collect::<BTreeSet<_>>() {
             let holds = findings.get(kind).is_some_and(|&at_ns| unix_ns() < at_ns + MINUTE + 10 * SECOND);
             self.add("finding", "1 if this was found in about the last minute.", &[["kind", kind]], count(holds.into()));
         }
@@ -181,4 +182,22 @@ pub fn of_jvm(served: &ServedJvm) -> Result<String> {
     let mut page = Page::default();
     page.add_jvm(served);
     page.text()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{JvmFacts, RecordedJvm};
+
+    #[test]
+    fn a_finding_that_cannot_be_judged_has_no_series() {
+        let mut board = Board::default();
+        board.add_jvm(&RecordedJvm { identity: 1, container: None, facts: JvmFacts::default() });
+        board.jvms.get_mut(&1).unwrap().views.insert(View::Exceptions, true);
+        board.add_finding(1, &"deadlock".into(), unix_ns());
+        let page = of_all(&board).unwrap();
+        let series: Vec<_> =
+            page.lines().filter_map(|line| line.strip_prefix("hotspot_top_finding")).collect();
+        assert_eq!(series, [r#"{pid="0",kind="deadlock"} 1"#, r#"{pid="0",kind="exceptions"} 0"#]);
+    }
 }
