@@ -49,6 +49,12 @@ fn script(shell: &Shell) -> Result<()> {
     Ok(cmd!(shell, "tsc {options...} hotspot-tui/assets/report.js").run()?)
 }
 
+/// As `tests`, with each collector on each JDK.
+pub fn every_case(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Result<()> {
+    let _every_case = shell.push_env("HOTSPOT_TOP_EVERY_CASE", "1");
+    tests(shell, filter, versions)
+}
+
 /// Each test that loops over JDKs takes `versions`. Others name the one of the usual JDKs that they need.
 pub fn tests(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Result<()> {
     tools::apt(shell, &PACKAGES.split(' ').collect::<Vec<_>>())?;

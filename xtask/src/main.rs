@@ -79,7 +79,7 @@ fn run(task: Task) -> Result<()> {
         Task::Demo => demo(&shell),
         Task::Test { filter: Some(filter) } => checks::tests(&shell, Some(&filter), &jdks::USUAL),
         Task::Test { filter: None } => checks::all(&shell),
-        Task::TestJdks { filter, jdks } => checks::tests(&shell, filter.as_deref(), &jdks),
+        Task::TestJdks { filter, jdks } => checks::every_case(&shell, filter.as_deref(), &jdks),
         Task::Ebpf => ebpf::update(&shell),
         Task::TestKernels(options) => kernels::run(&shell, &options),
         Task::Soak(options) => soak::run(&shell, &options),

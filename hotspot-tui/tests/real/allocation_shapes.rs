@@ -54,14 +54,15 @@ fn assert_shares_after(seconds: u32, version: u32, flags: &str, shape: &str) -> 
     (alloc, workload)
 }
 
-/// Each JDK meets each shape, and from one JDK to the next a shape moves on to another collector.
+/// From one JDK to the next, a shape moves on to another collector.
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn each_classs_share_is_within_two_points() {
     for (turn, version) in jdks().enumerate() {
         let collectors = collectors(version);
         let cases = SHAPES.len().max(collectors.len());
-        for (flags, shape) in collectors.iter().cycle().zip(SHAPES.iter().cycle().skip(turn)).take(cases) {
+        let pairs = collectors.iter().cycle().zip(SHAPES.iter().cycle().skip(turn));
+        for (flags, shape) in in_turn(version, pairs.take(cases)) {
             assert_shares(version, flags, shape);
         }
     }
@@ -72,7 +73,7 @@ fn each_classs_share_is_within_two_points() {
 fn shares_hold_without_tlabs() {
     for (turn, version) in jdks().enumerate() {
         let collectors = collectors(version);
-        for shift in 0..2 {
+        for shift in in_turn(version, 0..2) {
             let flags = format!("-XX:-UseTLAB {}", collectors[(turn + 2 * shift) % collectors.len()]);
             assert_shares(version, &flags, SHAPES[(turn + shift) % SHAPES.len()]);
         }

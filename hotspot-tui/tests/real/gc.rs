@@ -28,8 +28,9 @@ fn logged_pauses(log: &str, version: u32) -> Vec<f64> {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn pauses_agree_with_the_gc_log() {
-    let stopping =
-        jdks().flat_map(|version| ["Serial", "Parallel", "G1"].map(|collector| (version, collector)));
+    let stopping = jdks().flat_map(|version| {
+        in_turn(version, ["Serial", "Parallel", "G1"]).map(move |collector| (version, collector))
+    });
     for (version, collector) in stopping.chain(further([
         (11, "Z"),
         (17, "Z"),

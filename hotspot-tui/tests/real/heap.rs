@@ -78,7 +78,9 @@ fn has_census(flags: &&String) -> bool {
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn counts_are_jcmds_and_each_class_has_its_holder_under_every_collector() {
     for version in jdks() {
-        collectors(version).iter().filter(has_census).for_each(|flags| assert_census(version, flags));
+        for flags in in_turn(version, collectors(version).iter().filter(has_census)) {
+            assert_census(version, flags);
+        }
     }
 }
 

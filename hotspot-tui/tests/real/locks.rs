@@ -77,7 +77,7 @@ fn a_wait_stays_whole_in_one_row_when_its_lock_moves() {
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn one_lock_is_one_row_with_its_own_class_under_every_collector() {
     for (turn, version) in jdks_that_time_monitors().enumerate() {
-        for (index, flags) in collectors(version).iter().enumerate() {
+        for (index, flags) in in_turn(version, collectors(version).iter().enumerate()) {
             let kind = ["", "full", "full-between-waits"][(turn + index) % 3];
             let mut workload = Workload::start(version, &format!("-Xmx128m {flags} Moving 2 {kind}"));
             let report = workload.measure("--view locks");

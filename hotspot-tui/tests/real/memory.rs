@@ -46,7 +46,7 @@ fn assert_agrees_with_nmt(memory: &Value, summary: &str, version: u32, collector
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn parts_add_up_to_the_kernels_rss_and_agree_with_nmt() {
     for version in jdks() {
-        for collector in collectors(version) {
+        for collector in in_turn(version, collectors(version)) {
             // What NMT calls committed is then resident too.
             let flags = "-Xms512m -Xmx512m -XX:+AlwaysPreTouch -XX:NativeMemoryTracking=summary";
             let mut workload =

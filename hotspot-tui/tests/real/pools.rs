@@ -11,7 +11,8 @@ const OTHER_SLACK: f64 = 0.15e6;
 fn every_pool_agrees_with_its_mxbean() {
     for version in jdks() {
         let epsilon = "-XX:+UnlockExperimentalVMOptions -XX:+UseEpsilonGC".to_owned();
-        for flags in collectors(version).into_iter().chain((release(version) >= 11).then_some(epsilon)) {
+        let all = collectors(version).into_iter().chain((release(version) >= 11).then_some(epsilon));
+        for flags in in_turn(version, all) {
             let mut workload = Workload::start(version, &format!("-Xms512m -Xmx512m {flags} Pools"));
             for is_after_collection in [false, true] {
                 let report = match is_after_collection {

@@ -38,6 +38,13 @@ pub fn further<T>(cases: impl IntoIterator<Item = T>) -> impl Iterator<Item = T>
     cases.into_iter().filter(|_| !is_in_guest())
 }
 
+/// Every other one of a JDK's cases; the next JDK takes the rest. `cargo xtask test-jdks` has the time for all.
+pub fn in_turn<T>(version: u32, cases: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    let stride = if env::var_os("HOTSPOT_TOP_EVERY_CASE").is_some() { 1 } else { 2 };
+    let turn = jdks().take_while(|&earlier| earlier != version).count();
+    cases.into_iter().skip(turn % stride).step_by(stride)
+}
+
 /// Some that were built with USDT probes.
 pub fn probed_jdks() -> impl Iterator<Item = u32> {
     listed_jdks("HOTSPOT_TOP_PROBED_JDKS")
