@@ -172,6 +172,8 @@ impl<'a> Guest<'a> {
         let log = tools::target_dir().join(format!("guest-{machine}.log"));
         let (qemu, model) = (qemu(shell, machine.cpu)?, machine.model);
         cmd!(shell, "timeout 7200 {qemu} -M {board} -cpu {model} -accel tcg -m 4096 -smp 2 -nic none")
+            // Or the backport tries the sound drivers of Debian 12's own QEMU.
+            .args(["-audiodev", "none,id=silence"])
             .args([
                 "-display",
                 "none",

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     cpu::Cpu,
-    guest::{ARM_6_12, Guest, Machine},
+    guest::{ARM_5_10, ARM_6_12, Guest, Machine},
     programs::Workloads,
     suite::Suite,
     tools,
@@ -16,8 +16,6 @@ use crate::{
 
 /// Each with the suite that has it.
 const JDKS: [(u32, &str); 3] = [(11, "bullseye"), (17, "bookworm"), (25, "trixie")];
-/// What a test's loop over all JDKs covers. The oldest runs where a test names it.
-const LOOPED_JDKS: &str = "17,25";
 const SYSTEM: [&str; 5] = ["busybox-static", "libc6", "libstdc++6", "libgcc-s1", "zlib1g"];
 
 /// Every guest runs the tests whose names begin like these.
@@ -46,6 +44,12 @@ const FURTHER: [&str; 14] = [
     "traces::flow_shows_every_call",
     "virtual_threads::a_mounted_one",
 ];
+
+/// What a test's loop over all JDKs covers. Others run where a test names them.
+fn looped_jdks(machine: Machine) -> &'static str {
+    // The other guests differ from one that has tried several only in their kernels.
+    if machine == ARM_5_10 { "17,25" } else { "25" }
+}
 
 pub fn system(shell: &Shell, cpu: Cpu) -> Result<PathBuf> {
     let root = tools::cache()?.join(format!("guest-{}", cpu.name()));
@@ -108,11 +112,12 @@ pub fn run(shell: &Shell, machine: Machine, filters: &[String]) -> Result<()> {
         [] => [&CORE[..], &FURTHER].concat().join(" "),
         filters => filters.join(" "),
     };
+    let looped = looped_jdks(machine);
     println!("{machine}: running the tests; target/guest-{machine}.log has their output");
     let printed = guest.run(
         machine,
         &format!(
-            "export {homes} HOTSPOT_TOP_IN_GUEST=1 HOTSPOT_TOP_JDKS={LOOPED_JDKS} HOTSPOT_TOP_PROBED_JDKS={LOOPED_JDKS} HOTSPOT_TOP_WORKLOADS=/classes
+            "export {homes} HOTSPOT_TOP_IN_GUEST=1 HOTSPOT_TOP_JDKS={looped} HOTSPOT_TOP_PROBED_JDKS={looped} HOTSPOT_TOP_WORKLOADS=/classes
             {tests} --include-ignored --test-threads 1 --color never --nocapture {chosen}"
         ),
     )?;

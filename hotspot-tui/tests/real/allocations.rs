@@ -25,7 +25,7 @@ fn shares_totals_and_sites_match_the_threads_own_count() {
         );
         for (class, site) in CLASSES {
             assert_near(
-                class,
+                &format!("{class} in {:.1500}", alloc["classes"].to_string()),
                 number(&row(&alloc["classes"], "name", class)["bytes"]) / sampled,
                 workload.facts[class] / truth,
                 0.03,
