@@ -7,7 +7,7 @@ use crate::model::SECOND;
 const SHARE_OF_LIMIT: f64 = 0.05;
 /// The most that is spent at any time.
 const PEAK_SHARE_OF_LIMIT: f64 = 0.5;
-/// A higher limit buys no more.
+/// A higher limit only lets a slow machine take the samples that a fast one does.
 const MAX_LIMIT: f64 = 0.04;
 const SAVED_SECONDS: f64 = 60.0;
 /// Savings are spent over about this long.
@@ -22,9 +22,11 @@ pub struct Budget {
     /// Nanoseconds in each second.
     income: f64,
     saved_ns: f64,
-    /// What has lately been spent by the reader's own reckoning, and what that took by the clock.
+    /// How many times over the cost limit exceeds the highest that counts.
+    headroom: f64,
+    /// What has lately been spent by the reader's own reckoning, and what was charged for that by the clock.
     reckoned_ns: f64,
-    clocked_ns: f64,
+    charged_ns: f64,
     recent_seconds: f64,
     recent_bytes: f64,
     /// The share of the time in which there is anything to look at.
@@ -40,8 +42,9 @@ impl Budget {
         Self {
             income,
             saved_ns: income * SAVED_SECONDS,
+            headroom: (max_overhead / MAX_LIMIT).max(1.0),
             reckoned_ns: 1.0,
-            clocked_ns: 1.0,
+            charged_ns: 1.0,
             recent_seconds: 0.0,
             recent_bytes: 0.0,
             duty: 1.0,
@@ -85,13 +88,14 @@ impl Budget {
         let charged = (whole / 2.0).min(fixed_ns as f64);
         // Savings that a busy program does not need lapse, or they would only be spent later.
         self.saved_ns -= charged + (self.full_rate() - self.rate()) * seconds;
-        ((whole - charged) * self.reckoned_ns / self.clocked_ns) as u64
+        ((whole - charged) * self.reckoned_ns / self.charged_ns) as u64
     }
 
     pub fn spend(&mut self, reckoned_ns: u64, clocked_ns: u64) {
-        self.saved_ns -= clocked_ns as f64;
+        let charged_ns = (clocked_ns as f64 / self.headroom).max(reckoned_ns.min(clocked_ns) as f64);
+        self.saved_ns -= charged_ns;
         self.reckoned_ns = self.reckoned_ns * MEMORY + reckoned_ns as f64;
-        self.clocked_ns = self.clocked_ns * MEMORY + clocked_ns as f64;
+        self.charged_ns = self.charged_ns * MEMORY + charged_ns;
     }
 
     /// How often something that costs `fixed_ns` and reads no object can be done.
@@ -110,8 +114,8 @@ mod tests {
     use super::*;
 
     /// The share of a core that is spent in the first second, and in the last of ten minutes.
-    fn spending(urgency: f64, duty: f64, slowness: u64) -> [f64; 2] {
-        let mut budget = Budget { urgency, ..Budget::new(0.02, 0) };
+    fn spending(limit: f64, urgency: f64, duty: f64, slowness: u64) -> [f64; 2] {
+        let mut budget = Budget { urgency, ..Budget::new(limit, 0) };
         let mut turn = |tenth: u64| {
             budget.resume(tenth * SECOND / 10, duty);
             let allowed = budget.allowance(((tenth as f64 + duty) * 1e8) as u64, 0, 1000);
@@ -125,13 +129,23 @@ mod tests {
     #[test]
     fn spending_starts_as_high_as_the_program_needs_and_settles_at_the_income() {
         for (urgency, duty, at_first) in [(1.0, 1.0, 0.01), (1.0, 0.1, 0.01), (0.0, 1.0, 0.001)] {
-            let [first, last] = spending(urgency, duty, 1);
+            let [first, last] = spending(0.02, urgency, duty, 1);
             assert!((first - at_first).abs() < 0.001 && (last - 0.001).abs() < 1e-5, "{first} {last}");
         }
     }
 
     #[test]
     fn a_slow_machine_stays_under_the_limit() {
-        assert!(spending(1.0, 1.0, 5)[0] < 0.015);
+        assert!(spending(0.02, 1.0, 1.0, 5)[0] < 0.015);
+    }
+
+    #[test]
+    fn past_the_highest_limit_only_a_slow_machine_spends_more() {
+        let fast = spending(MAX_LIMIT, 1.0, 1.0, 1);
+        assert_eq!(spending(1.0, 1.0, 1.0, 1), fast);
+        for (slowness, factor) in [(10, 10.0), (100, 1.0 / MAX_LIMIT)] {
+            let [_, last] = spending(1.0, 1.0, 1.0, slowness);
+            assert!((last / fast[1] / factor - 1.0).abs() < 0.01, "{last} at {slowness}");
+        }
     }
 }
