@@ -5,11 +5,8 @@ const NOT_A_NUMBER: &str = "java.lang.NumberFormatException";
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn caught_ones_are_counted_by_class_with_the_line_that_made_them() {
-    let others = [
-        (17, "-XX:+UseZGC"),
-        (25, "-XX:+UseZGC -XX:+UseCompactObjectHeaders"),
-        (21, "-XX:+UseShenandoahGC -Xcomp -XX:TieredStopAtLevel=1"),
-    ];
+    let others = [(17, "-XX:+UseZGC"), (21, "-XX:+UseShenandoahGC -Xcomp -XX:TieredStopAtLevel=1")];
+    let others = further(others).chain([(25, "-XX:+UseZGC -XX:+UseCompactObjectHeaders")]);
     for (version, flags) in jdks().map(|version| (version, "")).chain(others) {
         let report = Workload::start(version, &format!("{flags} Throwing few")).measure("--view exceptions");
         let exceptions = &report["exceptions"];

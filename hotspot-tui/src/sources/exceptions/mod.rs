@@ -6,7 +6,7 @@ use hotspot_common::{
     config::{HookKind, Program},
     site::Role,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::density::Densities;
 use super::{
@@ -142,10 +142,14 @@ impl Source for ExceptionSource {
                 .filter(|&(_, count)| count != 0)
                 .for_each(|(class, count)| exceptions.classes.add(class.clone(), counted(count)));
         }
-        // What is estimated for a tick with no turn is like the tick before, its stacks too.
-        if !self.stacks.is_empty() || !coverage.is_part() {
-            self.last_stacks = std::mem::take(&mut self.stacks);
+        // The sample may miss a rare class, and a tick may have no turn. The class's last stacks then stand in.
+        let sampled: FxHashSet<Name> = self.stacks.iter().map(|(site, _)| site.subject.clone()).collect();
+        for (site, cost) in self.last_stacks.iter().filter(|(site, _)| !sampled.contains(&site.subject)) {
+            if coverage.is_part() || exceptions.classes.get(&site.subject).is_some() {
+                self.stacks.add(site.clone(), Cost { count: 0, ..*cost });
+            }
         }
+        self.last_stacks = std::mem::take(&mut self.stacks);
         exceptions.stacks = weigh(&self.last_stacks, &exceptions.classes);
     }
 }
@@ -184,6 +188,40 @@ mod tests {
         ];
         let stack = Interner::default().intern(&frames.map(Frame::label));
         assert_eq!(without_constructors(&stack, "Oops").frames().next().unwrap().method.name, "Order.<init>");
+    }
+
+    #[test]
+    fn a_class_that_the_sample_misses_keeps_its_stacks_until_it_pauses() {
+        let mut fake = Fake::new(View::Exceptions, ExceptionSource::default());
+        fake.threads.add(1, "main");
+        let sample = |fake: &mut Fake, class: &str, method: &str| {
+            let stack = Stack::default().with(Frame::label(method));
+            let walked = WalkedStack {
+                tid: 1,
+                thread: "main".into(),
+                cause: StackCause::Exception { class: class.into(), count: 1 },
+                with_native: stack.clone(),
+                stack,
+                has_java_frames: true,
+                is_complete: true,
+                is_unmounted: false,
+            };
+            fake.each(|source, context| source.on_stack(&walked, context));
+        };
+        let makers = |fake: &mut Fake, end| -> Vec<String> {
+            throw(fake, 9, 9);
+            let stacks = fake.tick(&second(end)).figures.exceptions.stacks;
+            let leaves = stacks.iter().flat_map(|(site, _)| site.stack.frames());
+            leaves.map(|frame| frame.method.name.to_string()).collect()
+        };
+        sample(&mut fake, "Oops", "Shop.buy");
+        assert_eq!(makers(&mut fake, 1), ["Shop.buy"]);
+        sample(&mut fake, "Other", "Shop.parse");
+        assert_eq!(makers(&mut fake, 2), ["Shop.buy"]);
+        sample(&mut fake, "Oops", "Shop.sell");
+        assert_eq!(makers(&mut fake, 3), ["Shop.sell"]);
+        fake.tick(&second(4));
+        assert_eq!(makers(&mut fake, 5), ["[no stack]"]);
     }
 
     #[test]
