@@ -112,9 +112,11 @@ fn assert_wall_clock_adds_up(report: &Value) {
 fn assert_idle_is_apart(report: &Value, workload: &Workload) {
     let duration = number(&report["duration_ns"]);
     let kinds = |name| &row(&report["waits"]["threads"], "name", name)["kinds"];
-    for name in ["busy-worker", "selector", "timer", "acceptor"] {
+    for name in ["busy-worker", "selector", "timer", "plain-acceptor"] {
         assert_near(name, number(&kinds(name)["idle"]), duration, 0.05 * duration);
     }
+    let accepting = duration - workload.facts["brief_greeting"];
+    assert_near("between clients", number(&kinds("brief-acceptor")["idle"]), accepting, 0.05 * accepting);
     let in_task = number(&kinds("idle-worker")["condition"]);
     assert_time(
         "a queue in a task",

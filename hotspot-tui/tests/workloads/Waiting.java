@@ -58,18 +58,20 @@ public final class Waiting {
     }
 
     /** Answers each byte after as many milliseconds. */
+    static void answer(Socket client) throws Exception {
+        try (Socket closed = client) {
+            for (int delay; (delay = closed.getInputStream().read()) >= 0; ) {
+                pause(delay);
+                closed.getOutputStream().write(1);
+            }
+        }
+    }
+
     static int serve(String name, ServerSocket server) {
-        Workload.start("acceptor", () -> {
+        Workload.start(name + "-acceptor", () -> {
             while (true) {
                 Socket client = server.accept();
-                Workload.start("server", () -> {
-                    try (Socket closed = client) {
-                        for (int delay; (delay = closed.getInputStream().read()) >= 0; ) {
-                            pause(delay);
-                            closed.getOutputStream().write(1);
-                        }
-                    }
-                });
+                timed(name + "_greeting", () -> Workload.start("server", () -> answer(client)));
             }
         });
         Workload.fact(name + "_port", server.getLocalPort());
