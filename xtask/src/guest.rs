@@ -45,18 +45,19 @@ impl fmt::Display for Machine {
     }
 }
 
-/// Debian 12's own QEMU takes three times as long over aarch64 as its backport, which needs the same libraries.
+/// Debian 12's own QEMU takes three times as long over aarch64 as its backport, and JVMs on x86-64 crash or hang in it.
+/// The backport uses its libraries and firmware.
 fn qemu(shell: &Shell, cpu: Cpu) -> Result<PathBuf> {
-    if cpu == Cpu::X86_64 {
-        tools::apt(shell, &["qemu-system-x86"])?;
-        return Ok("qemu-system-x86_64".into());
-    }
-    tools::apt(shell, &["qemu-system-arm"])?;
+    let package = match cpu {
+        Cpu::X86_64 => "qemu-system-x86",
+        Cpu::Aarch64 => "qemu-system-arm",
+    };
+    tools::apt(shell, &[package])?;
     let root = tools::cache()?.join("qemu");
-    let program = root.join("usr/bin/qemu-system-aarch64");
+    let program = root.join(format!("usr/bin/qemu-system-{}", cpu.name()));
     if !program.exists() {
         eprintln!("Unpacking QEMU into {}", root.display());
-        Suite::open(shell, "bookworm-backports", Cpu::X86_64)?.unpack(["qemu-system-arm"], &root)?;
+        Suite::open(shell, "bookworm-backports", Cpu::X86_64)?.unpack([package], &root)?;
     }
     Ok(program)
 }
@@ -174,6 +175,7 @@ impl<'a> Guest<'a> {
         cmd!(shell, "timeout 7200 {qemu} -M {board} -cpu {model} -accel tcg -m 4096 -smp 2 -nic none")
             // Or the backport tries the sound drivers of Debian 12's own QEMU.
             .args(["-audiodev", "none,id=silence"])
+            .args(["-L", "/usr/share/qemu", "-L", "/usr/share/seabios"])
             .args([
                 "-display",
                 "none",

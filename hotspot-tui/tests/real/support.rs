@@ -88,7 +88,7 @@ pub fn text(bytes: &[u8]) -> String {
 /// What a command that must succeed prints.
 pub fn stdout(command: &mut Command) -> String {
     let Output { status, stdout, stderr } = command.output().unwrap();
-    assert!(status.success(), "{command:?} failed: {}", text(&stderr));
+    assert!(status.success(), "{command:?} failed with {status}: {}{:.2000}", text(&stderr), text(&stdout));
     text(&stdout)
 }
 
