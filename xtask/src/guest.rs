@@ -45,7 +45,7 @@ impl fmt::Display for Machine {
     }
 }
 
-/// Debian 12's own QEMU takes three times as long over aarch64 as its backport, and JVMs on x86-64 crash or hang in it.
+/// Debian 12's own QEMU takes three times as long over aarch64 as its backport, and tests on x86-64 have crashed and hung in it.
 /// The backport uses its libraries and firmware.
 fn qemu(shell: &Shell, cpu: Cpu) -> Result<PathBuf> {
     let package = match cpu {
