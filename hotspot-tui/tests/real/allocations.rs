@@ -10,8 +10,9 @@ const CLASSES: [(&str, &str); 3] = [
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn shares_totals_and_sites_match_the_threads_own_count() {
     for version in jdks() {
-        let mut workload =
-            Workload::start(version, "-XX:+UseG1GC -Xmx128m -XX:TLABSize=128k -XX:-ResizeTLAB Allocate");
+        // Every stack must be whole, and none is named in code that runs before its compiler has said that it is done.
+        let flags = "-Xbatch -XX:+UseG1GC -Xmx128m -XX:TLABSize=128k -XX:-ResizeTLAB";
+        let mut workload = Workload::start(version, &format!("{flags} Allocate"));
         let alloc = &workload.measure("--view alloc")["alloc"];
         let truth = workload.facts.values().sum::<f64>();
         let sampled = total(rows(&alloc["classes"]), "bytes");
