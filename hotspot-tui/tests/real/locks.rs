@@ -19,7 +19,7 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
             assert_near(class, number(&lock["wait_ns"]), truth, 0.05 * truth);
             assert_near("longest", number(&lock["max_ns"]), 1.3e9, 0.13e9);
             assert_near(
-                "waiter",
+                &format!("the waiter in {}", lock["waiters"]),
                 number(&row(&lock["waiters"], "thread", "waiter")["wait_ns"]),
                 truth,
                 0.05 * truth,

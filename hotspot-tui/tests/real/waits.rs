@@ -116,7 +116,8 @@ fn assert_idle_is_apart(report: &Value, workload: &Workload) {
         assert_near(name, number(&kinds(name)["idle"]), duration, 0.05 * duration);
     }
     let accepting = duration - workload.facts["brief_greeting"];
-    assert_near("between clients", number(&kinds("brief-acceptor")["idle"]), accepting, 0.05 * accepting);
+    let measured = number(&kinds("brief-acceptor")["idle"]);
+    assert_time("between clients", measured, accepting, time_awake(report, "brief-acceptor"), 0.05);
     let in_task = number(&kinds("idle-worker")["condition"]);
     assert_time(
         "a queue in a task",
