@@ -9,6 +9,7 @@ use xshell::{Shell, cmd};
 use crate::{
     cpu::Cpu,
     guest::{ARM_5_10, ARM_6_12, Guest, Machine},
+    kernels::LOADS,
     programs::Workloads,
     suite::Suite,
     tools,
@@ -77,8 +78,8 @@ pub fn home(version: u32, cpu: Cpu) -> String {
     format!("usr/lib/jvm/java-{version}-openjdk-{}", cpu.debian_name())
 }
 
-/// Copies the tests and hotspot-top to the paths that they have here, and returns that of the tests.
-fn install_tests(shell: &Shell, cpu: Cpu, root: &Path) -> Result<String> {
+/// Copies the tests and hotspot-top to the paths that they have here, and returns those in that order.
+fn install_tests(shell: &Shell, cpu: Cpu, root: &Path) -> Result<(String, String)> {
     let strip = cpu.tool(shell, "strip")?;
     let cargo = match cpu {
         Cpu::X86_64 => cmd!(shell, "cargo test --locked"),
@@ -92,13 +93,16 @@ fn install_tests(shell: &Shell, cpu: Cpu, root: &Path) -> Result<String> {
     for program in &programs {
         cmd!(shell, "install -D -s --strip-program={strip} {program} {root}{program}").quiet().run()?;
     }
-    programs.into_iter().find(|program| program.contains("/real-")).context("cargo built no tests")
+    let (mut tests, mut others): (Vec<_>, Vec<_>) =
+        programs.into_iter().partition(|program| program.contains("/real-"));
+    others.retain(|program| program.ends_with("/hotspot-top"));
+    tests.pop().zip(others.pop()).context("cargo did not build the tests and hotspot-top")
 }
 
 pub fn run(shell: &Shell, machine: Machine, filters: &[String]) -> Result<()> {
     let guest = Guest::on(shell, system(shell, machine.cpu)?)?;
     let root = guest.root();
-    let tests = install_tests(shell, machine.cpu, root)?;
+    let (tests, binary) = install_tests(shell, machine.cpu, root)?;
     let workloads = Workloads::compile(shell)?;
     let classes = workloads.path();
     cmd!(shell, "cp -r {classes} {root}/classes").quiet().run()?;
@@ -118,10 +122,13 @@ pub fn run(shell: &Shell, machine: Machine, filters: &[String]) -> Result<()> {
         machine,
         &format!(
             "export {homes} HOTSPOT_TOP_IN_GUEST=1 HOTSPOT_TOP_JDKS={looped} HOTSPOT_TOP_PROBED_JDKS={looped} HOTSPOT_TOP_WORKLOADS=/classes
+            {binary} doctor
             {tests} --include-ignored --test-threads 1 --color never --nocapture {chosen}"
         ),
     )?;
     let has_run = |name: &&str| printed.contains(&format!("test {name}"));
+    // Without an optional program, most tests would still pass.
+    ensure!(printed.contains(LOADS), "{machine} refuses a program:\n{printed}");
     ensure!(printed.contains("test result: ok."), "tests failed on {machine}:\n{printed}");
     let missing = chosen.split(' ').find(|name| !has_run(name));
     ensure!(missing.is_none(), "no test's name begins with {missing:?}");

@@ -11,7 +11,7 @@ use crate::{
     tools,
 };
 
-const LOADS: &str = "ok       every eBPF program loads";
+pub const LOADS: &str = "ok       every eBPF program loads";
 const AS_USER: &str = "/usr/local/bin/setpriv --reuid 1000 --regid 1000 --clear-groups";
 const TOO_FEW_CAPABILITIES: &str = "setcap cap_bpf,cap_perfmon+ep /usr/local/bin/hotspot-top";
 const YAMA: &str = "/proc/sys/kernel/yama/ptrace_scope";
@@ -148,6 +148,7 @@ fn trace_as_a_user(shell: &Shell, machine: Machine) -> Result<()> {
             &[],
         ),
         step(format!("{AS_USER} {} --view heap", report(1)), &[]),
+        step("hotspot-top doctor", &[LOADS]),
         step(format!("{TOO_FEW_CAPABILITIES}; {AS_USER} {}", report(1)), &["ptrace_scope is 1"]),
         step(format!("echo 0 > {YAMA}; {AS_USER} {}", report(1)), &["perf_event_paranoid is 3"]),
         step(

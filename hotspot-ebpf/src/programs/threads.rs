@@ -45,7 +45,8 @@ fn report_last_counts(hit: &Hit) {
         // A linked list ends by itself: what follows a null pointer reads as 0.
         let length = if is_linked { u32::MAX } else { User.word(list, threads.list_length) as u32 };
         for (index, count) in counts.iter_mut().enumerate() {
-            let is_listed = black_box((index as i64 - i64::from(length)) >> 63) as u64;
+            // Both steps are hidden, or the optimiser makes a branch, and Linux 6.12 verifies each length apart.
+            let is_listed = black_box(black_box(index as i64 - i64::from(length)) >> 63) as u64;
             count.thread = User.word(link, 0) & is_listed;
             count.allocated = layout.allocated(&User, count.thread);
             link = if is_linked { count.thread + u64::from(threads.next) } else { link + 8 };
