@@ -31,7 +31,7 @@ fn caught_ones_are_counted_by_class_with_the_line_that_made_them() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_storm_is_cut_and_still_within_five_percent_and_is_a_finding() {
-    let pooled = [(17, "Throwing pool 4", "parsed", "Throwing.parse:")];
+    let pooled = [(17, "Throwing pool 8", "parsed", "Throwing.parse:")];
     for (version, program, fact, line) in
         jdks().map(|version| (version, "Storm exceptions 2.5", "rounds", "Storm.parse:")).chain(pooled)
     {

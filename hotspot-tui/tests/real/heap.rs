@@ -155,11 +155,12 @@ fn reading_brings_in_no_page_of_the_heap() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_leak_is_named_with_its_rate_and_holder_and_garbage_is_not() {
+    // A trend takes four censuses, which on a busy machine take this long.
     // In the second, garbage of a class that is also held fills eden for the first time.
     let ways = ["-Xmn4m Grow orders,garbage", "-Xmn800m Grow catalog,garbage"];
     let reports = std::thread::scope(|scope| {
         let measure =
-            |ways| Workload::start(17, &format!("-XX:+UseG1GC -Xmx1g {ways} 13")).measure("--view heap");
+            |ways| Workload::start(17, &format!("-XX:+UseG1GC -Xmx1g {ways} 24")).measure("--view heap");
         ways.map(|ways| scope.spawn(move || measure(ways))).map(|thread| thread.join().unwrap())
     });
     assert!(

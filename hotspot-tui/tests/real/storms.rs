@@ -136,7 +136,7 @@ fn reports_in_quick_succession_do_not_lift_the_limit() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn faults_on_pages_that_are_given_back_are_no_growth_and_lose_no_record() {
-    let mut workload = Workload::start(17, "Storm faults 4");
+    let mut workload = Workload::start(17, "Storm faults 10");
     let watcher = workload.watch("report --format json --top 0 --view memory");
     workload.go();
     let report = last_json(&watcher.stop());
