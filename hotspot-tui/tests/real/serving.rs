@@ -227,9 +227,9 @@ fn the_manuals_unit_and_rules_pass_their_tools_checks_and_name_metrics_that_exis
     let workload = Workload::start(17, "Trouble gc");
     let (_recorder, address) =
         listening(&workload.pid.to_string(), &format!("--dir {}", scratch.path().display()));
-    eventually("a finding", || {
-        metric(&address, &format!("hotspot_top_finding{{pid=\"{}\",kind=\"gc\"}}", workload.pid)) == 1.0
-    });
+    // Until the first tick it has no series.
+    let finding = format!("hotspot_top_finding{{pid=\"{}\",kind=\"gc\"}} 1", workload.pid);
+    eventually("a finding", || get(&address, "/metrics").lines().any(|line| line == finding));
     let names = |text: &str| {
         let words = text.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
         words.filter(|word| word.starts_with("hotspot_top_")).map(str::to_owned).collect::<Vec<_>>()
