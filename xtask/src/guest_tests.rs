@@ -93,10 +93,9 @@ fn install_tests(shell: &Shell, cpu: Cpu, root: &Path) -> Result<(String, String
     for program in &programs {
         cmd!(shell, "install -D -s --strip-program={strip} {program} {root}{program}").quiet().run()?;
     }
-    let (mut tests, mut others): (Vec<_>, Vec<_>) =
-        programs.into_iter().partition(|program| program.contains("/real-"));
-    others.retain(|program| program.ends_with("/hotspot-top"));
-    tests.pop().zip(others.pop()).context("cargo did not build the tests and hotspot-top")
+    let tests = programs.iter().find(|program| program.contains("/real-"));
+    let binary = programs.iter().find(|program| program.ends_with("/hotspot-top"));
+    tests.cloned().zip(binary.cloned()).context("cargo did not build the tests and hotspot-top")
 }
 
 pub fn run(shell: &Shell, machine: Machine, filters: &[String]) -> Result<()> {
