@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::support::*;
 
 const SECONDS: u32 = 4;
+const LONGER_SECONDS: u32 = 20;
 const SHAPES: [&str; 5] = ["workers", "short-threads", "rhythm", "quick-rhythm", "steady"];
 const CLASSES: [&str; 4] = ["Shapes$First", "Shapes$Filler", "Shapes$Wide", "byte[]"];
 
@@ -14,7 +15,9 @@ fn bytes_of(alloc: &Value, class: &str) -> f64 {
 
 /// Returns the report's part and the workload.
 fn assert_shares(version: u32, flags: &str, shape: &str) -> (Value, Workload) {
-    assert_shares_after(SECONDS, version, flags, shape)
+    // As the workers start, their small TLABs are a storm, and for three ticks the hook sees only a few dozen
+    // requests. A share's standard error is then a point after 4 s, and a fifth of one after 10.
+    assert_shares_after(if shape == "workers" { 10 } else { SECONDS }, version, flags, shape)
 }
 
 fn assert_shares_after(seconds: u32, version: u32, flags: &str, shape: &str) -> (Value, Workload) {
@@ -39,9 +42,9 @@ fn assert_shares_after(seconds: u32, version: u32, flags: &str, shape: &str) -> 
     let errors = CLASSES.map(|class| (bytes_of(&alloc, class) / all - facts[class] / truth).abs());
     let worst = errors.into_iter().fold(0.0, f64::max);
     // A report that owns up to its error tells the user to watch for longer. It must then be right.
-    if seconds == SECONDS && worst > 0.02 && worst <= number(&alloc["margin"]) {
+    if seconds < LONGER_SECONDS && worst > 0.02 && worst <= number(&alloc["margin"]) {
         drop(workload);
-        return assert_shares_after(5 * SECONDS, version, flags, shape);
+        return assert_shares_after(LONGER_SECONDS, version, flags, shape);
     }
     assert!(worst <= 0.02, "{case}: {CLASSES:?} are off by {errors:?}, with a margin of {}", alloc["margin"]);
     // It is a thousandth at most, and the first object of every request.
