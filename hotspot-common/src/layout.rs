@@ -90,12 +90,13 @@ plain! {
         pub state_in_native: u32,
         pub pending_monitor: u32,
         pub waiting_monitor: u32,
-        pub padding: u32,
         pub stack_base: u32,
         pub stack_size: u32,
         pub allocated_bytes: u32,
         pub tlab_start: u32,
         pub tlab_top: u32,
+        /// How many TLABs it has taken since the last collection.
+        pub tlab_refills: u32,
         pub object: u32,
         pub object_is_handle: u32,
         /// The handle of the mounted virtual thread, or else of the thread itself.

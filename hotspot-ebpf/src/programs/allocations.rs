@@ -20,7 +20,7 @@ use super::{
     count::TotalsRow,
     emit::{send, send_text_once, send_text_once_as},
     hit::{Hit, timed},
-    maps::{ALLOCATIONS, RECORDS, REFILL_EPOCHS, SIZES},
+    maps::{ALLOCATIONS, RECORDS, SIZES},
     memory::{User, add, make_opaque},
     stack,
 };
@@ -65,15 +65,14 @@ fn report(hit: &Hit, thread: u64, fresh: &AllocationRecord) {
     );
 }
 
-/// A collection takes every thread's TLAB away.
+/// A collection takes every thread's TLAB away. A hook that runs part-time misses refills, so the JVM's count is used.
 #[inline(always)]
-fn had_a_tlab(hit: &Hit, epoch: u32) -> bool {
-    // SAFETY: the value is copied at once, and RCU keeps it readable for the program's run.
-    let had_one = unsafe { REFILL_EPOCHS.get(hit.thread_key()) } == Some(&epoch);
-    if !had_one {
-        let _ = REFILL_EPOCHS.insert(hit.thread_key(), epoch, 0);
-    }
-    had_one
+fn had_a_tlab(hit: &Hit, thread: u64, object: u64) -> bool {
+    let threads = &hit.config.layout.threads;
+    // From JDK 11 the thread has taken the new one by now.
+    let has_new_one = object != 0 && User.word(thread, threads.tlab_start) == object;
+    threads.tlab_refills != 0
+        && User.field(thread, threads.tlab_refills).is_some_and(|refills: u32| refills > has_new_one.into())
 }
 
 #[inline(always)]
@@ -82,7 +81,7 @@ fn fresh_tlab(start: u64, used: u64, bytes: u64, epoch: u64) -> Tlab {
 }
 
 #[inline(never)]
-fn describe(hit: &Hit, site: &ProbeSite, into: &mut AllocationRecord) -> Option<()> {
+fn describe(hit: &Hit, site: &ProbeSite, thread: u64, into: &mut AllocationRecord) -> Option<()> {
     let layout = &hit.config.layout;
     let epoch = layout.objects.epoch(&User);
     let [first, size, tlab_size] = [0, 1, 2].map(|index| hit.argument(site, index));
@@ -99,7 +98,7 @@ fn describe(hit: &Hit, site: &ProbeSite, into: &mut AllocationRecord) -> Option<
     into.tlab.epoch = epoch;
     if site.is(Role::NewTlab) {
         into.tlab = fresh_tlab(into.object, size, tlab_size, epoch);
-        if had_a_tlab(hit, epoch as u32) {
+        if had_a_tlab(hit, thread, into.object) {
             into.subject.tag = allocation_tag::REFILL;
             into.weight = tlab_size;
         } else {
@@ -118,7 +117,7 @@ pub fn allocation(context: ProbeContext) -> u32 {
             return Some(());
         };
         let mut found: AllocationRecord = bytemuck::Zeroable::zeroed();
-        describe(hit, site, &mut found)?;
+        describe(hit, site, thread, &mut found)?;
         make_opaque(&mut found);
         report(hit, thread, &found);
         if found.weight != 0

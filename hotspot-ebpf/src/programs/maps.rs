@@ -52,9 +52,6 @@ pub static SENT_TEXTS: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(1
 /// Thread id to `JavaThread*`.
 #[map]
 pub static THREADS: HashMap<u32, u64> = HashMap::with_max_entries(MAX_THREADS, 0);
-/// The heap's epoch when each thread last took a TLAB.
-#[map]
-pub static REFILL_EPOCHS: LruHashMap<u32, u32> = LruHashMap::with_max_entries(4096, 0);
 /// The id of each thread that has ended, by the address of its `task_struct`.
 #[map]
 pub static ENDED_TASKS: LruHashMap<u64, u32> = LruHashMap::with_max_entries(4096, 0);

@@ -18,7 +18,7 @@ use hotspot_common::{
 use super::{
     emit::send,
     hit::{Hit, now, timed},
-    maps::{ENDED_TASKS, REFILL_EPOCHS, THREADS},
+    maps::{ENDED_TASKS, THREADS},
     memory::{User, read_kernel},
 };
 
@@ -78,7 +78,6 @@ pub fn thread(context: ProbeContext) -> u32 {
             return THREADS.insert(hit.thread_key(), thread, 0).ok();
         }
         let _ = THREADS.remove(hit.thread_key());
-        let _ = REFILL_EPOCHS.remove(hit.thread_key());
         await_end(hit);
         Some(())
     })

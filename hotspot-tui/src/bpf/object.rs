@@ -96,7 +96,6 @@ pub struct Tables {
     pub last_switches: HashMap<MapData, u32, Plain<LastSwitch>>,
     pub stall_sites: HashMap<MapData, u64, Plain<StallSite>>,
     pending: HashMap<MapData, u64, [u64; 3]>,
-    refill_epochs: HashMap<MapData, u32, u32>,
     ended_tasks: HashMap<MapData, u64, u32>,
     is_followed: HashMap<MapData, u64, u8>,
     targets: BTreeSet<u16>,
@@ -117,7 +116,6 @@ impl Tables {
         sys::remove_rows(self.unmounted_waits.map().fd().as_fd(), |&key, _: &OpenWait| is_address(key));
         sys::remove_rows(self.last_switches.map().fd().as_fd(), |&key, _: &LastSwitch| is_thread(key));
         sys::remove_rows(self.stall_sites.map().fd().as_fd(), |&key, _: &StallSite| is_address(key));
-        sys::remove_rows(self.refill_epochs.map().fd().as_fd(), |&key, _: &u32| is_thread(key));
         sys::remove_rows(self.ended_tasks.map().fd().as_fd(), |_: &u64, &thread| is_thread(thread));
         sys::remove_rows(self.call_levels.map().fd().as_fd(), |&key, _: &CallLevel| is_entry(key));
         sys::remove_rows(self.pending.map().fd().as_fd(), |&key, _: &[u64; 3]| is_entry(key));
@@ -233,7 +231,6 @@ impl Object {
             last_switches: take("LAST_SWITCHES")?.try_into()?,
             stall_sites: take("STALL_SITES")?.try_into()?,
             pending: take("PENDING")?.try_into()?,
-            refill_epochs: take("REFILL_EPOCHS")?.try_into()?,
             ended_tasks: take("ENDED_TASKS")?.try_into()?,
             is_followed: take("IS_FOLLOWED")?.try_into()?,
             targets: BTreeSet::new(),

@@ -104,7 +104,6 @@ pub fn read(memory: &impl Memory, structs: &Structs, flags: &Flags) -> Layout {
             state_in_native: structs.constant("_thread_in_native").unwrap_or(0) as u32,
             pending_monitor: offset("JavaThread::_current_pending_monitor|Thread::_current_pending_monitor"),
             waiting_monitor: offset("JavaThread::_current_waiting_monitor|Thread::_current_waiting_monitor"),
-            padding: 0,
             stack_base: offset("JavaThread::_stack_base|Thread::_stack_base"),
             stack_size: offset("JavaThread::_stack_size|Thread::_stack_size"),
             allocated_bytes: offset("Thread::_allocated_bytes"),
@@ -115,6 +114,9 @@ pub fn read(memory: &impl Memory, structs: &Structs, flags: &Flags) -> Layout {
             } else {
                 "ThreadLocalAllocBuffer::_top"
             }),
+            tlab_refills: in_tlab(
+                "ThreadLocalAllocBuffer::_number_of_refills|ThreadLocalAllocBuffer::_num_refills",
+            ),
             object: offset("JavaThread::_threadObj"),
             object_is_handle: structs.is_handle("JavaThread::_threadObj").into(),
             current_object: offset("JavaThread::_vthread"),

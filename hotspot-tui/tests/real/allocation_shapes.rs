@@ -100,13 +100,28 @@ fn shares_hold_in_every_tier_and_object_layout() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn the_sites_of_one_class_have_their_own_shares() {
-    // The workers' 60 stacks a second give a share a standard error of 4 points after 4 s.
-    for (version, shape, seconds) in [(8, "steady", SECONDS), (17, "workers", 15), (25, "steady", SECONDS)] {
-        let (alloc, workload) = assert_shares_after(seconds, version, "-XX:+UseG1GC", shape);
+    // Under the cost limit there are 20 stacks a second, and a share's standard error is 2 points after this long.
+    const SECONDS: u32 = 16;
+    for (version, shape) in [(8, "steady"), (17, "workers"), (25, "steady")] {
+        let (alloc, workload) = assert_shares_after(SECONDS, version, "-XX:+UseG1GC", shape);
         for site in ["Shapes.often", "Shapes.seldom"] {
             let bytes = total(rows(&alloc["stacks"]).filter(|stack| frames(stack).contains(&site)), "bytes");
             let truth = workload.facts[site] / workload.facts["total"];
             assert_near(&format!("{site} in {shape}"), bytes / number(&alloc["total_bytes"]), truth, 0.1);
+        }
+    }
+}
+
+/// A hook that runs part-time comes upon the threads in the same way at each turn.
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_stack_is_a_fair_sample_unless_its_object_is_the_first_after_a_collection() {
+    for (version, collector) in jdks().map(|version| (version, "G1")).chain([(17, "Shenandoah"), (25, "Z")]) {
+        let flags = format!("-Xms256m -XX:+Use{collector}GC -XX:TLABSize=64k -XX:-ResizeTLAB");
+        let mut workload = Workload::start(version, &format!("{flags} Refill"));
+        for (class, has_too_few) in [("Refill$Overflowing", false), ("Refill$First", true)] {
+            let alloc = &workload.measure("--view alloc")["alloc"];
+            assert_eq!(row(&alloc["classes"], "name", class)["too_few_stacks"], has_too_few, "{class}");
         }
     }
 }
