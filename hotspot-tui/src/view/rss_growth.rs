@@ -49,6 +49,15 @@ pub fn is_starting_up(scene: &Scene) -> bool {
     loads_many_classes(&latest_ticks(scene, JUDGED_SECONDS[2]))
 }
 
+/// Of the unmanaged parts. In this order, the least is one that was measured at its time if any was.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Size {
+    /// A large RSS is not measured at each tick.
+    is_repeated: bool,
+    bytes: u64,
+    at_ns: u64,
+}
+
 struct Rise<'a> {
     ticks: Vec<&'a Tick>,
     span_ns: u64,
@@ -61,18 +70,19 @@ fn steady_rise<'a>(scene: &'a Scene, seconds: u64) -> Option<Rise<'a>> {
     let ticks = latest_ticks(scene, seconds);
     let unmanaged = |tick: &&Tick| {
         let parts = &tick.moment.footprint.as_ref()?.parts;
-        Some((sum(UNMANAGED.map(|part| parts[part])), tick.moment.at_ns))
+        let is_repeated = UNMANAGED.iter().all(|&part| tick.figures.memory.parts[part] == 0);
+        Some(Size { is_repeated, bytes: sum(UNMANAGED.map(|part| parts[part])), at_ns: tick.moment.at_ns })
     };
     let sizes: Vec<_> = ticks.iter().filter_map(unmanaged).collect();
-    let span_ns = sizes.last()?.1.saturating_sub(sizes.first()?.1);
+    let span_ns = sizes.last()?.at_ns.saturating_sub(sizes.first()?.at_ns);
     let step = Some(sizes.len() / STEPS).filter(|&step| step > 0 && span_ns >= LEAST_SPAN_NS)?;
     let floors: Vec<_> = sizes.rchunks_exact(step).rev().filter_map(|part| part.iter().min()).collect();
     let (first, last) = (floors.first()?, floors.last()?);
-    let bytes = last.0.checked_sub(first.0).filter(|&grown| grown >= LEAST_GROWTH)?;
+    let bytes = last.bytes.checked_sub(first.bytes).filter(|&grown| grown >= LEAST_GROWTH)?;
     let least_step = bytes / (3 * floors.len() as u64);
     let is_steady =
-        floors.array_windows().all(|[before, after]| after.0.saturating_sub(before.0) >= least_step);
-    let per_second = per_second(bytes, last.1.saturating_sub(first.1));
+        floors.array_windows().all(|[before, after]| after.bytes.saturating_sub(before.bytes) >= least_step);
+    let per_second = per_second(bytes, last.at_ns.saturating_sub(first.at_ns));
     is_steady.then_some(Rise { ticks, span_ns, bytes, per_second })
 }
 
@@ -155,8 +165,10 @@ mod tests {
         for second in 0..seconds {
             let mut footprint = Footprint::default();
             footprint.parts[part] = mebibytes_at(second) << 20;
+            let mut figures = Figures { duration_ns: SECOND, ..Figures::default() };
+            let before = snapshot.now.footprint.as_ref().unwrap_or(&footprint);
+            figures.memory.parts = footprint.parts.growth_since(&before.parts);
             snapshot.now = Moment { at_ns: second * SECOND, footprint: Some(footprint), ..Moment::default() };
-            let figures = Figures { duration_ns: SECOND, ..Figures::default() };
             snapshot.history.push_back(Arc::new(Tick { moment: snapshot.now.clone(), figures }));
         }
         finding(&snapshot.scene(Window::All, None)).map(|finding| finding.text)
@@ -171,5 +183,13 @@ mod tests {
         assert_eq!(finding_after(280, Part::Other, |second| second.min(120)), None, "it has levelled off");
         assert_eq!(finding_after(280, Part::Other, |second| second % 20), None, "it is given back");
         assert_eq!(finding_after(280, Part::Heap, |second| second), None, "a heap's first fill");
+    }
+
+    #[test]
+    fn the_rate_is_right_however_seldom_the_rss_is_measured() {
+        for (seconds, gap) in [(280, 17), (281, 25), (299, 40)] {
+            let text = finding_after(seconds, Part::Other, |second| second / gap * gap);
+            assert_eq!(text.unwrap(), "RSS grows outside the heap by 60.0 MiB a minute.");
+        }
     }
 }
