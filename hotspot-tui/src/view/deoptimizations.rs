@@ -1,12 +1,16 @@
 //! Deoptimisations by method and reason. Its page is in the tab JIT.
 
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
 use super::{
     Cell, Column, Finding, FindingKind, PageKind, Panel, Query, Row, Shape, Subject, Table, judged_duration,
     own_code::heaviest,
 };
 use crate::{
     friendly::shorten,
-    model::{Cost, Deoptimization, INVALIDATED, REPLACED, Scene, View, per_second, sum},
+    model::{Cost, Deoptimization, INVALIDATED, Merge, Method, REPLACED, Scene, View, per_second},
     units::count,
 };
 
@@ -83,17 +87,29 @@ fn panels(query: &Query, selected: &Subject) -> Vec<Panel> {
     vec![Panel::Note("Why", note.to_owned())]
 }
 
+#[derive(Default)]
+struct Fate {
+    times: u64,
+    /// By C2.
+    compilations: u64,
+}
+
 pub fn finding(scene: &Scene) -> Option<Finding> {
     let duration_ns = judged_duration(scene)?;
     let named =
         || all(scene).filter(|(place, _)| !place.compiled.signature.is_empty() && &*place.reason != REPLACED);
-    let (method, times) = heaviest(named().map(|(place, cost)| (&place.compiled, cost.amount)))?;
-    (times >= LEAST_RECOMPILATIONS).then_some(())?;
-    let by_c2 =
-        scene.figures.jit.methods.iter().filter(|(key, _)| key.method == *method && &*key.compiler != "C1");
-    let compilations = sum(by_c2.map(|(_, cost)| cost.count));
-    (compilations >= LEAST_RECOMPILATIONS || per_second(times, duration_ns) >= STORM_PER_SECOND)
-        .then_some(())?;
+    let mut fates = FxHashMap::<&Method, Fate>::default();
+    named().for_each(|(place, cost)| fates.entry(&place.compiled).or_default().times.merge(&cost.amount));
+    fates.retain(|_, fate| fate.times >= LEAST_RECOMPILATIONS);
+    (!fates.is_empty()).then_some(())?;
+    for (key, cost) in scene.figures.jit.methods.iter().filter(|(key, _)| &*key.compiler != "C1") {
+        fates.entry(&key.method).and_modify(|fate| fate.compilations.merge(&cost.count));
+    }
+    let troubled = fates.into_iter().filter(|(_, fate)| {
+        fate.compilations >= LEAST_RECOMPILATIONS || per_second(fate.times, duration_ns) >= STORM_PER_SECOND
+    });
+    let (method, Fate { times, compilations }) =
+        troubled.max_by_key(|&(method, ref fate)| (fate.times, Reverse(method)))?;
     let (place, _) = heaviest(
         named().filter(|(place, _)| place.compiled == *method).map(|(place, cost)| (place, cost.amount)),
     )?;
@@ -110,4 +126,33 @@ pub fn finding(scene: &Scene) -> Option<Finding> {
         page: PAGE.whole(),
         subject: Some(method.name.as_str().into()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{CompiledMethod, SECOND, Snapshot, Window};
+
+    #[test]
+    fn a_method_that_many_threads_left_at_once_does_not_hide_one_that_keeps_giving_up() {
+        let mut snapshot = Snapshot::default();
+        snapshot.total.duration_ns = 60 * SECOND;
+        let jit = &mut snapshot.total.jit;
+        for (name, times, compilations) in [("Pool.take", 200, 1), ("Rules.apply", 12, 12)] {
+            let method = Method::new(name.into(), "()V".into());
+            let place = Deoptimization {
+                method: method.clone(),
+                line: 1,
+                compiled: method.clone(),
+                reason: "range_check".into(),
+            };
+            jit.deoptimizations.get_or_insert_default().add(place, Cost { count: times, amount: times });
+            jit.methods.add(
+                CompiledMethod { method, compiler: "C2".into() },
+                Cost { count: compilations, amount: 1 },
+            );
+        }
+        let finding = finding(&snapshot.scene(Window::All, None));
+        assert_eq!(finding.and_then(|finding| finding.subject), Some("Rules.apply".into()));
+    }
 }

@@ -201,10 +201,10 @@ fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
 
 fn piling_loaders(scene: &Scene) -> Option<Finding> {
     let groups = scene.snapshot.loaders.as_ref()?.by_type();
-    let (kind, group) =
-        groups.into_iter().max_by_key(|(_, group)| group.growth).filter(|(kind, group)| {
-            group.growth >= NEW_LOADERS || group.growth >= 5 && group.class_growth >= 500 && !kind.is_empty()
-        })?;
+    let piling = groups.into_iter().filter(|(kind, group)| {
+        group.growth >= NEW_LOADERS || group.growth >= 5 && group.class_growth >= 500 && !kind.is_empty()
+    });
+    let (kind, group) = piling.max_by_key(|(_, group)| group.growth)?;
     let text = format!(
         "Class loaders pile up: {} more {kind} than at the attach, {} in all with {}{}.",
         group.growth,
@@ -218,4 +218,25 @@ fn piling_loaders(scene: &Scene) -> Option<Finding> {
         page: OF_TYPE.of(Subject::Class(kind.clone())),
         subject: Some(kind.clone()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Cost, Loader, Loaders, Snapshot, Window};
+
+    #[test]
+    fn a_few_large_loaders_are_found_beside_more_small_ones() {
+        let new = |kind: &str, loaders, count| {
+            vec![
+                Loader { unnamed_classes: Cost { count, amount: count }, ..Loader::new(1, kind.into()) };
+                loaders
+            ]
+        };
+        let rows = [new("Reflection", 20, 1), new("Webapp", 6, 100)].concat();
+        let snapshot =
+            Snapshot { loaders: Some(Loaders { rows, ..Loaders::default() }.into()), ..Snapshot::default() };
+        let finding = piling_loaders(&snapshot.scene(Window::All, None));
+        assert_eq!(finding.and_then(|finding| finding.subject), Some("Webapp".into()));
+    }
 }

@@ -197,7 +197,7 @@ impl Crowd<'_> {
 
 pub fn empty_pool(scene: &Scene) -> Option<Finding> {
     let crowds = crowds(scene, &[WaitKind::Condition, WaitKind::Lock], |stack| resource(stack).is_some());
-    let crowd = crowds.first().filter(|crowd| crowd.waiting >= 0.5 && crowd.share_of_work >= 0.2)?;
+    let crowd = crowds.iter().find(|crowd| crowd.waiting >= 0.5 && crowd.share_of_work >= 0.2)?;
     Some(crowd.finding(scene, FindingKind::EmptyPool, resource(crowd.stack)?))
 }
 
