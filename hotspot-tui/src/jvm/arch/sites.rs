@@ -8,8 +8,15 @@ use super::{
 };
 use crate::jvm::image::{Image, Symbol};
 
+const DETOUR_BYTES: u64 = 8;
+
 pub fn instructions<I: Decoded>(image: &Image, function: Symbol) -> Vec<I> {
     image.code(function).map(|code| I::decode(&code, function.address).collect()).unwrap_or_default()
+}
+
+/// For erratum 843419 of the Cortex-A53, the linker moves a load out of its function, and jumps there and back.
+pub fn is_detour<I: Decoded>(jump: &I, there: &[I]) -> bool {
+    matches!(there, [moved, back] if moved.flow() == Flow::Next && back.flow() == Flow::Jump(jump.end()))
 }
 
 /// The returns and tail calls of a function and of its cold parts: all of them, or none.
@@ -18,7 +25,10 @@ pub fn exit_sites(image: &Image, prefix: &str) -> Vec<u64> {
     let is_inside = |address: u64| parts.iter().any(|part| address.wrapping_sub(part.address) < part.size);
     let leaves = |at: &Instruction| match at.flow() {
         Flow::Return => true,
-        Flow::Jump(target) => !is_inside(target),
+        Flow::Jump(address) => {
+            !is_inside(address)
+                && !is_detour(at, &instructions(image, Symbol { address, size: DETOUR_BYTES }))
+        }
         _ => false,
     };
     let exits = parts.iter().flat_map(|&part| instructions(image, part)).filter(leaves);

@@ -16,7 +16,7 @@ use crate::jvm::{
         StackSlot::{Fp, Sp},
         UnwindRule, ValuePlace, WHOLE_FUNCTION,
         flow::{Decoded, follow},
-        sites::site_after,
+        sites::{is_detour, site_after},
         split_operands, whole_frame,
     },
     memory::Copied,
@@ -121,6 +121,18 @@ fn no_probe_goes_where_it_would_hang_the_thread_or_be_refused() {
     assert_eq!(site(&[copy, load_literal, 0x885ffc01, 0x8802fc01, 0x35ffffc2]), Some(0));
     // retaa
     assert_eq!(site(&[0xd65f0bff]), None);
+}
+
+#[test]
+fn a_jump_to_a_load_that_the_linker_has_moved_is_no_tail_call() {
+    // b .+8; nop; ldr x1, [x0, #8]; and one more jump
+    let comes_back = |last: u32| {
+        let words = [0x14000002, NOP, 0xf9400401, last];
+        let code: Vec<_> = Instruction::decode(bytemuck::cast_slice(&words), START).collect();
+        is_detour(&code[0], &code[2..])
+    };
+    // b .-8; b .+8
+    assert_eq!([0x17fffffe, 0x14000002, RET].map(comes_back), [true, false, false]);
 }
 
 #[test]
