@@ -79,11 +79,10 @@ pub fn run_doctor(shell: &Shell) -> Result<()> {
             ],
         ),
         step(
-            format!(
-                "echo 3 > {YAMA}; echo confidentiality > /sys/kernel/security/lockdown; hotspot-top doctor"
-            ),
-            &["ptrace_scope is 3", "lockdown is set to confidentiality"],
+            "echo confidentiality > /sys/kernel/security/lockdown; hotspot-top doctor; echo status=$?",
+            &["lockdown is set to confidentiality", "the views that need it fall back", "status=1"],
         ),
+        step(format!("echo 3 > {YAMA}; hotspot-top doctor"), &["ptrace_scope is 3", "it cannot run here"]),
     ];
     run_steps(&guest, LINUX_6_1, &steps).map(drop)
 }

@@ -24,6 +24,7 @@ const CHECKING_SECONDS: u64 = 4;
 #[derive(Default)]
 struct Checklist {
     has_failed: bool,
+    has_refused_program: bool,
 }
 
 impl Checklist {
@@ -65,14 +66,15 @@ impl Checklist {
         self.note(
             kernel::has_btf(),
             false,
-            "BTF, for CPU samples",
+            "BTF, for CPU samples and timed waits",
             "use a kernel built with CONFIG_DEBUG_INFO_BTF",
         )?;
         let trial = match privileges::check().and_then(|()| engine::try_kernel()) {
             Ok(trial) => trial,
             Err(why) => return self.note_outcome(&Err(why), true, PROGRAMS),
         };
-        self.note_outcome(&trial.programs, true, PROGRAMS)?;
+        self.note_outcome(&trial.programs, false, PROGRAMS)?;
+        self.has_refused_program = trial.programs.is_err();
         if trial.programs.is_ok() {
             self.note_outcome(&trial.clock, false, "CPU samples")?;
             self.note_outcome(&trial.faults, false, "samples of page faults, for growth outside the heap")?;
@@ -133,8 +135,13 @@ pub async fn run(target: &TargetArguments) -> Result<()> {
     checklist.machine()?;
     ensure!(!checklist.has_failed, "it cannot run here until what is MISSING above is fixed");
     if target.pid.is_some() || target.command.is_some() {
-        checklist.jvm(target).await
+        checklist.jvm(target).await?;
     } else {
-        print("Add -p PID to see where each view's figures would come from.\n")
+        print("Add -p PID to see where each view's figures would come from.\n")?;
     }
+    ensure!(
+        !checklist.has_refused_program,
+        "the kernel refuses a program, so the views that need it fall back"
+    );
+    Ok(())
 }

@@ -158,11 +158,7 @@ fn write(bytes: &[u8], output: Option<&Path>) -> Result<()> {
             Ok(std::io::Write::write_all(&mut files::create(output)?, bytes)?)
         }
         Some(output) => {
-            ensure!(
-                !snapshot_file::is_snapshot(output),
-                "-o would write over the snapshot {}: choose another name",
-                output.display()
-            );
+            snapshot_file::protect(output, "-o")?;
             files::write_whole(output, bytes, files::Existing::Replace)
         }
         None => print(bytes),

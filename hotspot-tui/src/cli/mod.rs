@@ -32,6 +32,7 @@ impl Lists {
 
 async fn dispatch(arguments: Arguments) -> Result<()> {
     if let Some(path) = &arguments.log {
+        output::snapshot_file::protect(path, "--log")?;
         let file = env_logger::Target::Pipe(Box::new(output::files::create(path)?));
         env_logger::Builder::new().filter_level(log::LevelFilter::Info).target(file).try_init()?;
         log::info!("hotspot-top {}", env!("CARGO_PKG_VERSION"));

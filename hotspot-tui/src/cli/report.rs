@@ -183,9 +183,10 @@ async fn follow(
 pub async fn run(report: ReportArguments) -> Result<()> {
     let selection = report.lists.selection(report.target.filter());
     if let Some(path) = &report.output {
+        snapshot_file::protect(path, "-o")?;
         ensure!(
-            !snapshot_file::is_snapshot(path) && report.save != report.output,
-            "-o would write over the snapshot {}: choose another name",
+            report.save != report.output,
+            "-o and --save both name {}: choose another name",
             path.display()
         );
     }

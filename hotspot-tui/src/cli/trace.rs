@@ -27,7 +27,7 @@ use crate::{
         trace::{self, TraceKind, Tracer},
     },
     jvm::{discover, launch::Launched, process::Process},
-    output::{files, trace::TraceWriter},
+    output::{files, snapshot_file, trace::TraceWriter},
     signals::{self, Stop, Suspension},
 };
 
@@ -129,6 +129,7 @@ pub fn run(trace: TraceArguments) -> Result<()> {
         TraceEvents::Monitors => TraceKind::Monitors,
         TraceEvents::Probes => TraceKind::Probes,
     };
+    trace.output.iter().try_for_each(|path| snapshot_file::protect(path, "-o"))?;
     let mut seen = Vec::new();
     let mut launched = None;
     let object;

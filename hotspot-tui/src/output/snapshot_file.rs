@@ -38,8 +38,18 @@ pub fn save(snapshot: &Snapshot, path: &Path, existing: Existing) -> Result<()> 
     files::write_whole(path, &encode(snapshot)?, existing)
 }
 
-pub fn is_snapshot(path: &Path) -> bool {
+fn is_snapshot(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| found.is_file()) && File::open(path).is_ok_and(has_header)
+}
+
+/// For a file that `option` names, and that is about to be written.
+pub fn protect(path: &Path, option: &str) -> Result<()> {
+    ensure!(
+        !is_snapshot(path),
+        "{option} would write over the snapshot {}: choose another name",
+        path.display()
+    );
+    Ok(())
 }
 
 /// Checked before a long recording, so that it is not made in vain. Only an older snapshot is replaced.

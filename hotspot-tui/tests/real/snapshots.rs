@@ -125,6 +125,18 @@ fn a_full_disk_or_a_wrong_name_loses_no_file() {
     std::fs::write(folder.path().join("notes"), "mine").unwrap();
     fails(&mut command(&format!("{save} {path}/notes")), 1, "is not a snapshot");
     assert_eq!(std::fs::read_to_string(folder.path().join("notes")).unwrap(), "mine");
+
+    std::fs::copy(fixture, folder.path().join("kept")).unwrap();
+    let pid = workload.pid;
+    for writer in [
+        format!("report -p {pid} --duration 0.2 -o"),
+        format!("trace monitors -p {pid} --duration 0.2 -o"),
+        format!("export {fixture} -o"),
+        format!("report --from {fixture} --log"),
+    ] {
+        fails(&mut tool(&format!("{writer} {path}/kept")), 1, "would write over the snapshot");
+    }
+    assert!(std::fs::read(folder.path().join("kept")).unwrap() == std::fs::read(fixture).unwrap());
 }
 
 fn snapshot_of(table: &str, body: &str) -> Vec<u8> {
