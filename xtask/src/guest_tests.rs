@@ -20,12 +20,13 @@ const JDKS: [(u32, &str); 3] = [(11, "bullseye"), (17, "bookworm"), (25, "trixie
 const SYSTEM: [&str; 5] = ["busybox-static", "libc6", "libstdc++6", "libgcc-s1", "zlib1g"];
 
 /// Every guest runs the tests whose names begin like these.
-const CORE: [&str; 6] = [
+const CORE: [&str; 7] = [
     "allocations::shares_totals_and_sites",
     "calls::a_three_to_one_split",
     "locks::waits_for_each_kind_of_lock",
     "native::libraries_the_vm_and_the_kernel",
     "portability::",
+    "waits::a_busy_jvms_waits",
     "waits::each_wait_is_where",
 ];
 /// What these try differs by CPU or by the kind of cookie, so one guest of each CPU runs them.

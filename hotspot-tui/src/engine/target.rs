@@ -27,10 +27,10 @@ use crate::{
     },
     clock::{cpu_ns_of, now, unix_ns_at},
     jvm::{JvmProcess, perf::PerfCounters},
-    model::{Ending, Figures, JvmFacts, Statuses, Tick, Update, View},
+    model::{Ending, Figures, JvmFacts, Status, Statuses, Tick, Update, View},
     priority,
     sources::{
-        self, Health, Interval, Occasion, Plan, Present, Request, Setup,
+        self, Health, IDLE_WITHIN, Interval, Need, Occasion, Plan, Present, Request, Setup,
         thread_table::{ProcThreads, ThreadTable},
     },
 };
@@ -38,9 +38,7 @@ use crate::{
 /// While compilations or unloaded classes can go unheard, a stack that waits is soon too old to be named.
 const PROMPT_WALKS: Duration = Duration::from_millis(100);
 
-/// A JVM is idle while it uses less than one part in this many of a core,
-const IDLE_WITHIN: u64 = 100;
-/// and this much, which its housekeeping can take at once.
+/// An idle JVM's housekeeping can take this much CPU time at once.
 const IDLE_BURST_NS: u64 = 5_000_000;
 
 /// Our own CPU time is shared out by how long the engine has worked for each target.
@@ -147,11 +145,17 @@ impl Target {
             unwinder.cache().blobs.set_hears_of_frees(attached.is_ok());
         }
         for (view, Plan { source, hooks: wanted, mut status, fallback, exact }) in plans {
-            for hook @ sources::WantedHook { kind, is_optional, .. } in wanted {
-                match hooks.attach(&mut slot, library, view, hook) {
-                    Err(why) if is_optional => log::info!("no hook on {kind:?}: {why:#}"),
-                    attached => status = status.and_then(|status| attached.map(|()| status)),
-                }
+            for hook @ sources::WantedHook { kind, need, .. } in wanted {
+                let Err(why) = hooks.attach(&mut slot, library, view, hook) else { continue };
+                log::info!("no hook on {kind:?}: {why:#}");
+                status = status.and_then(|status| match need {
+                    Need::Essential => Err(why),
+                    Need::For(missed) => {
+                        let reason = format!("{}; {missed} are missed: {why:#}", status.reason);
+                        Ok(Status { reason, ..status })
+                    }
+                    Need::Optional => Ok(status),
+                });
             }
             health.add(view, status, fallback);
             if let Some(Err(why)) = exact.map(|exact| hooks.prepare_exact(&mut slot, &process, view, exact)) {
@@ -205,6 +209,8 @@ impl Target {
             .iter_mut()
             .for_each(|unwinder| unwinder.cache().records_were_lost(now()));
         self.pipeline.work(Occasion::Attach);
+        // The first walks are slow. Left to the tick, they would throw away what happens after the interval's end.
+        self.pipeline.drain();
         let mut warm_up = self.close_interval(false);
         warm_up.is_whole = false;
         host.object.poll_totals();
@@ -273,7 +279,7 @@ impl Target {
 
     /// Whether the JVM has been idle since the last tick.
     pub fn is_idle(&self) -> bool {
-        let allowed_ns = IDLE_BURST_NS + (now() - self.last_tick) / IDLE_WITHIN;
+        let allowed_ns = IDLE_BURST_NS + (now() - self.last_tick) / u64::from(IDLE_WITHIN);
         cpu_ns_of(self.process.process.pid).is_some_and(|cpu_ns| cpu_ns < self.jvm_cpu_ns + allowed_ns)
     }
 

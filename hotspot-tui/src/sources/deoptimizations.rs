@@ -7,7 +7,7 @@ use hotspot_common::{
 
 use super::{
     context::{Coverage, scaled},
-    plan::WantedHook,
+    plan::{Need, WantedHook},
     source::WalkedStack,
 };
 use crate::{
@@ -37,7 +37,7 @@ pub fn hook(library: &Library) -> WantedHook {
     ];
     let hook =
         WantedHook::new(HookKind::Deoptimizations, library, group(Program::Deoptimization, hooks), &[]);
-    WantedHook { is_optional: true, ..hook }
+    WantedHook { need: Need::Optional, ..hook }
 }
 
 #[derive(Default)]

@@ -10,14 +10,14 @@ use hotspot_common::{
 use super::{
     context::{Context, Coverage, Interval, Notice, StillStacks},
     health::Health,
-    source::{Present, Source},
+    source::{Present, Source, WalkedStack},
     thread_table::{JavaThreadState, Task, TaskTimes, ThreadReader, ThreadTable},
     threads::ThreadSource,
 };
 use crate::{
     bpf::{
         Maps,
-        event::{Event, EventKind, Slumber, Wait},
+        event::{Event, EventKind, Slumber, StackCause, Wait},
     },
     jvm::{chunks::Chunk, perf::PerfCounters},
     model::{Figures, Frame, LockKind, Mode, Name, SECOND, Stack, Status, ThreadState, Tick, View},
@@ -262,6 +262,20 @@ impl Fake {
     pub fn send(&mut self, time: u64, tid: u32, kind: EventKind) {
         let event = Event::new(time, tid, kind);
         self.each(|source, context| source.on_event(&event, context));
+    }
+
+    pub fn walk(&mut self, tid: u32, cause: StackCause, stack: Stack, is_complete: bool) {
+        let walked = WalkedStack {
+            tid,
+            thread: self.table.name(tid),
+            cause,
+            with_native: stack.clone(),
+            stack,
+            has_java_frames: true,
+            is_complete,
+            is_unmounted: false,
+        };
+        self.each(|source, context| source.on_stack(&walked, context));
     }
 
     pub fn tick(&mut self, interval: &Interval) -> Tick {

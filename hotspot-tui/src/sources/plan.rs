@@ -74,8 +74,18 @@ pub struct WantedHook {
     pub kind: HookKind,
     pub group: Result<HookGroup>,
     pub part_time: PartTime,
-    /// The view works without it.
-    pub is_optional: bool,
+    pub need: Need,
+}
+
+/// What becomes of a view whose hook cannot be attached.
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// It falls back.
+    Essential,
+    /// It goes on, and its status says that these are missed.
+    For(&'static str),
+    /// It goes on, and none of its figures claims more than it knows.
+    Optional,
 }
 
 /// How the cost limit treats a hook.
@@ -121,7 +131,7 @@ impl WantedHook {
             }
             Some(group) => Ok(group),
         };
-        Self { kind, group, part_time: PartTime::DEFAULT, is_optional: false }
+        Self { kind, group, part_time: PartTime::DEFAULT, need: Need::Essential }
     }
 }
 

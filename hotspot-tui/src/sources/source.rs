@@ -55,6 +55,9 @@ pub trait Source {
     }
 }
 
+/// A JVM is idle while it uses less than one part in this many of a core.
+pub const IDLE_WITHIN: u32 = 100;
+
 /// How things stand at a tick.
 #[derive(Default)]
 pub struct Present {

@@ -201,6 +201,8 @@ fn a_stripped_library_keeps_what_it_can_and_gets_the_rest_from_debug_symbols() {
                 && report["alloc"]["classes"].is_null()
         );
         assert_near("allocated", number(&report["alloc"]["total_bytes"]), 12e6 * 64.0, 12e6 * 3.2);
+        let of_threads = report["sources"]["threads"]["reason"].as_str().unwrap();
+        assert_eq!(of_threads.contains("under a second are missed"), version != 17, "{of_threads}");
         assert_eq!(report["sources"]["gc"]["mode"], if version == 17 { "exact" } else { "sampled" });
         assert!(
             number(&report["gc"]["pauses"]["count"]) > 3.0

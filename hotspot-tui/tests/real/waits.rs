@@ -165,6 +165,19 @@ fn each_wait_is_where_the_workloads_clock_says() {
 
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_busy_jvms_waits_are_seen_from_the_first_moment() {
+    let demo = Workload::spawn(&mut command(&java_line(&jdk(25), "Demo")));
+    let process = procfs::process::Process::new(demo.pid as i32).unwrap();
+    let names = || process.tasks().unwrap().flatten().flat_map(|task| task.stat()).map(|stat| stat.comm);
+    eventually("the demo's threads", || names().any(|name| name == "checkout-5"));
+    let report = demo.report("--duration 4 --max-overhead 100");
+    // It does nothing but wait for the bank, a quarter of a second at a time.
+    let waited = number(&row(&report["waits"]["threads"], "name", "payments")["kinds"]["socket"]);
+    assert_time("payments", waited, number(&report["duration_ns"]), time_awake(&report, "payments"), 0.05);
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn waits_are_saved_compared_and_exported() {
     let (mut workload, folder) = start(17);
     let in_folder = |arguments: &str| stdout(tool(arguments).current_dir(&folder));

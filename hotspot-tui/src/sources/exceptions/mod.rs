@@ -195,18 +195,8 @@ mod tests {
         let mut fake = Fake::new(View::Exceptions, ExceptionSource::default());
         fake.threads.add(1, "main");
         let sample = |fake: &mut Fake, class: &str, method: &str| {
-            let stack = Stack::default().with(Frame::label(method));
-            let walked = WalkedStack {
-                tid: 1,
-                thread: "main".into(),
-                cause: StackCause::Exception { class: class.into(), count: 1 },
-                with_native: stack.clone(),
-                stack,
-                has_java_frames: true,
-                is_complete: true,
-                is_unmounted: false,
-            };
-            fake.each(|source, context| source.on_stack(&walked, context));
+            let cause = StackCause::Exception { class: class.into(), count: 1 };
+            fake.walk(1, cause, Stack::default().with(Frame::label(method)), true);
         };
         let makers = |fake: &mut Fake, end| -> Vec<String> {
             throw(fake, 9, 9);

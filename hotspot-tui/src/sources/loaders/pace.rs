@@ -2,16 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use crate::sources::Urgency;
+use crate::sources::{IDLE_WITHIN, Urgency};
 
 /// After a read, the thread rests for this many times as long as the read took.
 const REST_FACTOR: u32 = 600;
 const FIRST_REST_FACTOR: u32 = 30;
 const MAX_REST: Duration = Duration::from_secs(120);
-/// A loader that defines no class fires no event, so the list is read now and then regardless.
+/// A loader that defines no class fires no event, so the list is read now and then, unless the JVM is idle.
 const QUIET_REFRESH: Duration = Duration::from_secs(10);
-/// That is put off while the JVM has used less than one part in this many of a core.
-const IDLE_WITHIN: u32 = 100;
 /// About what measuring a class takes. That time is saved up before it is spent.
 const TIME_PER_CLASS: Duration = Duration::from_micros(20);
 const SAVING_FACTOR: u32 = 50;

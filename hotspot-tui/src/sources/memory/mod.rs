@@ -15,7 +15,7 @@ use crate::{
     model::{Footprint, FrameKind, Mode, Name, Stack, Status},
     sources::{
         context::{Context, Coverage, Interval},
-        plan::{Family, PartTime, Plan, Setup, WantedHook},
+        plan::{Family, Need, PartTime, Plan, Setup, WantedHook},
         source::{Present, Source, WalkedStack},
     },
 };
@@ -54,7 +54,7 @@ fn plan(setup: &mut Setup) -> Plan {
         kind: HookKind::Faults,
         group: group.map_err(anyhow::Error::msg),
         part_time: PartTime::DEFAULT,
-        is_optional: false,
+        need: Need::Essential,
     };
     let status = Status::new(Mode::Sampled, format!("{PARTS}; stacks are from a sample of page faults"));
     Plan {

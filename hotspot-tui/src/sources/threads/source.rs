@@ -11,7 +11,7 @@ use super::{
 };
 use crate::sources::{
     context::{Context, Interval},
-    plan::{Family, PartTime, Plan, Setup, WantedHook},
+    plan::{Family, Need, PartTime, Plan, Setup, WantedHook},
     source::{Present, Request, Source, WalkedStack},
 };
 use crate::{
@@ -69,15 +69,17 @@ pub fn hooks(library: &Library) -> Option<HookGroup> {
 fn plan(setup: &mut Setup) -> Plan {
     let library = &setup.process.library;
     let shutdown = group(Program::Thread, [entry(library, "_Z11before_exit", Role::Shutdown, &[])]);
-    // Without them, short-lived threads are missed, and what is allocated just before the exit.
-    let optional =
-        |kind, group| WantedHook { is_optional: true, ..WantedHook::new(kind, library, group, &[]) };
+    let wanted = |kind, group, need| WantedHook { need, ..WantedHook::new(kind, library, group, &[]) };
     let process = setup.process.clone();
     let listing = VirtualThreadReader::new(&process.jvm).map(Listing::new);
     Plan {
         hooks: vec![
-            WantedHook { part_time: PART_TIME, ..optional(HookKind::Threads, hooks(library)) },
-            optional(HookKind::Shutdown, shutdown),
+            WantedHook {
+                part_time: PART_TIME,
+                ..wanted(HookKind::Threads, hooks(library), Need::For("threads that live under a second"))
+            },
+            // For what is allocated just before the exit.
+            wanted(HookKind::Shutdown, shutdown, Need::Optional),
         ],
         ..Plan::from_tables(
             ThreadSource { listing, ..ThreadSource::new(move || process.bytes_of_ended_threads()) },

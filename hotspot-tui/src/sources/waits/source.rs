@@ -27,7 +27,7 @@ use crate::{
     sources::{
         check::{Check, LEAST_EVENTS},
         context::{Context, Coverage, Interval, StillStacks},
-        plan::{Family, PartTime, Plan, Setup, WantedHook},
+        plan::{Family, Need, PartTime, Plan, Setup, WantedHook},
         source::{Present, Source, WalkedStack},
         thread_table::ThreadEntry,
     },
@@ -48,7 +48,7 @@ fn plan(setup: &mut Setup) -> Plan {
         kind: HookKind::Switches,
         group: setup.kernel.switches(),
         part_time: PartTime { makes_up_for_blind_ticks: false, ..PartTime::DEFAULT },
-        is_optional: false,
+        need: Need::Essential,
     };
     let source = WaitSource::new(ProcStalls::new(process.clone()), Throttling::new(process.clone()));
     let has_threads = process.jvm.thread_addresses().is_some();

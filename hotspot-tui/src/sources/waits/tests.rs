@@ -17,7 +17,6 @@ use crate::{
     sources::{
         context::Interval,
         fake::{Fake, second, stormy_second},
-        source::WalkedStack,
     },
 };
 
@@ -131,17 +130,7 @@ fn a_turn_whose_stacks_are_broken_stands_only_for_itself() {
     (0..10).for_each(|round| {
         stall(&mut fake, log(), SECOND + 2 * round * MILLISECOND, MILLISECOND, MILLISECOND)
     });
-    let broken = WalkedStack {
-        tid: WORKER,
-        thread: "worker".into(),
-        cause: StackCause::Stall { start: SECOND, nanoseconds: MILLISECOND },
-        stack: Stack::default(),
-        with_native: Stack::default(),
-        has_java_frames: true,
-        is_complete: false,
-        is_unmounted: false,
-    };
-    fake.each(|source, context| source.on_stack(&broken, context));
+    fake.walk(WORKER, StackCause::Stall { start: SECOND, nanoseconds: MILLISECOND }, Stack::default(), false);
     let waits = waits_in(&mut fake, [stormy_second(2, HookKind::Switches, 0.1)]);
     assert_eq!(waited(&waits, WaitKind::File, "/log"), (100, 10 * MILLISECOND));
     assert_eq!(waited(&waits, WaitKind::Socket, "db:5432").1, 990 * MILLISECOND);
