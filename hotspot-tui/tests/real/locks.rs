@@ -150,8 +150,8 @@ fn a_storm_turns_figures_into_estimates_until_it_ends() {
     let watcher = workload.watch("report --format json --view locks --interval 1");
     std::thread::sleep(Duration::from_secs(5));
     workload.go();
-    // Three quiet turns tell the end of the storm from a lull.
-    std::thread::sleep(Duration::from_secs(7));
+    // Three quiet turns tell the end of the storm from a lull, and the first can be so short that a few parks pass for a storm.
+    std::thread::sleep(Duration::from_secs(11));
     let reports: Vec<_> = watcher.stop().lines().map(last_json).collect();
     let hits = |index: usize| number(&reports[index]["overhead"]["probe_hits"]);
     let waits = |index: usize| total(rows(&reports[index]["locks"]), "contentions");
@@ -164,5 +164,5 @@ fn a_storm_turns_figures_into_estimates_until_it_ends() {
         "in the storm, far more waits are estimated than are seen"
     );
     // The calm worker parks 200 times a second, which a hook that is on all the time sees twice each.
-    assert!(hits(10) - hits(9) > 200.0, "{}", hits(10) - hits(9));
+    assert!(hits(14) - hits(13) > 200.0, "{}", hits(14) - hits(13));
 }

@@ -69,14 +69,14 @@ fn parts_add_up_to_the_kernels_rss_and_agree_with_nmt() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn growth_outside_the_heap_leads_to_the_line_that_leaks_and_not_to_one_that_frees() {
-    // A leak gets some 80 samples, and a dozen beside `tidy`, which faults twenty times as much.
+    // A leak gets some 20 samples a second, and one beside `tidy`, which faults twenty times as much.
     let cases = [
-        ("deflaters", "Grow.open", "malloc and other", 0.55..1.4),
-        ("buffers,tidy", "Grow.buffer", "direct buffers", 0.2..2.5),
-        ("buffers", "Grow.buffer", "direct buffers", 0.55..1.4),
+        ("deflaters", 4, "Grow.open", "malloc and other", 0.55..1.4),
+        ("buffers,tidy", 12, "Grow.buffer", "direct buffers", 0.2..2.5),
+        ("buffers", 4, "Grow.buffer", "direct buffers", 0.55..1.4),
     ];
-    for (version, (ways, method, grown, shares)) in jdks().zip(cases.into_iter().cycle()) {
-        let mut workload = Workload::start(version, &format!("Grow {ways},garbage 4"));
+    for (version, (ways, seconds, method, grown, shares)) in jdks().zip(cases.into_iter().cycle()) {
+        let mut workload = Workload::start(version, &format!("Grow {ways},garbage {seconds}"));
         let memory = &workload.measure("--view memory")["memory"];
         let share_of = |method| {
             let stacks = rows(&memory["stacks"]).filter(|stack| frames(stack).contains(&method));

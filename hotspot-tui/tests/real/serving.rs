@@ -151,7 +151,7 @@ fn prometheus_discovers_scrapes_and_answers_with_the_workloads_figures_and_pprof
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_profile_is_of_its_seconds_and_clients_that_stall_or_ask_too_much_are_cut_off() {
     let workload = Workload::start(17, "Burn 3");
-    let (_recorder, address) = listening(&workload.pid.to_string(), "--max-overhead 100");
+    let (_recorder, address) = listening(&workload.pid.to_string(), "--max-overhead 100 --frequency 499");
     let routes = format!("/jvm/{}/debug/pprof", workload.pid);
     let series = |name: &str| metric(&address, &format!("hotspot_top_{name}{{pid=\"{}\"}}", workload.pid));
     let status = |request: &str| {
@@ -182,9 +182,10 @@ fn a_profile_is_of_its_seconds_and_clients_that_stall_or_ask_too_much_are_cut_of
     let began = Instant::now();
     let mut stalled: Vec<_> = (0..300).map(|_| connect("GET /met")).collect();
     let (cpu_before, watched_before) = (series("cpu_seconds_total"), series("watched_seconds_total"));
+    let asked = Instant::now();
     let [all, heavy] = pprof(&address, &format!("{routes}/profile?seconds=4"), "-unit=ms", "Burn.heavy");
     let watched = series("watched_seconds_total") - watched_before;
-    assert_near("collection meanwhile", watched, began.elapsed().as_secs_f64(), 2.0);
+    assert_near("collection meanwhile", watched, asked.elapsed().as_secs_f64(), 2.0);
     let truth = 4000.0 * (series("cpu_seconds_total") - cpu_before) / watched;
     assert_near("CPU in four seconds", all, truth, 0.3 * truth);
     assert_near("the heavy method's share", heavy / all, 0.75, 0.12);

@@ -42,6 +42,9 @@ public final class Contend {
                     Thread[] waiter = new Thread[1];
                     guard.with(() -> {
                         waiter[0] = Workload.start("waiter", () -> waited[0] += waitFor(guard));
+                        while (waiter[0].getState() == Thread.State.RUNNABLE) {
+                            Thread.sleep(1);
+                        }
                         Thread.sleep(millis);
                     });
                     waiter[0].join();

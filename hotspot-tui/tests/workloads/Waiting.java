@@ -90,7 +90,7 @@ public final class Waiting {
     // The three have frames of one size, so the depth of the stack does not tell them apart.
     static void findOrders(Socket socket) throws IOException { ask(socket, 12); }
     static void findPrices(Socket socket) throws IOException { ask(socket, 6); }
-    static void findArchive(Socket socket) throws IOException { ask(socket, 150); }
+    static void findArchive(Socket socket) throws IOException { ask(socket, 250); }
 
     static void sockets() throws Exception {
         Socket plain = new Socket(LOOPBACK, serve("plain"));

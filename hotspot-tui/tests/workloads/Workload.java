@@ -1,3 +1,4 @@
+import com.sun.management.ThreadMXBean;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
@@ -56,9 +57,13 @@ final class Workload {
         }
     }
 
+    /** Finding the bean allocates, so it is done once, and only by the workloads that measure. */
+    private static final class Threads {
+        static final ThreadMXBean BEAN = (ThreadMXBean) ManagementFactory.getThreadMXBean();
+    }
+
     static long allocatedBytes() {
-        return ((com.sun.management.ThreadMXBean) ManagementFactory.getThreadMXBean())
-                .getThreadAllocatedBytes(Thread.currentThread().getId());
+        return Threads.BEAN.getThreadAllocatedBytes(Thread.currentThread().getId());
     }
 
     static long after(double seconds) {
