@@ -13,7 +13,8 @@ use crate::{
 
 pub const LOADS: &str = "ok       every eBPF program loads";
 const AS_USER: &str = "/usr/local/bin/setpriv --reuid 1000 --regid 1000 --clear-groups";
-const TOO_FEW_CAPABILITIES: &str = "setcap cap_bpf,cap_perfmon,cap_sys_resource+ep /usr/local/bin/hotspot-top";
+const TOO_FEW_CAPABILITIES: &str =
+    "setcap cap_bpf,cap_perfmon,cap_sys_resource+ep /usr/local/bin/hotspot-top";
 const YAMA: &str = "/proc/sys/kernel/yama/ptrace_scope";
 
 /// A command, and what it must print.

@@ -13,7 +13,7 @@ use crate::{
     jvm::{launch::Launched, permission},
     model::{Mode, SECOND, Window},
     output::text,
-    sources::exact_flag,
+    sources::{ARE_MISSED, exact_flag},
     units::printable,
     view,
 };
@@ -109,7 +109,8 @@ impl Checklist {
             let is_whole = status.mode != Mode::Unavailable
                 && !status.totals_only
                 && !status.has_failed_check
-                && !status.reason.starts_with("estimates");
+                && !status.reason.starts_with("estimates")
+                && !status.reason.contains(ARE_MISSED);
             self.note(
                 is_whole,
                 false,

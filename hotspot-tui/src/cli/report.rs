@@ -185,7 +185,7 @@ pub async fn run(report: ReportArguments) -> Result<()> {
     if let Some(path) = &report.output {
         snapshot_file::protect(path, "-o")?;
         ensure!(
-            report.save != report.output,
+            report.save.as_deref().is_none_or(|save| !files::is_same_place(save, path)),
             "-o and --save both name {}: choose another name",
             path.display()
         );

@@ -30,7 +30,7 @@ use crate::{
     model::{Ending, Figures, JvmFacts, Status, Statuses, Tick, Update, View},
     priority,
     sources::{
-        self, Health, IDLE_WITHIN, Interval, Need, Occasion, Plan, Present, Request, Setup,
+        self, ARE_MISSED, Health, IDLE_WITHIN, Interval, Need, Occasion, Plan, Present, Request, Setup,
         thread_table::{ProcThreads, ThreadTable},
     },
 };
@@ -151,7 +151,7 @@ impl Target {
                 status = status.and_then(|status| match need {
                     Need::Essential => Err(why),
                     Need::For(missed) => {
-                        let reason = format!("{}; {missed} are missed: {why:#}", status.reason);
+                        let reason = format!("{}; {missed} {ARE_MISSED}: {why:#}", status.reason);
                         Ok(Status { reason, ..status })
                     }
                     Need::Optional => Ok(status),

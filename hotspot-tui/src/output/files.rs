@@ -21,6 +21,12 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// Neither need exist yet.
+pub fn is_same_place(one: &Path, other: &Path) -> bool {
+    let folder = |path| folder_of(path).canonicalize().ok();
+    one.file_name() == other.file_name() && folder(one) == folder(other)
+}
+
 /// The file appears whole or not at all, and only its owner can read it.
 pub fn write_whole(path: &Path, bytes: &[u8], existing: Existing) -> Result<()> {
     let write = || {

@@ -13,6 +13,8 @@ use crate::{
 };
 
 pub const NO_SYMBOLS: &str = "libjvm.so is stripped: install this JDK's debug symbols (openjdk-N-dbg on Debian and Ubuntu, java-N-openjdk-headless-debuginfo on Red Hat)";
+/// In the status of a view that lacks a hook of `Need::For`.
+pub const ARE_MISSED: &str = "are missed";
 pub const NO_PROBES: &str = "this JDK build has no USDT probes; Debian's, Ubuntu's and Temurin's have";
 
 pub struct Family {

@@ -17,7 +17,7 @@ use super::{
     theme,
 };
 use crate::{
-    friendly::readable,
+    friendly::{main_name, readable},
     local_time::{DAY_AND_TIME, show},
     model::{Window, share, sum, tree::Grouping},
     output::text::describe_jvm,
@@ -100,8 +100,7 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State) {
     let spare = usize::from(area.width).saturating_sub(
         right.width() + 1 + describe_jvm(&crate::model::JvmFacts { main_class: None, ..jvm.clone() }).width(),
     );
-    jvm.main_class =
-        jvm.main_class.map(|main| fit::name(&printable(main.rsplit('/').next().unwrap_or_default()), spare));
+    jvm.main_class = jvm.main_class.map(|main| fit::name(&printable(main_name(&main)), spare));
     two_ends(buffer, area, Line::styled(describe_jvm(&jvm), theme::STRONG), right);
 }
 

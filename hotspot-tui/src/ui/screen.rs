@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{format::mode_name, model::Mode, units::printable, view};
 
-fn lines_for(text_width: usize, area: Rect) -> u16 {
+pub fn lines_for(text_width: usize, area: Rect) -> u16 {
     text_width.div_ceil(usize::from(area.width).max(1)).clamp(1, 3) as u16
 }
 

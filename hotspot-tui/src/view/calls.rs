@@ -44,14 +44,8 @@ pub static TREE: PageKind = PageKind {
     table: |query| tree::table(query, StackView::Calls, Some(&CALLERS)),
     panels,
 };
-pub static CALLERS: PageKind = PageKind {
-    view: Some(View::Calls),
-    title: "Callers",
-    why_empty: "This method did not run in this window.",
-    shape: Shape::Tree(StackView::Calls),
-    table: |query| tree::table(query, StackView::Calls, Some(&CALLERS)),
-    panels,
-};
+pub static CALLERS: PageKind =
+    PageKind { title: "Callers", why_empty: "This method did not run in this window.", ..TREE };
 pub static METHODS: PageKind = PageKind { title: "Methods", shape: Shape::List, table: methods, ..TREE };
 static CLASSES: PageKind = PageKind {
     title: "Classes",

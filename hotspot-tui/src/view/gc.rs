@@ -99,7 +99,7 @@ fn kinds(&Query { scene, .. }: &Query) -> Table {
 
 fn safepoints(&Query { scene, .. }: &Query) -> Table {
     let gc = &scene.figures.gc;
-    let reaching = Cost { count: gc.time_to_safepoint.count(), amount: gc.time_to_safepoint.total };
+    let reaching = gc.time_to_safepoint.cost();
     let rows = gc.operations.iter().map(|(name, cost)| (name.clone(), *cost)).chain(
         (reaching.count != 0).then(|| ("[waiting for threads to stop, GC included]".into(), reaching)),
     );

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     friendly::shorten,
-    model::{CodeLine, Method, Scene, StackView, View, share},
+    model::{CodeLine, Cost, Method, Scene, StackView, View, share},
     units::{duration, percent},
 };
 
@@ -101,8 +101,7 @@ fn hot_leaf(scene: &Scene, cores: f64) -> Option<Finding> {
 }
 
 fn hot_thread(scene: &Scene, cores: f64) -> Option<Finding> {
-    let (thread, usage) =
-        scene.figures.threads.iter().max_by_key(|&(thread, usage)| (usage.cpu_ns, thread))?;
+    let (thread, usage) = threads::busiest(scene)?;
     let part = share(usage.cpu_ns, scene.figures.cpu_ns).min(1.0);
     // A busy compiler is a JVM that warms up.
     let is_hot = part >= MOST && part * cores >= BUSY_THREAD_CORES && !thread.name.contains("CompilerThre");
@@ -121,16 +120,21 @@ pub fn finding(scene: &Scene) -> Option<Finding> {
 
 pub fn never_compiled(scene: &Scene) -> Option<Finding> {
     let interpreted = scene.interpreted_methods();
-    let (method, cost) = interpreted.heaviest().filter(|(_, cost)| cost.amount >= INTERPRETED_NS)?;
+    let busy = std::cell::LazyCell::new(|| scene.busy_methods());
+    let is_stuck = |&(method, cost): &(&Method, &Cost)| {
+        cost.amount >= INTERPRETED_NS
+            && busy.get(method).is_some_and(|all| share(cost.amount, all.amount) >= MOSTLY_INTERPRETED)
+    };
+    let (method, cost) =
+        interpreted.iter().filter(is_stuck).max_by_key(|&(method, cost)| (cost.amount, method))?;
     let part = Some(share(cost.amount, sampled_ns(scene))).filter(|&part| part >= INTERPRETED_SHARE)?;
-    let is_interpreted = share(cost.amount, scene.busy_methods().get(method)?.amount) >= MOSTLY_INTERPRETED;
     let text = format!(
         "{} is hot and not compiled: {} in the interpreter, {} of the CPU. HotSpot leaves out methods of over 8000 bytes, and those that a flag excludes.",
         shorten(&method.name),
         duration(cost.amount),
         percent(part)
     );
-    is_interpreted.then(|| Finding {
+    Some(Finding {
         kind: FindingKind::NeverCompiled,
         text,
         page: calls::CALLERS.of(Subject::Method(method.clone())),

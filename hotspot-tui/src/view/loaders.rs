@@ -202,7 +202,7 @@ fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
 fn piling_loaders(scene: &Scene) -> Option<Finding> {
     let groups = scene.snapshot.loaders.as_ref()?.by_type();
     let piling = groups.into_iter().filter(|(kind, group)| {
-        group.growth >= NEW_LOADERS || group.growth >= 5 && group.class_growth >= 500 && !kind.is_empty()
+        !kind.is_empty() && (group.growth >= NEW_LOADERS || group.growth >= 5 && group.class_growth >= 500)
     });
     let (kind, group) = piling.max_by_key(|(_, group)| group.growth)?;
     let text = format!(
@@ -233,7 +233,7 @@ mod tests {
                 loaders
             ]
         };
-        let rows = [new("Reflection", 20, 1), new("Webapp", 6, 100)].concat();
+        let rows = [new("", 60, 1), new("Reflection", 20, 1), new("Webapp", 6, 100)].concat();
         let snapshot =
             Snapshot { loaders: Some(Loaders { rows, ..Loaders::default() }.into()), ..Snapshot::default() };
         let finding = piling_loaders(&snapshot.scene(Window::All, None));

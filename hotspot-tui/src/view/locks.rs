@@ -232,7 +232,8 @@ fn deadlock(scene: &Scene) -> Option<Finding> {
 }
 
 fn stalling_lock(scene: &Scene) -> Option<Finding> {
-    let (id, lock) = scene.figures.locks.heaviest().filter(|(id, _)| &*id.class != OTHER)?;
+    let named = scene.figures.locks.iter().filter(|(id, _)| &*id.class != OTHER);
+    let (id, lock) = named.max_by_key(|&(id, lock)| (lock.waited.amount, std::cmp::Reverse(id)))?;
     let stalled = Some(share(lock.waited.amount, judged_duration(scene)?))
         .filter(|&stalled| stalled >= STALLED_THREADS)?;
     let owner = lock.owners.heaviest().map(|(owner, held)| {

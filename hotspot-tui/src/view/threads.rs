@@ -168,9 +168,12 @@ pub fn frames(stack: Option<&Stack>) -> Table {
     Table::ordered(&[Column::left("RUNS AS", 11), Column::name("METHOD:LINE, INNERMOST FIRST")], rows)
 }
 
+pub fn busiest<'a>(scene: &'a Scene) -> Option<(&'a ThreadKey, &'a Usage)> {
+    scene.figures.threads.iter().max_by_key(|&(thread, usage)| (usage.cpu_ns, thread))
+}
+
 fn top_row(scene: &Scene) -> Option<TopRow> {
-    let (thread, usage) =
-        scene.figures.threads.iter().max_by_key(|&(thread, usage)| (usage.cpu_ns, thread))?;
+    let (thread, usage) = busiest(scene)?;
     let figure = Cell::Percent(share(usage.cpu_ns, scene.figures.duration_ns));
     Some(TopRow { figure, name: thread.name.clone(), page: &THREADS })
 }

@@ -122,6 +122,7 @@ fn a_stack_is_a_fair_sample_unless_its_object_is_the_first_after_a_collection() 
         for (class, has_too_few) in [("Refill$Overflowing", false), ("Refill$First", true)] {
             let alloc = &workload.measure("--view alloc")["alloc"];
             assert_eq!(row(&alloc["classes"], "name", class)["too_few_stacks"], has_too_few, "{class}");
+            assert_eq!(frames(row(&alloc["stacks"], "class", class)).last(), Some(&"Refill.work"));
         }
     }
 }

@@ -136,6 +136,7 @@ fn a_full_disk_or_a_wrong_name_loses_no_file() {
     ] {
         fails(&mut tool(&format!("{writer} {path}/kept")), 1, "would write over the snapshot");
     }
+    fails(&mut tool(&format!("report --from {fixture} --save {path}/new -o {path}/./new")), 1, "both name");
     assert!(std::fs::read(folder.path().join("kept")).unwrap() == std::fs::read(fixture).unwrap());
 }
 

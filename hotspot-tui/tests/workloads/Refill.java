@@ -1,4 +1,5 @@
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.LockSupport;
 
 /** Each thread overflows a TLAB of 64 KiB that it took earlier. Then, after a collection, each makes one object. */
 public final class Refill {
@@ -14,11 +15,11 @@ public final class Refill {
     static final AtomicInteger stepsTaken = new AtomicInteger();
     static volatile int stepsAllowed;
 
-    /** It allocates nothing itself, as a barrier would. */
-    static void work() throws InterruptedException {
+    /** It allocates nothing itself, as a barrier or a sleep can. */
+    static void work() {
         for (int step = 0; step < 3; step++) {
             while (stepsAllowed <= step) {
-                Thread.sleep(20);
+                LockSupport.parkNanos(20_000_000);
             }
             for (int i = 0; i < (step == 1 ? 5000 : 1); i++) {
                 Workload.sink = step == 1 ? new Overflowing() : new First();

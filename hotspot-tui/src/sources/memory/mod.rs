@@ -16,7 +16,7 @@ use crate::{
     sources::{
         context::{Context, Coverage, Interval},
         plan::{Family, Need, PartTime, Plan, Setup, WantedHook},
-        source::{Present, Source, WalkedStack},
+        source::{IDLE_WITHIN, Present, Source, WalkedStack},
     },
 };
 
@@ -90,7 +90,7 @@ impl MemorySource {
         let is_steady = last.is_some_and(|last| last.parts.total().abs_diff(rss) < rss / STEADY_WITHIN);
         let pace = match (interval.is_thorough, is_steady) {
             (true, _) => PACE_OF_REPORTS,
-            (false, true) if cpu_ns < interval.duration_ns() / 100 => IDLE_PACE,
+            (false, true) if cpu_ns < interval.duration_ns() / u64::from(IDLE_WITHIN) => IDLE_PACE,
             (false, true) => STEADY_PACE,
             (false, false) => PACE,
         };
