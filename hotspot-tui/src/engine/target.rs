@@ -374,6 +374,8 @@ impl Target {
             .iter_mut()
             .for_each(|unwinder| unwinder.cache().prepare_for(interval.end, now()));
         pipeline.work(Occasion::Tick);
+        // On a slow machine that takes long, and the counters that are read next would be ahead of the events.
+        self.limiter.meter.sampling_ns += pipeline.drain();
         pipeline.shared.slot.take_totals(interval.end).iter().for_each(|event| pipeline.dispatch(event));
         let mut jvm_cpu_ns = self.jvm_cpu_ns;
         if pipeline.ends_at == u64::MAX {
