@@ -171,20 +171,15 @@ impl Workload {
         self.read_until("done")
     }
 
+    pub fn rounds(&mut self) -> Result<f64> {
+        self.ask()?.iter().find_map(|line| line.strip_prefix("rounds=")?.parse().ok()).context("no count")
+    }
+
     pub fn rounds_per_second(&mut self, seconds: f64) -> Result<f64> {
-        let mut rounds = || {
-            anyhow::Ok((
-                self.ask()?
-                    .iter()
-                    .find_map(|line| line.strip_prefix("rounds=")?.parse::<f64>().ok())
-                    .context("no count")?,
-                Instant::now(),
-            ))
-        };
-        let (before, began) = rounds()?;
+        let before = self.rounds()?;
+        let began = Instant::now();
         pause(seconds);
-        let (after, ended) = rounds()?;
-        Ok((after - before) / (ended - began).as_secs_f64())
+        Ok((self.rounds()? - before) / began.elapsed().as_secs_f64())
     }
 }
 

@@ -2,14 +2,16 @@
 
 mod accounted;
 mod census;
+mod exact;
 mod interrupt;
 mod made_up_day;
+mod peers;
+mod ratios;
 mod recorder;
 mod report;
 mod shapes;
 mod stops;
 mod switches;
-mod throughput;
 
 use std::path::PathBuf;
 
@@ -42,7 +44,7 @@ enum Part {
     Stops,
     /// What the hook on the scheduler adds to a switch, in a JVM and in other processes
     Switches,
-    /// H2's throughput beside JFR and async-profiler
+    /// The CPU time that it adds to H2's work, beside JFR and async-profiler
     Peers,
     /// How far the shares of allocation are off, beside async-profiler's
     Shapes,
