@@ -17,7 +17,7 @@ pub struct Stop {
 impl Stop {
     /// From here on these signals no longer end the process by themselves.
     pub fn listen() -> Result<Self> {
-        let status = procfs::process::Process::myself().and_then(|own| own.status());
+        let status = crate::jvm::process::status("self");
         let ignores_hangups = status.is_ok_and(|status| status.sigign >> (libc::SIGHUP - 1) & 1 != 0);
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,

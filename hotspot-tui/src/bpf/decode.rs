@@ -1,4 +1,4 @@
-//! From the kernel's records and rows to events. No other code knows what their words mean.
+//! From the kernel's records and rows to events.
 
 use hotspot_common::{
     config::TargetConfig,

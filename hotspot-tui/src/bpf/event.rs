@@ -1,4 +1,4 @@
-//! What happens in a JVM, as plain values. Views and traces both consume these.
+//! What happens in a JVM, as plain values. Sources and traces both consume these.
 
 use std::ops::Range;
 

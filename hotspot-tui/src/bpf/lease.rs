@@ -114,7 +114,7 @@ impl Lease {
     fn open_waits(&self, kind: HookKind) -> Vec<(u32, OpenWait)> {
         let Some(tag) = tag_of(kind) else { return Vec::new() };
         let mut open = Vec::new();
-        sys::each_row(
+        let _ = sys::each_row(
             lock(&self.object.tables).waits.map().fd().as_fd(),
             1,
             |&thread, waits: &[OpenWait]| open.push((thread, waits[0])),
@@ -132,7 +132,7 @@ impl Lease {
         let timed_unmounts = config.map_or(0, |Plain(config)| config.timed_unmounts);
         if let Some(tag) = tag_of(kind).filter(|tag| timed_unmounts >> tag & 1 != 0) {
             let is_own = |_: &u64, wait: &OpenWait| wait.lock.target == self.target && wait.lock.tag == tag;
-            sys::remove_rows(lock(&self.object.tables).unmounted_waits.map().fd().as_fd(), is_own);
+            let _ = sys::remove_rows(lock(&self.object.tables).unmounted_waits.map().fd().as_fd(), is_own);
         }
     }
 }

@@ -111,18 +111,18 @@ impl Tables {
         let is_thread = |key: u32| target_of_thread(key) == target;
         let is_entry = |key: u64| target_of_thread_entry(key) == target;
         let is_address = |key: u64| target_of_address(key) == target;
-        sys::remove_rows(self.threads.map().fd().as_fd(), |&key, _: &u64| is_thread(key));
-        sys::remove_rows(self.waits.map().fd().as_fd(), |&key, _: &OpenWait| is_thread(key));
-        sys::remove_rows(self.unmounted_waits.map().fd().as_fd(), |&key, _: &OpenWait| is_address(key));
-        sys::remove_rows(self.last_switches.map().fd().as_fd(), |&key, _: &LastSwitch| is_thread(key));
-        sys::remove_rows(self.stall_sites.map().fd().as_fd(), |&key, _: &StallSite| is_address(key));
-        sys::remove_rows(self.ended_tasks.map().fd().as_fd(), |_: &u64, &thread| is_thread(thread));
-        sys::remove_rows(self.call_levels.map().fd().as_fd(), |&key, _: &CallLevel| is_entry(key));
-        sys::remove_rows(self.pending.map().fd().as_fd(), |&key, _: &[u64; 3]| is_entry(key));
-        sys::remove_rows(self.idle_blockers.map().fd().as_fd(), |&key, _: &u8| is_address(key));
-        sys::remove_rows(self.is_followed.map().fd().as_fd(), |&key, _: &u8| is_address(key));
-        sys::remove_rows(self.sent_texts.map().fd().as_fd(), |&[key, _]: &[u64; 2], _: &u8| is_address(key));
-        sys::remove_rows(self.cookies.map().fd().as_fd(), |&[key, _]: &[u64; 2], _: &u64| is_address(key));
+        sys::remove_rows(self.threads.map().fd().as_fd(), |&key, _: &u64| is_thread(key))?;
+        sys::remove_rows(self.waits.map().fd().as_fd(), |&key, _: &OpenWait| is_thread(key))?;
+        sys::remove_rows(self.unmounted_waits.map().fd().as_fd(), |&key, _: &OpenWait| is_address(key))?;
+        sys::remove_rows(self.last_switches.map().fd().as_fd(), |&key, _: &LastSwitch| is_thread(key))?;
+        sys::remove_rows(self.stall_sites.map().fd().as_fd(), |&key, _: &StallSite| is_address(key))?;
+        sys::remove_rows(self.ended_tasks.map().fd().as_fd(), |_: &u64, &thread| is_thread(thread))?;
+        sys::remove_rows(self.call_levels.map().fd().as_fd(), |&key, _: &CallLevel| is_entry(key))?;
+        sys::remove_rows(self.pending.map().fd().as_fd(), |&key, _: &[u64; 3]| is_entry(key))?;
+        sys::remove_rows(self.idle_blockers.map().fd().as_fd(), |&key, _: &u8| is_address(key))?;
+        sys::remove_rows(self.is_followed.map().fd().as_fd(), |&key, _: &u8| is_address(key))?;
+        sys::remove_rows(self.sent_texts.map().fd().as_fd(), |&[key, _]: &[u64; 2], _: &u8| is_address(key))?;
+        sys::remove_rows(self.cookies.map().fd().as_fd(), |&[key, _]: &[u64; 2], _: &u64| is_address(key))?;
         for (array, each) in [(&mut self.costs, HookKind::COUNT), (&mut self.sizes, SIZE_BUCKETS)] {
             (0..each).try_for_each(|index| {
                 anyhow::Ok(array.set(array_index(target, each, index), zeros()?, 0)?)

@@ -37,19 +37,13 @@ pub const SETCAP: &str =
     "setcap cap_bpf,cap_perfmon,cap_sys_admin,cap_sys_ptrace,cap_dac_read_search,cap_sys_nice+ep";
 pub const FORBIDDEN: &str = "BPF is forbidden here: in a container, allow the bpf and perf_event_open calls, or run it privileged and with no user namespace";
 
-fn has_bit(bit: u32) -> bool {
-    procfs::process::Process::myself()
-        .and_then(|me| me.status())
-        .is_ok_and(|status| status.capeff >> bit & 1 != 0)
-}
-
 pub fn has_sys_admin() -> bool {
-    has_bit(CAP_SYS_ADMIN)
+    process::has_capability(CAP_SYS_ADMIN)
 }
 
 pub fn has(capability: &Capability) -> bool {
     // CAP_SYS_ADMIN covers the two that were split from it.
-    has_bit(capability.bit) || capability.is_essential && has_sys_admin()
+    process::has_capability(capability.bit) || capability.is_essential && has_sys_admin()
 }
 
 pub fn raise_file_limit() -> Result<()> {

@@ -266,6 +266,8 @@ impl Maps for Slot {
     }
 
     fn remove_thread(&mut self, tid: u32) {
+        self.decoder.stall_paths.remove(&tid);
+        self.decoder.stack_parts.remove(&tid);
         let mut tables = lock(&self.lease.object.tables);
         let _ = tables.threads.remove(&self.thread_key(tid));
         let _ = tables.last_switches.remove(&self.thread_key(tid));
@@ -300,9 +302,10 @@ impl Maps for Slot {
     fn forget_calls(&mut self, tid: Option<u32>) {
         let levels = &mut lock(&self.lease.object.tables).call_levels;
         let Some(thread) = tid.map(|tid| self.thread_key(tid)) else {
-            return sys::remove_rows(levels.map().fd().as_fd(), |&key, _: &CallLevel| {
+            let _ = sys::remove_rows(levels.map().fd().as_fd(), |&key, _: &CallLevel| {
                 target_of_thread_entry(key) == self.number()
             });
+            return;
         };
         let mut level = 0;
         while levels.remove(&thread_entry(thread, level)).is_ok() {
@@ -348,7 +351,7 @@ impl Maps for Slot {
 
     fn unmounted_waits(&mut self) -> Vec<Wait> {
         let mut open = Vec::new();
-        sys::each_row(
+        let _ = sys::each_row(
             lock(&self.lease.object.tables).unmounted_waits.map().fd().as_fd(),
             1,
             |_: &u64, waits: &[OpenWait]| open.push(waits[0]),

@@ -175,7 +175,7 @@ pub fn each_row<K: bytemuck::Pod, V: bytemuck::Pod>(
     map: BorrowedFd,
     values_per_key: usize,
     mut visit: impl FnMut(&K, &[V]),
-) {
+) -> io::Result<()> {
     const ROWS: usize = 256;
     let mut keys = vec![K::zeroed(); ROWS];
     let mut values = vec![V::zeroed(); ROWS * values_per_key];
@@ -194,7 +194,7 @@ pub fn each_row<K: bytemuck::Pod, V: bytemuck::Pod>(
         });
         // The last rows come with "no such entry".
         if result.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
-            return;
+            return result.map(drop);
         }
         // SAFETY: this is the member that the kernel has just written.
         let count = unsafe { attributes.batch.count } as usize;
@@ -203,7 +203,7 @@ pub fn each_row<K: bytemuck::Pod, V: bytemuck::Pod>(
             .take(count)
             .for_each(|(key, values)| visit(key, values));
         if result.is_err() {
-            return;
+            return Ok(());
         }
         is_first = false;
     }
@@ -223,8 +223,9 @@ pub fn remove<K: bytemuck::Pod>(map: BorrowedFd, key: &K) -> bool {
 pub fn remove_rows<K: bytemuck::Pod, V: bytemuck::Pod>(
     map: BorrowedFd,
     is_unwanted: impl Fn(&K, &V) -> bool,
-) {
+) -> io::Result<()> {
     let mut keys = Vec::new();
-    each_row(map, 1, |key, values| keys.extend(is_unwanted(key, &values[0]).then_some(*key)));
+    each_row(map, 1, |key, values| keys.extend(is_unwanted(key, &values[0]).then_some(*key)))?;
     keys.iter().for_each(|key| _ = remove(map, key));
+    Ok(())
 }

@@ -110,7 +110,7 @@ impl Texts {
 
     /// The same for a `Symbol`'s characters that the kernel may never have sent.
     pub fn read_class(&mut self, address: u64, epoch: u32, metadata: &Metadata) -> Option<Name> {
-        if self.find(address, epoch).is_none() {
+        if !self.texts.contains(&TextKey { address, epoch }) {
             let span = metadata.symbol(&self.memory, address.wrapping_sub(metadata.symbol_body.into()));
             self.keep(TextKey { address, epoch }, text::modified_utf8(&self.memory.span(span)?).into());
         }

@@ -87,7 +87,8 @@ impl TotalsTable {
     }
 
     pub fn poll(&mut self) {
-        sys::each_row::<Key, Totals>(self.map.map().fd().as_fd(), possible_cpus(), |key, per_cpu| {
+        // What a failed reading misses is still there for the next.
+        let _ = sys::each_row::<Key, Totals>(self.map.map().fd().as_fd(), possible_cpus(), |key, per_cpu| {
             let Some(rows) = self.targets.get_mut(&key.target) else { return };
             let row = rows.seen.entry(*key).or_default();
             let growth = growth(add_up(per_cpu.iter().copied()), &mut row.totals);

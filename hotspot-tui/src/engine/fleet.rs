@@ -14,9 +14,10 @@ use super::{
     facilities::Options,
     host::Host,
     meter::Instalments,
+    panics::{describe_panic, guarded},
     scout::{self, Claim, Opened, Sighting},
     target::Target,
-    watch::{describe_panic, guarded, runtime},
+    watch::runtime,
 };
 use crate::{
     bpf::{Capacity, Object, Purpose, privileges},

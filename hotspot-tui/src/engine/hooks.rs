@@ -28,9 +28,9 @@ struct ExactHook {
     adds_to_default: bool,
 }
 
-/// Detaching blocks for a while, so it is left to a thread of its own.
-pub fn detach(links: Vec<Link>) -> JoinHandle<()> {
-    std::thread::spawn(move || drop(links))
+/// Detaching blocks for a while, so it is left to a thread of its own, if one can be had.
+pub fn detach(links: Vec<Link>) -> Option<JoinHandle<()>> {
+    std::thread::Builder::new().spawn(move || drop(links)).ok()
 }
 
 pub struct AttachedHooks {
@@ -50,7 +50,7 @@ impl AttachedHooks {
             prepared.switch(false)?;
         }
         let link = prepared.attach()?;
-        self.part_time.push(PartTimeHook::new(view, prepared, link, hook.part_time, &self.board));
+        self.part_time.push(PartTimeHook::new(view, prepared, link, hook.part_time, &self.board)?);
         Ok(())
     }
 
@@ -95,7 +95,7 @@ impl AttachedHooks {
         let Some(hook) = self.exact.get_mut(&view) else { return };
         if !is_on {
             if let Some(link) = hook.link.take() {
-                hook.detaching = Some(detach(vec![link]));
+                hook.detaching = detach(vec![link]);
             }
             health.set_exact_off(view);
         } else if hook.link.is_none() {

@@ -60,6 +60,8 @@ pub struct Host {
     pub instalments: Option<Instalments>,
     /// After a panic, the id of the target that it came from.
     pub working_for: Option<u64>,
+    /// The ids of those that `recover` has yet to attach again. A panic may interrupt it.
+    detached: Vec<u64>,
     facilities: Facilities,
     wakeup: RingWakeup,
     news: mpsc::UnboundedReceiver<Addressed>,
@@ -77,6 +79,7 @@ impl Host {
             targets: Vec::new(),
             instalments: None,
             working_for: None,
+            detached: Vec::new(),
             wakeup: object.wakeup()?,
             facilities: Facilities::new(object, options)?,
             news,
@@ -104,11 +107,20 @@ impl Host {
 
     /// Attaches everything again if we were stopped, or the keeper was killed. True if so.
     pub fn recover(&mut self) -> Result<bool> {
-        if self.keeper().lapsed_at().is_none() {
+        if self.keeper().lapsed_at().is_some() {
+            self.facilities.reattach().context("cannot attach again")?;
+            self.detached = self.targets.iter().map(|target| target.id).collect();
+        } else if self.detached.is_empty() {
             return Ok(false);
         }
-        self.facilities.reattach().context("cannot attach again")?;
-        self.targets.iter_mut().for_each(|target| target.reattach(&self.facilities));
+        while let Some(id) = self.detached.pop() {
+            self.working_for = Some(id);
+            self.targets
+                .iter_mut()
+                .filter(|target| target.id == id)
+                .for_each(|target| target.reattach(&self.facilities));
+        }
+        self.working_for = None;
         self.cpu_ns = self.own_cpu_ns();
         Ok(true)
     }

@@ -9,6 +9,7 @@ mod limiter;
 mod meter;
 mod news;
 mod outbox;
+mod panics;
 mod part_time;
 mod pipeline;
 mod scout;

@@ -73,7 +73,13 @@ pub struct Switchboard {
 
 impl PartTimeHook {
     /// Detaching blocks, so a thread of its own does the switching.
-    pub fn new(view: View, prepared: PreparedHook, link: Link, plan: PartTime, board: &Switchboard) -> Self {
+    pub fn new(
+        view: View,
+        prepared: PreparedHook,
+        link: Link,
+        plan: PartTime,
+        board: &Switchboard,
+    ) -> std::io::Result<Self> {
         let (commands, received) = mpsc::channel();
         let on_time = Arc::new(Mutex::new(OnTime { on_since: Some(now()), ..OnTime::default() }));
         let hook =
@@ -90,8 +96,8 @@ impl PartTimeHook {
             rest_until: 0,
         };
         let runs_always = hook.runs_always.clone();
-        std::thread::spawn(move || switcher.run(&received, &runs_always));
-        hook
+        std::thread::Builder::new().spawn(move || switcher.run(&received, &runs_always))?;
+        Ok(hook)
     }
 
     pub fn kind(&self) -> HookKind {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::sync::mpsc::Sender;
 
-use super::{host::library_of, watch::guarded};
+use super::{host::library_of, panics::guarded};
 use crate::{
     clock::thread_cpu_ns,
     jvm::{JvmProcess, discover, newcomers::Newcomers, process::Process},

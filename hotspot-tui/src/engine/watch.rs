@@ -1,14 +1,15 @@
 //! Watching one JVM on a thread of its own, for the dashboard and the reports.
 
-use std::{collections::VecDeque, panic::AssertUnwindSafe, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
     facilities::Options,
     host::{Host, library_of},
     outbox::{Message, Outbox},
+    panics::guarded,
 };
 use crate::{
     bpf::{Capacity, Object, Purpose, keeper::Keeper, readable},
@@ -73,16 +74,6 @@ fn attach(process: Process, options: Options, is_launched: bool) -> Result<Host>
         Host::new(Object::load(loading.join().unwrap_or_else(|_| Object::loader()), capacity)?, options)?;
     host.attach(process, is_launched)?;
     Ok(host)
-}
-
-pub fn describe_panic(panic: &(dyn std::any::Any + Send)) -> anyhow::Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    anyhow!("hotspot-top has a bug: {}", text.unwrap_or("it panicked"))
-}
-
-/// A panic becomes an error like any other.
-pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(describe_panic(&*panic)))
 }
 
 /// Returns once every probe is live, with a snapshot that has no figures yet.

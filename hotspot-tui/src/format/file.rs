@@ -39,7 +39,10 @@ pub fn encode_with(snapshot: &Snapshot, effort: Compression) -> Result<Vec<u8>> 
     let body = serde_json::to_vec(&StoredSnapshot::store(snapshot, &mut stacks))?;
     let table = serde_json::to_vec(&stacks.table)?;
     let bytes = (table.len() + body.len() + 2) as u64;
-    ensure!(bytes <= MAX_BYTES, "the snapshot would pass the limit of 512 MiB: press Ctrl-R to start afresh");
+    ensure!(
+        bytes <= MAX_BYTES,
+        "the snapshot would pass the limit of 512 MiB: watch for a shorter time (in the dashboard, Ctrl-R starts afresh)"
+    );
     let mut packed = GzEncoder::new(Vec::new(), effort);
     for line in [
         serde_json::to_vec(&FileHeader { format: FORMAT.into(), format_version: VERSION, bytes })?,

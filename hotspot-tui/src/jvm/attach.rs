@@ -1,4 +1,5 @@
-//! The attach socket, which `--ask-jvm` uses. This is the only code that signals or commands a JVM.
+//! The attach socket, which `--ask-jvm` uses. This is the only code that signals or commands a JVM that we did not
+//! start.
 
 use std::{
     fs::File,
@@ -34,7 +35,7 @@ pub fn command(process: &Process, jvm: &Jvm, line: &str) -> Result<String> {
         !jvm.flags.is_on("DisableAttachMechanism"),
         "the JVM was started with -XX:+DisableAttachMechanism"
     );
-    let status = process.proc.status()?;
+    let status = super::process::status(process.pid)?;
     ensure!(!status.state.starts_with(['T', 't']), "the JVM is stopped");
     let tmp =
         open_under(&process.path("root"), Path::new("/tmp"), OFlags::PATH | OFlags::DIRECTORY, Mode::empty())
@@ -45,6 +46,10 @@ pub fn command(process: &Process, jvm: &Jvm, line: &str) -> Result<String> {
     // Credentials belong to a thread. This one takes the JVM's, which the JVM insists on, and so
     // can do nothing in that /tmp that the JVM's user could not.
     let as_jvm_user = || {
+        // Only a user who is the JVM's already may not change groups.
+        let _ = rustix::thread::set_thread_groups(&Vec::from_iter(
+            status.groups.iter().map(|&group| Gid::from_raw(group)),
+        ));
         rustix::thread::set_thread_res_gid(None, Gid::from_raw(status.egid), None)
             .and_then(|()| rustix::thread::set_thread_res_uid(None, Uid::from_raw(status.euid), None))
             .context("cannot act as the JVM's user (CAP_SETUID, CAP_SETGID)")?;

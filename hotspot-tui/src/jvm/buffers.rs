@@ -27,10 +27,10 @@ impl DirectBuffers {
     /// Their number and bytes. `None` if a collection came in between.
     pub fn read(&mut self) -> Option<Cost> {
         let jvm = self.fields.jvm.clone();
-        let epoch = Some(jvm.layout.objects.epoch(&jvm.memory)).filter(|_| !jvm.is_collecting())?;
+        let epoch = jvm.settled_epoch()?;
         let [Some(bits)] = self.classes.find(&jvm) else { return Some(Cost::default()) };
         let count = self.counter(bits, ["COUNT", "count"])?;
         let amount = self.counter(bits, ["RESERVED_MEMORY", "reservedMemory"])?;
-        (jvm.layout.objects.epoch(&jvm.memory) == epoch).then_some(Cost { count, amount })
+        (jvm.settled_epoch() == Some(epoch)).then_some(Cost { count, amount })
     }
 }

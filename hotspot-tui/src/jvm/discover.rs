@@ -78,9 +78,7 @@ fn descends_from(pid: i32, ancestor: i32) -> bool {
 
 /// The JVM with this PID. For a thread or a wrapper script, the error names the JVM that was meant.
 pub fn resolve(pid: i32) -> Result<Process> {
-    let group = procfs::process::Process::new(pid)
-        .and_then(|process| process.status())
-        .map_or(pid, |status| status.tgid);
+    let group = super::process::status(pid).map_or(pid, |status| status.tgid);
     let process = Process::open(group)?;
     let began = Instant::now();
     while !has_libjvm(&process)? {

@@ -2,6 +2,7 @@
 //! mapped, and only so much of them.
 
 use std::{
+    cell::Cell,
     ffi::OsStr,
     fs::File,
     io::Read,
@@ -24,22 +25,38 @@ use super::{
 
 pub const MAX_FILE_BYTES: u64 = 2 << 30;
 const MAX_TABLE_BYTES: u64 = 64 << 20;
+/// All that is read is kept, and sections may overlap.
+const MAX_READ_BYTES: u64 = 4 * MAX_TABLE_BYTES;
+/// `ReadCache` looks this far for a name's end.
+const MAX_NAME_BYTES: u64 = 4096;
 
-/// Refuses any single read that is larger than a real library's largest table.
+/// Refuses a read that is larger than a real library's largest table, and all reads once a few such are spent.
 #[derive(Clone, Copy)]
-pub struct Bounded<'a>(&'a ReadCache<&'a File>);
+pub struct Bounded<'a> {
+    cache: &'a ReadCache<&'a File>,
+    left: &'a Cell<u64>,
+}
+
+impl Bounded<'_> {
+    fn spend(self, bytes: u64) -> Result<(), ()> {
+        self.left.set(self.left.get().checked_sub(bytes).filter(|_| bytes <= MAX_TABLE_BYTES).ok_or(())?);
+        Ok(())
+    }
+}
 
 impl<'a> object::ReadRef<'a> for Bounded<'a> {
     fn len(self) -> Result<u64, ()> {
-        self.0.len()
+        self.cache.len()
     }
 
     fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
-        if size > MAX_TABLE_BYTES { Err(()) } else { self.0.read_bytes_at(offset, size) }
+        self.spend(size)?;
+        self.cache.read_bytes_at(offset, size)
     }
 
     fn read_bytes_at_until(self, range: std::ops::Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
-        self.0.read_bytes_at_until(range, delimiter)
+        self.spend(MAX_NAME_BYTES)?;
+        self.cache.read_bytes_at_until(range, delimiter)
     }
 }
 
@@ -48,8 +65,8 @@ pub type Symbols<'a> = SymbolTable<'a, FileHeader64<Endianness>, Bounded<'a>>;
 
 pub fn with_elf<T>(file: &File, read: impl FnOnce(&Elf) -> T) -> Result<T> {
     ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, "it is larger than 2 GiB");
-    let cache = ReadCache::new(file);
-    Ok(read(&Elf::parse(Bounded(&cache))?))
+    let (cache, left) = (ReadCache::new(file), Cell::new(MAX_READ_BYTES));
+    Ok(read(&Elf::parse(Bounded { cache: &cache, left: &left })?))
 }
 
 pub fn segments(elf: &Elf) -> Vec<Segment> {
@@ -124,4 +141,20 @@ fn checksum(mut file: &File) -> Option<u32> {
         hasher.update(&block[..length]);
     }
     Some(hasher.finalize())
+}
+
+#[cfg(test)]
+mod tests {
+    use object::ReadRef;
+
+    use super::*;
+
+    #[test]
+    fn reads_that_overlap_end_at_the_limit() {
+        let file = File::open("/bin/true").unwrap();
+        let count =
+            |elf: &Elf| (0..).take_while(|_| elf.data().read_bytes_at(0, 8192).is_ok()).take(1 << 20).count();
+        let bytes = with_elf(&file, count).unwrap() as u64 * 8192;
+        assert!((MAX_READ_BYTES - (1 << 20)..=MAX_READ_BYTES).contains(&bytes), "{bytes}");
+    }
 }

@@ -3,10 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use anyhow::{Context, Result};
-use procfs::{
-    FromRead,
-    process::{MMPermissions, MMapPath, MemoryMap, Status},
-};
+use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
 use super::{
     JvmProcess,
@@ -117,9 +114,7 @@ impl FootprintReader {
         let tables = count(self.tables.as_ref()?)?.anonymous;
         let heap = count(std::slice::from_ref(&self.heap))?;
 
-        // Lossy, because the process's name may be anything.
-        let status = std::fs::read(self.watched.process.path("status")).ok()?;
-        let status = Status::from_read(String::from_utf8_lossy(&status).as_bytes()).ok()?;
+        let status = super::process::status(self.watched.process.pid).ok()?;
         let of_files = (status.rssfile? + status.rssshmem?) * KIB;
         let mut left = status.vmrss? * KIB;
         let mut parts = Parts::default();

@@ -72,7 +72,9 @@ impl OriginReader {
         let package = package_of(&method.name);
         if self.known.len() < MAX_PACKAGES
             && !self.known.contains_key(package)
+            && let Some(epoch) = self.fields.jvm.settled_epoch()
             && let Some(origin) = self.read(klass)
+            && self.fields.jvm.settled_epoch() == Some(epoch)
         {
             Arc::make_mut(&mut self.known).insert(package.into(), origin);
         }

@@ -9,7 +9,7 @@ use nix::{
     unistd::Pid,
 };
 
-use super::process::PRIVILEGE_FIX;
+use super::process::{PRIVILEGE_FIX, has_capability};
 
 const CAP_SYS_PTRACE: u32 = 19;
 
@@ -17,12 +17,11 @@ const CAP_SYS_PTRACE: u32 = 19;
 pub fn yama_obstacle() -> Option<String> {
     let scope: u32 =
         std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?.trim().parse().ok()?;
-    let status = procfs::process::Process::myself().and_then(|me| me.status()).ok()?;
     match scope {
         3.. => Some(format!(
             "Yama's kernel.yama.ptrace_scope is {scope}, which lets not even root read a JVM's memory: set it to 2 or less in /etc/sysctl.d, and reboot"
         )),
-        1.. if status.capeff >> CAP_SYS_PTRACE & 1 == 0 => Some(format!(
+        1.. if !has_capability(CAP_SYS_PTRACE) => Some(format!(
             "Yama's kernel.yama.ptrace_scope is {scope}, so reading even your own JVM's memory needs CAP_SYS_PTRACE: {PRIVILEGE_FIX}"
         )),
         _ => None,

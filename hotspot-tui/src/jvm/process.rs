@@ -1,6 +1,7 @@
 //! A process, and its files as it sees them.
 
 use std::{
+    fmt::Display,
     fs::{self, File},
     os::fd::OwnedFd,
     path::{Path, PathBuf},
@@ -56,11 +57,20 @@ pub fn descriptor_path(file: &impl std::os::fd::AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// A thread's or process's id inside its own namespace, from its `status` file.
-pub fn inner_id(status: &Path) -> Option<i32> {
-    // Lossy, because a thread's name may be anything.
-    let status = Status::from_read(String::from_utf8_lossy(&fs::read(status).ok()?).as_bytes()).ok()?;
-    status.nspid?.pop()
+/// Of a process or a thread.
+pub fn status(id: impl Display) -> Result<Status> {
+    // Lossy, because its name may be anything.
+    Ok(Status::from_read(String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status"))?).as_bytes())?)
+}
+
+/// A thread's or process's id inside its own namespace.
+pub fn inner_id(id: impl Display) -> Option<i32> {
+    status(id).ok()?.nspid?.pop()
+}
+
+/// Whether we have the capability of this number.
+pub fn has_capability(bit: u32) -> bool {
+    status("self").is_ok_and(|status| status.capeff >> bit & 1 != 0)
 }
 
 /// Without this call no process can be opened, and it would seem that there is no JVM.
@@ -80,7 +90,7 @@ impl Process {
         let handle =
             rustix::process::pidfd_open(Pid::from_raw(pid).ok_or_else(missing)?, PidfdFlags::empty())
                 .with_context(missing)?;
-        let inner_pid = inner_id(format!("/proc/{pid}/status").as_ref()).unwrap_or(pid);
+        let inner_pid = inner_id(pid).unwrap_or(pid);
         Ok(Self { pid, inner_pid, proc, handle })
     }
 

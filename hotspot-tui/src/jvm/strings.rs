@@ -1,6 +1,7 @@
 //! The table of interned strings.
 
 use hotspot_common::layout::Peek;
+use rustc_hash::FxHashSet;
 
 use super::{Jvm, JvmProcess, arch, memory::Memory};
 
@@ -60,24 +61,18 @@ impl Jvm {
             size as usize,
             MAX_BUCKETS,
         )?;
-        let bytes_of = |object| {
-            layout.object_bytes(
-                memory,
-                object,
-                layout.layout_helper(memory, layout.objects.klass(memory, object)?)?,
-            )
-        };
         let string_bytes = |string| {
-            Some(
-                bytes_of(string)?
-                    + bytes_of(layout.objects.reference(memory, string, layout.objects.string_value)?)?,
-            )
+            let characters = layout.objects.reference(memory, string, layout.objects.string_value)?;
+            Some(self.object_bytes(string)? + self.object_bytes(characters)?)
         };
         let mut count = 0;
         let mut bytes = 0u64;
         for mut entry in buckets {
-            while entry != 0 && count < MAX_STRINGS {
+            let mut seen = FxHashSet::default();
+            while entry != 0 {
                 count += 1;
+                // A list that is changed meanwhile can seem to be a loop.
+                (count <= MAX_STRINGS && seen.insert(entry)).then_some(())?;
                 bytes = bytes.saturating_add(
                     self.get(entry, "IntptrHashtableEntry::_literal").and_then(string_bytes).unwrap_or(0),
                 );

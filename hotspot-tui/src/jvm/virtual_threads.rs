@@ -72,10 +72,8 @@ impl VirtualThreadReader {
         })
     }
 
-    /// `None` during a collection. What is read counts only if this is the same afterwards.
     pub fn epoch(&self) -> Option<u64> {
-        let jvm = &self.fields.jvm;
-        Some(jvm.layout.objects.epoch(&jvm.memory)).filter(|_| !jvm.is_collecting())
+        self.fields.jvm.settled_epoch()
     }
 
     /// `set` is a map's key set.

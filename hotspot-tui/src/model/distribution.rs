@@ -44,6 +44,13 @@ impl Distribution {
         self.max = self.max.max(value);
     }
 
+    /// For values of which only the sum is known. Each gets their mean.
+    pub fn record_mean(&mut self, Cost { count, amount }: Cost) {
+        if let Some(mean) = amount.checked_div(count) {
+            self.record_many(mean, count, amount);
+        }
+    }
+
     pub fn count(&self) -> u64 {
         sum(self.counts.values().copied())
     }

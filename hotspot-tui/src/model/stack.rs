@@ -179,6 +179,11 @@ impl Stack {
         std::iter::successors(self.split(), |(_, caller)| caller.split()).map(|(frame, _)| frame)
     }
 
+    /// The same however its methods ran: interpreted, compiled or inlined.
+    pub fn hash_of_lines(&self) -> u64 {
+        self.frames().fold(0, |hash, frame| mix(mix(hash, frame.method.hash), frame.line.into()))
+    }
+
     pub fn root_first(&self) -> Vec<&Frame> {
         let mut frames: Vec<_> = self.frames().collect();
         frames.reverse();

@@ -21,6 +21,16 @@ pub enum ExportFormat {
     Html,
 }
 
+/// Flame graph tools take a number at the end of the last name for the first figure of a comparison.
+fn with_last_number_joined(stack: String) -> String {
+    match stack.rsplit_once(' ') {
+        Some((rest, last)) if last.chars().all(|letter| letter.is_ascii_digit() || letter == '.') => {
+            format!("{rest}\u{a0}{last}")
+        }
+        _ => stack,
+    }
+}
+
 /// A line for each stack: its frames from the root, then the class or lock, then bytes, nanoseconds or a count.
 fn folded(scene: &Scene, view: StackView) -> Vec<String> {
     let mut lines = BTreeMap::<String, u64>::new();
@@ -32,7 +42,7 @@ fn folded(scene: &Scene, view: StackView) -> Vec<String> {
         }
         names.extend(Some(&*site.subject).filter(|subject| !subject.is_empty()));
         let names: Vec<String> = names.iter().map(|name| printable(name).replace(';', ":")).collect();
-        lines.entry(names.join(";")).or_default().merge(&cost.amount);
+        lines.entry(with_last_number_joined(names.join(";"))).or_default().merge(&cost.amount);
     }
     lines
         .into_iter()

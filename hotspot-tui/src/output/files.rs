@@ -47,7 +47,9 @@ pub fn write_whole(path: &Path, bytes: &[u8], existing: Existing) -> Result<()> 
 /// For output that grows line by line. A link is followed only to a device, such as /dev/stdout.
 pub fn create(path: &Path) -> Result<File> {
     let mut options = OpenOptions::new();
-    options.write(true).mode(0o600).custom_flags(if path.starts_with("/dev") { 0 } else { libc::O_NOFOLLOW });
+    // Not all of /dev: anyone may put a link in /dev/shm.
+    let is_device = ["/dev", "/dev/fd"].map(Path::new).contains(&folder_of(path));
+    options.write(true).mode(0o600).custom_flags(if is_device { 0 } else { libc::O_NOFOLLOW });
     let opened = match options.clone().create_new(true).open(path) {
         Ok(file) => Invoker::current().give(&file).map(|()| file),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => options.truncate(true).open(path),
@@ -82,4 +84,19 @@ pub fn fresh_name(pid: i32, extension: &str) -> std::path::PathBuf {
         .map(name)
         .find(|path: &std::path::PathBuf| path.symlink_metadata().is_err())
         .unwrap_or_else(|| name(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_in_a_shared_folder_of_dev_is_not_followed() {
+        let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+        let [link, precious] = ["link", "precious"].map(|name| folder.path().join(name));
+        std::fs::write(&precious, "kept").unwrap();
+        std::os::unix::fs::symlink(&precious, &link).unwrap();
+        assert!(create(&link).unwrap_err().to_string().contains("which is a link"));
+        assert_eq!(std::fs::read_to_string(precious).unwrap(), "kept");
+    }
 }

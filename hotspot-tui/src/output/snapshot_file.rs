@@ -19,7 +19,6 @@ pub fn load(path: &Path) -> Result<Snapshot> {
     let read = || {
         let file = File::open(path)?;
         let found = file.metadata()?;
-        ensure!(!found.is_dir(), "it is a folder");
         ensure!(
             !path.to_string_lossy().ends_with(recording::EXTENSION),
             "it is one file of a recording: give the folder that it is in"

@@ -18,7 +18,7 @@ use crate::{
 
 pub const HEADING: &str = "CPU         PID/TID       TIME(us)  DELTA(us) EVENT\n";
 /// A write of up to 4096 bytes to a pipe is never mixed with a launched program's own.
-const BATCH_BYTES: usize = 3600;
+const BATCH_BYTES: usize = 4096;
 const MAX_DEPTH: usize = 4096;
 const MAX_THREADS: usize = 65_536;
 
@@ -161,6 +161,15 @@ impl<W: Write> TraceWriter<W> {
     }
 
     pub fn write(&mut self, traced: &Traced) -> io::Result<()> {
+        let earlier_lines = self.batch.len();
+        self.add_line(traced)?;
+        if self.batch.len() > BATCH_BYTES {
+            self.output.write_all(self.batch.drain(..earlier_lines).as_slice())?;
+        }
+        Ok(())
+    }
+
+    fn add_line(&mut self, traced: &Traced) -> io::Result<()> {
         let &Traced { event, pid, .. } = traced;
         if let EventKind::RecordsLost(lost) = event.kind {
             return writeln!(self.batch, "*** {lost} events lost here: the reader fell behind");
@@ -205,8 +214,7 @@ impl<W: Write> TraceWriter<W> {
         let os_id = traced.thread.map_or(event.tid, |thread| thread.key.os_id);
         write!(self.batch, "{:>3} {pid:>7}/{os_id:<7} {micros:>14} {delta:>10} ", event.cpu)?;
         self.batch.resize(self.batch.len() + 2 * depth, b' ');
-        writeln!(self.batch, "{arrow}{}", printable(&self.text))?;
-        if self.batch.len() >= BATCH_BYTES { self.flush() } else { Ok(()) }
+        writeln!(self.batch, "{arrow}{}", printable(&self.text))
     }
 
     pub fn flush(&mut self) -> io::Result<()> {

@@ -69,18 +69,24 @@ impl Writer {
 
     pub fn write_held(&mut self, now_ns: u64) -> Result<()> {
         let mut outcome = self.folder.make_room(now_ns, 0);
+        let mut oversized = Ok(());
         while outcome.is_ok()
             && let Some(record) = self.held.pop_front()
         {
-            outcome = self.folder.append(record.resolution, record.end_ns, &record.bytes, now_ns);
-            match outcome {
+            match self.folder.append(record.resolution, record.end_ns, &record.bytes, now_ns) {
                 Ok(()) => {}
-                Err(_) if self.folder.could_hold(&record.bytes) => self.held.push_front(record),
-                Err(_) => lock(&self.counts).dropped_records += 1,
+                Err(why) if self.folder.could_hold(&record.bytes) => {
+                    self.held.push_front(record);
+                    outcome = Err(why);
+                }
+                Err(why) => {
+                    lock(&self.counts).dropped_records += 1;
+                    oversized = Err(why);
+                }
             }
         }
         self.drop_what_cannot_wait();
-        outcome.and(self.folder.sync())
+        outcome.and(self.folder.sync()).and(oversized)
     }
 
     /// True if there is more to do.

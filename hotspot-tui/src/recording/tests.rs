@@ -251,6 +251,24 @@ fn a_round_of_any_size_is_written_whole_while_the_disk_has_room() {
 }
 
 #[test]
+fn a_record_that_can_never_fit_holds_up_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut writer =
+        Writer::new(Folder::take(folder.path(), Limits { max_bytes: 1 << 20, ..ROOMY }).unwrap());
+    let mut diary = diary(0);
+    for second in 1..=3 {
+        diary.add(update(second, second), 0);
+        let mut records = diary.close_round();
+        let text = "large".repeat(if second == 1 { 400_000 } else { 1 });
+        let span = records[0].summary.span;
+        records[0].summary.episodes.push(Episode { span, kind: "lock".into(), subject: None, text });
+        writer.take(records);
+    }
+    assert!(writer.write_held(MIDNIGHT + 3 * SECOND).unwrap_err().to_string().contains("raise --max-size"));
+    assert_eq!(stretch(&mut Recording::open(folder.path()).unwrap(), Span::ALWAYS).total.allocated, 2 + 3);
+}
+
+#[test]
 fn a_clock_that_is_set_ahead_is_followed_and_one_that_is_set_back_is_not() {
     let mut diary = diary(0);
     [0, HOUR, MINUTE]

@@ -114,9 +114,9 @@ impl Source for CallSource {
                 calls.stacks.add(self.paths.get(path).map_or_else(StackKey::other, key), *cost);
             }
             CallEvent::Timed { method_id, cost } => {
-                if let Some(mean) = cost.amount.checked_div(cost.count) {
+                if cost.count != 0 {
                     let method = self.methods.get(method_id).cloned().unwrap_or_else(Method::other);
-                    calls.latencies.row(method).record_many(mean, cost.count, cost.amount);
+                    calls.latencies.row(method).record_mean(*cost);
                 }
             }
             // A path of a living thread may be a caller still, and the kernel would not describe it again, so those go only past the limit.

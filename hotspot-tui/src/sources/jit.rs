@@ -10,7 +10,7 @@ use super::{
     check::{Check, LEAST_EVENTS, RunningCount},
     context::{Context, Coverage, Interval},
     deoptimizations::{self, Deoptimizations},
-    missed::{missed, missed_cost, record_missed, spread},
+    missed::{missed, missed_cost, spread},
     plan::{Family, Plan, Setup, WantedHook, counted_totals},
     source::{Present, Source, WalkedStack},
 };
@@ -94,16 +94,15 @@ impl JitCounters {
         let failures = self.failed.growth(counters.number("sun.ci.totalBailouts"));
         let time_ns = self.time_ns.growth(counters.nanoseconds("java.ci.totalTime"));
         let mut jit = Jit { failures, ..Jit::default() };
-        if let count @ 1.. = self.compiled.growth(counters.number(COMPILED)) + failures {
-            jit.times.record_many(time_ns / count, count, time_ns);
-        }
+        let count = self.compiled.growth(counters.number(COMPILED)) + failures;
+        jit.times.record_mean(Cost { count, amount: time_ns });
         jit
     }
 }
 
 fn add_missed(jit: &mut Jit, counted: Option<&Jit>, coverage: Coverage) {
     let cost = missed_cost(counted.map(|counted| counted.times.cost()), jit.times.cost(), coverage);
-    record_missed(&mut jit.times, cost);
+    jit.times.record_mean(cost);
     jit.failures += missed(counted.map(|counted| counted.failures), jit.failures, coverage);
     spread(&mut jit.compilers, cost, |_| true, NOT_SEEN.into());
     // A method is compiled once or twice, so those that were seen stand for no others.

@@ -1,7 +1,7 @@
 //! What a part-time hook has missed, so that the totals are still the JVM's own.
 
 use super::context::{Coverage, scaled};
-use crate::model::{Cost, Distribution, RowKey, Tally, sum};
+use crate::model::{Cost, RowKey, Tally, sum};
 
 /// What the JVM `counted` beyond what was `seen`. If it keeps no count, the rest of the time is taken to be alike.
 pub fn missed(counted: Option<u64>, seen: u64, coverage: Coverage) -> u64 {
@@ -46,13 +46,6 @@ pub fn spread<K: RowKey>(tally: &mut Tally<K>, missed: Cost, like: impl Fn(&K) -
         .zip(counts)
         .zip(amounts)
         .for_each(|((key, count), amount)| tally.add(key, Cost { count, amount }));
-}
-
-/// Each gets their mean length.
-pub fn record_missed(times: &mut Distribution, missed: Cost) {
-    if let Some(mean) = missed.amount.checked_div(missed.count) {
-        times.record_many(mean, missed.count, missed.amount);
-    }
 }
 
 #[cfg(test)]

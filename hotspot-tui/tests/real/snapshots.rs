@@ -76,11 +76,12 @@ fn exports_carry_the_reports_totals() {
 fn names_stay_text_in_an_svg() {
     let folder = tempfile::tempdir().unwrap();
     let whole = text(&unpack(&std::fs::read(FIXTURE).unwrap()));
-    // As long as the name that it replaces, so that the header's length holds.
-    std::fs::write(folder.path().join("odd"), pack(&whole.replace("Demo.parseBasket", r"<script>\u001b;x")))
-        .unwrap();
+    // As long as the names that they replace, so that the header's length holds.
+    let odd = whole.replace("Demo.parseBasket", r"<script>\u001b;x").replace("byte[]", "gen 42");
+    std::fs::write(folder.path().join("odd"), pack(&odd)).unwrap();
     let svg = stdout(tool("export odd --view alloc --format svg").current_dir(&folder));
     assert!(svg.contains(r"&lt;script&gt;\u{1b}:x") && !svg.contains('\x1b'));
+    assert!(svg.contains("<title>gen\u{a0}42 ("));
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub fn is_detour<I: Decoded>(jump: &I, there: &[I]) -> bool {
     matches!(there, [moved, back] if moved.flow() == Flow::Next && back.flow() == Flow::Jump(jump.end()))
 }
 
-/// The returns and tail calls of a function and of its cold parts: all of them, or none.
+/// The returns and unconditional tail calls of a function and of its cold parts: all of them, or none.
 pub fn exit_sites(image: &Image, prefix: &str) -> Vec<u64> {
     let parts: Vec<Symbol> = image.symbols(prefix).map(|(_, part)| part).collect();
     let is_inside = |address: u64| parts.iter().any(|part| address.wrapping_sub(part.address) < part.size);

@@ -9,17 +9,12 @@ use crate::jvm::{
 };
 
 pub(super) const MAX_REGIONS: usize = 1 << 16;
+/// Enough for a heap of 64 GiB. The table is read whole each time.
+const MAX_Z_GRANULES: usize = 1 << 19;
 const Z_GRANULE_SHIFT: u32 = 21;
 /// ZGC reserves this many times the heap's size.
 const Z_ADDRESS_RATIO: u64 = 16;
 const Z_LARGE_PAGE: u8 = 2;
-
-/// `None` until the object has its header.
-fn object_bytes(jvm: &Jvm, object: u64) -> Option<u64> {
-    let layout = &jvm.layout;
-    let memory = &jvm.memory;
-    layout.object_bytes(memory, object, layout.layout_helper(memory, layout.objects.klass(memory, object)?)?)
-}
 
 /// Where the areas' bounds are kept.
 #[derive(Clone)]
@@ -118,15 +113,15 @@ impl Areas {
     /// In order of address. An area whose end is not known has it at its top.
     pub fn read(&self, jvm: &Jvm) -> Option<Vec<Space>> {
         let memory = &Paged::new(&jvm.memory);
-        let entries = |table, count| {
-            let mut entries = jvm.memory.array::<u64>(table, count, MAX_REGIONS)?;
+        let entries = |table, count, limit| {
+            let mut entries = jvm.memory.array::<u64>(table, count, limit)?;
             entries.dedup();
             // JDK 11's ZGC keeps a flag in the lowest bit.
             Some(entries.into_iter().map(|entry| entry & !1).filter(|&entry| entry != 0))
         };
         let spaces: Vec<Space> = match *self {
             Self::Eden(eden) => vec![jvm.space(eden)?],
-            Self::Regions { table, count, bottom, top, bytes } => entries(table, count)?
+            Self::Regions { table, count, bottom, top, bytes } => entries(table, count, MAX_REGIONS)?
                 .filter_map(|region| {
                     let bottom: u64 = memory.field(region, bottom)?;
                     Some(Space {
@@ -143,12 +138,12 @@ impl Areas {
                     let bottom = memory.field::<u64>(page, start)? | base;
                     let top = match memory.field::<u8>(page, kind)? {
                         // It has one object, and its top is rounded up.
-                        Z_LARGE_PAGE => bottom.checked_add(object_bytes(jvm, bottom).unwrap_or(0))?,
+                        Z_LARGE_PAGE => bottom.checked_add(jvm.object_bytes(bottom).unwrap_or(0))?,
                         _ => memory.field::<u64>(page, top)? | base,
                     };
                     Some(Space { bottom, top, end: top, incarnation: memory.field(page, cycle)? })
                 };
-                entries(table, count)?.filter_map(space).collect()
+                entries(table, count, MAX_Z_GRANULES)?.filter_map(space).collect()
             }
         };
         Some(spaces.into_iter().filter(|space| space.bottom <= space.top).collect())

@@ -88,6 +88,21 @@ impl Jvm {
         self.heap().and_then(is_active).is_some_and(|is_active| is_active != 0)
     }
 
+    /// `None` during a collection. What is read of objects counts only if this is the same afterwards.
+    pub fn settled_epoch(&self) -> Option<u64> {
+        Some(self.layout.objects.epoch(&self.memory)).filter(|_| !self.is_collecting())
+    }
+
+    /// `None` until the object has its header.
+    pub fn object_bytes(&self, object: u64) -> Option<u64> {
+        let Self { layout, memory, .. } = self;
+        layout.object_bytes(
+            memory,
+            object,
+            layout.layout_helper(memory, layout.objects.klass(memory, object)?)?,
+        )
+    }
+
     pub fn collections(&self) -> Option<u32> {
         self.get(self.heap()?, "CollectedHeap::_total_collections")
     }

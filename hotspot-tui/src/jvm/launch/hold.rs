@@ -82,7 +82,7 @@ fn until_new_thread<T>(program: Pid, accept: impl Fn(Process) -> Option<T>) -> R
         // The new thread may report before the one that started it, and must not run on either.
         if let WaitStatus::PtraceEvent(thread, _, libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_STOP) = status
         {
-            let group = procfs::process::Process::new(thread.as_raw()).and_then(|thread| thread.status());
+            let group = crate::jvm::process::status(thread);
             if let Some(found) = group.ok().and_then(|group| Process::open(group.tgid).ok()).and_then(&accept)
             {
                 return Ok((thread, found));

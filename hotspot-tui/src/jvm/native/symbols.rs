@@ -64,7 +64,7 @@ impl SymbolIndex {
             let (names_at, _) = elf.section_by_index(table.string_section()).ok()?.file_range()?;
             let defined =
                 table.iter().filter(|symbol| symbol.st_type() == STT_FUNC && symbol.st_size(endian) != 0);
-            // Of two names for one function the last is found, and a global one is the better known.
+            // Of two names for one function the last is found, and an exported one is the better known.
             let mut symbols: Vec<_> = defined.filter(|symbol| !symbol.is_undefined(endian)).collect();
             symbols.sort_unstable_by_key(|symbol| {
                 (symbol.st_value(endian), symbol.st_bind(), symbol.st_name(endian))

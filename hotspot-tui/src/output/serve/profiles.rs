@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::{
     model::{
         Cost, Figures, Frame, Merge, NO_STACK, Name, Profile, RowKey, Span, Stack, StackKey, Tally, View,
-        WaitKey, share, stack::mix, tree::pool_of, weigh,
+        WaitKey, share, tree::pool_of, weigh,
     },
     output::pprof::{Builder, Meaning},
     sync::lock,
@@ -77,11 +77,6 @@ pub struct Accumulated {
     rows: FxHashMap<(u64, &'static str), Row>,
 }
 
-/// The same however its methods ran.
-fn id_of(stack: &Stack) -> u64 {
-    stack.frames().fold(0, |id, frame| mix(mix(id, frame.method.hash), frame.line.into()))
-}
-
 impl Accumulated {
     fn new(kind: ProfileKind, start_ns: u64) -> Self {
         Self { kind, span: Span::ending(start_ns, 0), rows: FxHashMap::default() }
@@ -90,14 +85,14 @@ impl Accumulated {
     fn add_row(&mut self, row: &Row) {
         let mut site = StackKey { stack: row.stack.clone(), ..StackKey::other() };
         let has_room = |site: &StackKey, most| {
-            self.rows.len() < most || self.rows.contains_key(&(id_of(&site.stack), row.label))
+            self.rows.len() < most || self.rows.contains_key(&(site.stack.hash_of_lines(), row.label))
         };
         if !has_room(&site, MAX_STACKS) {
             site = Some(site.coarser())
                 .filter(|coarse| has_room(coarse, MAX_STACKS * 5 / 4))
                 .unwrap_or_else(StackKey::other);
         }
-        let key = (id_of(&site.stack), row.label);
+        let key = (site.stack.hash_of_lines(), row.label);
         let sum = self.rows.entry(key).or_insert(Row {
             stack: site.stack,
             label: row.label,

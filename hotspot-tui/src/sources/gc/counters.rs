@@ -6,7 +6,7 @@ use crate::{
     sources::{
         check::RunningCount,
         context::{Coverage, scaled},
-        missed::{missed_cost, record_missed, spread},
+        missed::{missed_cost, spread},
     },
 };
 
@@ -132,7 +132,7 @@ impl Counted {
         let missed = missed_cost(for_operations, gc.operations.total(), coverage);
         spread(&mut gc.operations, missed, |_| true, NOT_SEEN.into());
         let missed = missed_cost(self.reaching_safepoints, gc.time_to_safepoint.cost(), coverage);
-        record_missed(&mut gc.time_to_safepoint, missed);
+        gc.time_to_safepoint.record_mean(missed);
     }
 
     /// Young and full collections are kept apart, so that a long pause that was missed is not blamed on short ones.
@@ -150,7 +150,7 @@ impl Counted {
                 total(gc.kinds.iter().filter(|(key, _)| group_of(key) == group).map(|(_, cost)| *cost));
             let missed = missed_cost(counted, seen, coverage);
             let kind: Name = group.unwrap_or(NOT_SEEN).into();
-            record_missed(&mut gc.pauses, missed);
+            gc.pauses.record_mean(missed);
             spread(
                 &mut gc.kinds,
                 missed,

@@ -9,7 +9,7 @@ use lru::LruCache;
 
 use crate::{
     jvm::pages::page_bytes,
-    model::{Cost, Profile, SECOND, Stack, StackKey, stack::mix},
+    model::{Cost, Profile, SECOND, StackKey},
     sources::context::scaled,
 };
 
@@ -24,11 +24,6 @@ struct Touch {
     site: StackKey,
     lines: u64,
     bytes: u64,
-}
-
-/// It stays the same when the methods are compiled.
-fn hash_of_lines(stack: &Stack) -> u64 {
-    stack.frames().fold(0, |hash, frame| mix(mix(hash, frame.method.hash), frame.line.into()))
 }
 
 pub struct Touches {
@@ -54,7 +49,7 @@ impl Default for Touches {
 impl Touches {
     pub fn add(&mut self, time: u64, address: u64, site: StackKey, bytes: u64) {
         let page = address / page_bytes();
-        let lines = hash_of_lines(&site.stack);
+        let lines = site.stack.hash_of_lines();
         if let Some(earlier) = self.pages.put(page, lines) {
             self.reusers.put(earlier, time);
         }
@@ -90,7 +85,7 @@ impl Touches {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Frame;
+    use crate::model::{Frame, Stack};
 
     #[test]
     fn only_pages_that_stay_count_and_only_once() {

@@ -112,8 +112,7 @@ impl ThreadReader for ProcThreads {
         if !self.is_contained() {
             return os_ids.map(|os_id| Task { os_id, tid: os_id }).collect();
         }
-        let read_tid =
-            |os_id| Some(process::inner_id(&process.path(&format!("task/{os_id}/status")))? as u32);
+        let read_tid = |os_id| Some(process::inner_id(format_args!("{}/task/{os_id}", process.pid))? as u32);
         let task =
             |os_id| Some(Task { os_id, tid: self.tids.get(&os_id).copied().or_else(|| read_tid(os_id))? });
         let tasks: Vec<Task> = os_ids.filter_map(task).collect();
