@@ -374,6 +374,7 @@ impl Target {
             .iter_mut()
             .for_each(|unwinder| unwinder.cache().prepare_for(interval.end, now()));
         pipeline.work(Occasion::Tick);
+        pipeline.each(|source, context| source.before_tick(interval, context));
         // On a slow machine that takes long, and the counters that are read next would be ahead of the events.
         self.limiter.meter.sampling_ns += pipeline.drain();
         pipeline.shared.slot.take_totals(interval.end).iter().for_each(|event| pipeline.dispatch(event));

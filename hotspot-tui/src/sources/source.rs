@@ -13,10 +13,13 @@ use crate::{
     model::{Censuses, Loaders, Moment, Name, Stack, StackKey, View},
 };
 
-/// Only the first two are needed. The others are for sources that have stacks, a state, or work between ticks.
+/// Only `on_event` and `tick` are needed. The others are for sources that have stacks, a state, or work between ticks.
 pub trait Source {
     /// Every source gets every event, in order.
     fn on_event(&mut self, event: &Event, context: &mut Context);
+
+    /// Sees what is under way at the interval's end. Whatever is over before this is in the events that come next.
+    fn before_tick(&mut self, _: &Interval, _: &mut Context) {}
 
     /// Completes the interval's figures, and checks the hooks against the JVM's own counts.
     fn tick(&mut self, interval: &Interval, context: &mut Context);

@@ -35,12 +35,20 @@ pub struct Ongoing {
     pub is_over: bool,
 }
 
+/// A wait that was under way just before a report's last records were read.
+pub struct Glimpse {
+    pub start: u64,
+    /// `None` if it is known already.
+    pub wait: Option<Ongoing>,
+}
+
 #[derive(Default)]
 pub struct Account {
     /// Time asleep that has not been put down to anything. Samples can make it negative.
     pub owed_ns: i64,
     pub ongoing: Option<Ongoing>,
     pub ended: Vec<EndedStall>,
+    pub glimpse: Option<Glimpse>,
     /// When it was last found to have run.
     pub ran_until: u64,
     /// Until its first tick. If its start was not seen, how long it has lived is then unknown.
@@ -148,6 +156,7 @@ impl Account {
         let since = clerk.watched_since;
         let mut stalls = Vec::new();
         for ended in std::mem::take(&mut self.ended).into_iter().filter(|ended| ended.end > since) {
+            self.glimpse.take_if(|glimpse| glimpse.start < ended.end);
             match self.ongoing.take_if(|wait| wait.is(&ended)) {
                 Some(wait) => self.finish(clerk, &wait, &ended),
                 None => stalls.push((ended.own_place.clone().or_else(|| place_of(&ended.stall)), ended)),

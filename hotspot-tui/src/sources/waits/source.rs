@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     kinds::{Posture, VM_WORK, classify},
-    ledger::{Account, Clerk, EndedStall, Ongoing},
+    ledger::{Account, Clerk, EndedStall, Glimpse, Ongoing},
     sites::{Place, Sites},
     throttling::Throttling,
 };
@@ -87,7 +87,35 @@ struct Looker<'a> {
     looks_left: usize,
 }
 
-impl Looker<'_> {
+impl<'a> Looker<'a> {
+    fn new(
+        reader: &'a mut dyn StallReader,
+        maps: &'a mut dyn Maps,
+        stacks: &'a mut dyn StillStacks,
+        interval: &'a Interval,
+        is_at_safepoint: bool,
+    ) -> Self {
+        Self { reader, maps, stacks, interval, is_at_safepoint, looks_left: LOOKS_PER_TICK }
+    }
+
+    fn glimpse(
+        &mut self,
+        tid: u32,
+        entry: &ThreadEntry,
+        account: &Account,
+        watched_since: u64,
+    ) -> Option<Glimpse> {
+        let Slumber::Since(start) = self.maps.slumber(tid) else { return None };
+        let since = start.max(watched_since);
+        if account.ongoing.as_ref().is_some_and(|wait| wait.since == since) {
+            return Some(Glimpse { start, wait: None });
+        }
+        // These looks put off the reading of the counters, so they are few, and go to the waits most likely to end.
+        let recent = self.interval.start.saturating_sub(WORTH_A_LOOK_NS)..self.interval.end;
+        recent.contains(&start).then_some(())?;
+        Some(Glimpse { start, wait: Some(self.look(tid, entry, since, since == start)?) })
+    }
+
     fn look(&mut self, tid: u32, entry: &ThreadEntry, since: u64, has_known_start: bool) -> Option<Ongoing> {
         self.looks_left = self.looks_left.checked_sub(1)?;
         let before = self.maps.slumber(tid);
@@ -120,13 +148,18 @@ impl Looker<'_> {
     ) -> bool {
         let end = self.interval.end;
         let is_hooked = self.interval.coverage(HookKind::Switches) == Coverage::Full;
+        let glimpse = account.glimpse.take();
         if account.is_waiting() && !has_run {
             account.go_on(clerk, end);
             return true;
         }
         account.ongoing.iter_mut().for_each(|wait| wait.is_over = true);
-        let (since, has_known_start) = match if is_hooked { self.maps.slumber(tid) } else { Slumber::Unknown }
-        {
+        let slumber = match &glimpse {
+            Some(glimpse) => Slumber::Since(glimpse.start),
+            None if is_hooked => self.maps.slumber(tid),
+            None => Slumber::Unknown,
+        };
+        let (since, has_known_start) = match slumber {
             Slumber::Awake => return true,
             Slumber::Since(start)
                 if start >= end || !self.interval.is_thorough && end - start < WORTH_A_LOOK_NS =>
@@ -143,7 +176,10 @@ impl Looker<'_> {
             account.go_on(clerk, end);
             return true;
         }
-        self.look(tid, entry, since, has_known_start).map(|wait| account.begin(clerk, wait)).is_some()
+        let wait = glimpse
+            .and_then(|glimpse| glimpse.wait)
+            .or_else(|| self.look(tid, entry, since, has_known_start));
+        wait.map(|wait| account.begin(clerk, wait)).is_some()
     }
 }
 
@@ -176,14 +212,11 @@ impl WaitSource {
         let coverage = interval.coverage(HookKind::Switches);
         let threads = &*context.threads;
         let used: FxHashMap<_, _> = threads.changes.used.iter().map(|used| (used.tid, used)).collect();
-        let mut looker = Looker {
-            reader: self.reader.as_mut(),
-            maps: context.maps,
-            stacks: context.stacks,
-            interval,
-            is_at_safepoint: self.is_at_safepoint,
-            looks_left: if interval.is_thorough { usize::MAX } else { LOOKS_PER_TICK },
-        };
+        let mut looker =
+            Looker::new(self.reader.as_mut(), context.maps, context.stacks, interval, self.is_at_safepoint);
+        if interval.is_thorough {
+            looker.looks_left = usize::MAX;
+        }
         // Looks go first to the threads of which least is known.
         let mut entries: Vec<_> = threads.entries.iter().collect();
         entries.sort_by_cached_key(|(tid, _)| self.accounts.get(tid).map_or(0, |account| -account.owed_ns));
@@ -291,6 +324,19 @@ impl Source for WaitSource {
             *own_place = Some(place);
         } else {
             *has_broken_stacks = true;
+        }
+    }
+
+    /// A wait that ends after a report's last records are read would be seen neither by them nor by a later look.
+    fn before_tick(&mut self, interval: &Interval, context: &mut Context) {
+        let is_wanted = interval.is_thorough && interval.coverage(HookKind::Switches) == Coverage::Full;
+        let Some(watched_since) = self.watched_since.filter(|_| is_wanted) else { return };
+        let mut looker =
+            Looker::new(self.reader.as_mut(), context.maps, context.stacks, interval, self.is_at_safepoint);
+        for (&tid, entry) in context.threads.entries.iter().filter(|(_, entry)| entry.address != 0) {
+            if let Some(account) = self.accounts.get_mut(&tid) {
+                account.glimpse = looker.glimpse(tid, entry, account, watched_since);
+            }
         }
     }
 

@@ -23,8 +23,10 @@ use crate::{
 const MILLISECOND: u64 = 1_000_000;
 const WORKER: u32 = 1;
 
-/// A look finds every thread waiting for the database, but the look for a report fails.
-struct AtDatabase;
+/// A look finds every thread waiting for the database.
+struct AtDatabase {
+    fails_for_reports: bool,
+}
 
 fn database() -> StallCause {
     StallCause::Socket("db:5432".into())
@@ -36,13 +38,17 @@ fn log() -> StallCause {
 
 impl StallReader for AtDatabase {
     fn cause(&mut self, _: u32, _: u64, is_thorough: bool) -> Option<StallCause> {
-        (!is_thorough).then(database)
+        (!is_thorough || !self.fails_for_reports).then(database)
     }
 }
 
 /// The views begin after the first second.
 fn watching(threads: u32) -> Fake {
-    let mut fake = Fake::new(View::Waits, WaitSource::new(AtDatabase, Throttling::default()));
+    watching_with(threads, AtDatabase { fails_for_reports: true })
+}
+
+fn watching_with(threads: u32, reader: AtDatabase) -> Fake {
+    let mut fake = Fake::new(View::Waits, WaitSource::new(reader, Throttling::default()));
     (1..=threads).for_each(|tid| fake.threads.add(tid, "worker"));
     fake.tick(&second(1));
     fake.each(|source, context| source.begin(&second(1), false, context));
@@ -98,6 +104,24 @@ fn a_wait_that_a_report_could_not_look_at_is_not_counted_again() {
     fake.maps.slumbers.insert(WORKER, Slumber::Since(SECOND));
     let waits = waits_in(&mut fake, [Interval { is_thorough: true, ..second(2) }, second(3)]);
     assert_eq!([waited(&waits, WaitKind::Other, NOT_SEEN).1, waits.total_ns()], [SECOND, 2 * SECOND]);
+}
+
+#[test]
+fn a_wait_that_ends_while_a_report_is_made_is_in_it_once() {
+    let start = 1750 * MILLISECOND;
+    for (has_record, expected) in [(false, 250), (true, 260)] {
+        let mut fake = watching_with(1, AtDatabase { fails_for_reports: false });
+        fake.threads.run(WORKER, 750 * MILLISECOND, |_| {});
+        fake.maps.slumbers.insert(WORKER, Slumber::Since(start));
+        let last = Interval { is_thorough: true, ..second(2) };
+        fake.each(|source, context| source.before_tick(&last, context));
+        if has_record {
+            stall(&mut fake, database(), start, 260 * MILLISECOND, 260 * MILLISECOND);
+        }
+        fake.maps.slumbers.insert(WORKER, Slumber::Since(2011 * MILLISECOND));
+        let waits = waits_in(&mut fake, [last]);
+        assert_eq!(waited(&waits, WaitKind::Socket, "db:5432"), (1, expected * MILLISECOND));
+    }
 }
 
 #[test]
