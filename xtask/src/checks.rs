@@ -16,8 +16,7 @@ use crate::{
 const PACKAGES: &str = "libh2-java golang-go binutils util-linux chromium tomcat10-common libhikaricp-java postgresql \
     libpostgresql-jdbc-java prometheus systemd libstdc++6-arm64-cross";
 
-fn install_all() -> Result<()> {
-    let shell = &Shell::new()?;
+fn install_all(shell: &Shell) -> Result<()> {
     tools::apt(shell, &PACKAGES.split(' ').chain(["node-typescript"]).collect::<Vec<_>>())?;
     tools::bpf_linker(shell)?;
     jdks::USUAL.into_iter().try_for_each(|version| jdks::home(shell, version).map(drop))?;
@@ -31,14 +30,17 @@ fn lints(shell: &Shell) -> Result<()> {
 }
 
 pub fn all(shell: &Shell) -> Result<()> {
-    // Installing mostly waits, so it goes on beside the compiler.
-    let installer = std::thread::spawn(install_all);
+    // Installing mostly waits, and the checks after it use one core, so they go on beside the compiler.
+    let installer = std::thread::spawn(|| {
+        let shell = &Shell::new()?;
+        install_all(shell)?;
+        script(shell)?;
+        ebpf::check(shell)
+    });
     let built =
         lints(shell).and_then(|()| Ok(cmd!(shell, "cargo test --locked --workspace --no-run").run()?));
     installer.join().map_err(|_| anyhow!("installing has panicked"))??;
     built?;
-    script(shell)?;
-    ebpf::check(shell)?;
     tests(shell, None, &jdks::USUAL)?;
     kernels::run_doctor(shell)
 }

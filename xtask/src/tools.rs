@@ -84,8 +84,10 @@ pub fn bpf_linker(shell: &Shell) -> Result<PathBuf> {
     let linker = folder.join("bin/bpf-linker");
     if !linker.exists() {
         eprintln!("Building bpf-linker into {}", folder.display());
-        cmd!(shell, "cargo install bpf-linker --version 0.13.0 --no-default-features --features llvm-22 --root {folder}")
+        // LLVM does all its work, so it needs no optimising.
+        cmd!(shell, "cargo install bpf-linker --debug --version 0.13.0 --no-default-features --features llvm-22 --root {folder}")
             .env("PATH", format!("{LLVM_BIN}:{}", env::var("PATH")?))
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
             .run()?;
     }
     Ok(linker)
