@@ -16,7 +16,7 @@ fn assert_path(report: &Value, picks: impl Fn(&Value) -> bool, path: &[&str]) {
     let picked = || rows(&report["calls"]["stacks"]).filter(|stack| picks(stack));
     let has_path = |stack: &&Value| {
         let mut frames = native(stack).into_iter();
-        path.iter().all(|wanted| frames.any(|frame| frame.starts_with(wanted)))
+        path.iter().all(|wanted| frames.any(|frame| wanted.split('|').any(|start| frame.starts_with(start))))
     };
     let share = total(picked().filter(has_path), "self_ns") / total(picked(), "self_ns");
     assert!(share > 0.8, "{share} is in {path:?}: {:?}", picked().take(5).map(native).collect::<Vec<_>>());
@@ -39,7 +39,8 @@ fn libraries_the_vm_and_the_kernel_are_named_below_frames_that_stay_as_they_were
             if cfg!(target_arch = "aarch64") {
                 &["writeSingle", "el0", "el0_svc"]
             } else {
-                &["writeSingle", "entry_SYSCALL_64", "do_syscall_64"]
+                // Linux 5.10 ends the one with a jump to the other, which takes its frame.
+                &["writeSingle", "entry_SYSCALL_64", "do_syscall_64|syscall_exit_to_user_mode"]
             },
         );
         // On 8u192 the VM's own threads have no names.
