@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hotspot_common::{
-    layout::{ANONYMOUS_OWNER, Peek},
+    layout::{ANONYMOUS_OWNER, Peek, Threads},
     record::{Anchor, Tlab},
 };
 
@@ -15,6 +15,7 @@ use super::{
 use crate::model::ThreadState;
 
 const MAX_THREADS: usize = 32_768;
+const LIST_ATTEMPTS: usize = 16;
 const OS_THREAD: &str = "JavaThread::_osthread|Thread::_osthread";
 const LOCK_STACK_SLOTS: usize = 8;
 // Bits of a thread's status, as JVMTI defines them.
@@ -54,19 +55,24 @@ pub enum Owner {
     Anonymous,
 }
 
+/// Each thread that starts or ends replaces the `ThreadsList` and frees the old one, so a read counts only if the
+/// list is still the current one after it.
+fn threads_list(memory: &impl Memory, layout: &Threads) -> Option<Vec<u64>> {
+    (0..LIST_ATTEMPTS).find_map(|_| {
+        let list = memory.peek(layout.list)?;
+        let length = (memory.field::<u32>(list, layout.list_length)? as usize).min(MAX_THREADS);
+        let threads = memory.array(memory.pointer(list, layout.list_threads)?, length, MAX_THREADS)?;
+        (memory.peek(layout.list) == Some(list)).then_some(threads)
+    })
+}
+
 impl Jvm {
     pub fn thread_addresses(&self) -> Option<Vec<u64>> {
         let threads = &self.layout.threads;
-        let first = self.memory.peek(threads.list)?;
-        if threads.next != 0 {
-            return Some(chain(&self.memory, Some(first), threads.next, MAX_THREADS).collect());
+        if threads.next == 0 {
+            return threads_list(&self.memory, threads);
         }
-        let length: u32 = self.memory.field(first, threads.list_length)?;
-        self.memory.array(
-            self.memory.pointer(first, threads.list_threads)?,
-            (length as usize).min(MAX_THREADS),
-            MAX_THREADS,
-        )
+        Some(chain(&self.memory, Some(self.memory.peek(threads.list)?), threads.next, MAX_THREADS).collect())
     }
 
     /// The threads' TLABs, in few system calls.
@@ -255,5 +261,41 @@ impl JavaThread<'_> {
         };
         let blocker = (bits & PARKED != 0).then(|| layout.park_blocker(&self.memory, self.address)).flatten();
         Some((status, blocker.map(Obstacle::Blocker)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use bytemuck::{Pod, Zeroable};
+
+    use super::*;
+    use crate::jvm::memory::peek_by_reading;
+
+    /// The pointer to the list, then two lists: each is a length, a pointer, and the threads that it points to.
+    const BEFORE: [u64; 8] = [8, 1, 24, 100, 0, 0, 0, 0];
+    const AFTER: [u64; 8] = [32, 2, 8, 0xdead, 2, 48, 100, 200];
+
+    struct Replacing {
+        reads_left: Cell<u32>,
+    }
+
+    peek_by_reading!(impl Peek for Replacing);
+
+    impl Memory for Replacing {
+        fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+            let reads_left = self.reads_left.replace(self.reads_left.get().saturating_sub(1));
+            let words = if reads_left == 0 { &AFTER } else { &BEFORE };
+            Copied { start: 0, bytes: bytemuck::bytes_of(words) }.read(address, into)
+        }
+    }
+
+    #[test]
+    fn a_list_of_threads_that_is_replaced_during_the_read_is_read_again() {
+        let layout = Threads { list_threads: 8, ..Threads::zeroed() };
+        let read = |reads_left| threads_list(&Replacing { reads_left: Cell::new(reads_left) }, &layout);
+        (0..5).for_each(|reads_left| assert_eq!(read(reads_left), Some(vec![100, 200])));
+        assert_eq!(read(5), Some(vec![100]));
     }
 }
