@@ -11,8 +11,10 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
         (25, "-XX:+UseZGC"),
         (25, "-XX:+UseCompactObjectHeaders"),
     ];
+    // The waiter's clock also runs on its way to the park, which in emulation takes up to 10 ms.
+    let pace = if is_in_guest() { "-Dshort=300" } else { "" };
     for (version, flags) in jdks_that_time_monitors().map(|version| (version, "")).chain(further(others)) {
-        let mut workload = Workload::start(version, &format!("{flags} Contend"));
+        let mut workload = Workload::start(version, &format!("{flags} {pace} Contend"));
         let report = workload.measure("--view locks");
         for (class, &truth) in &workload.facts {
             let lock = row(&report["locks"], "class", class);

@@ -37,7 +37,8 @@ fn libraries_the_vm_and_the_kernel_are_named_below_frames_that_stay_as_they_were
             &report,
             |stack| stack["thread"] == "writer" && ends_in(stack, "[kernel]"),
             if cfg!(target_arch = "aarch64") {
-                &["writeSingle", "el0", "el0_svc"]
+                // Linux 5.10 gives up the CPU only once the call's handler has returned.
+                &["writeSingle", "el0|work_pending", "el0_svc|do_notify_resume"]
             } else {
                 // Linux 5.10 ends the one with a jump to the other, which takes its frame.
                 &["writeSingle", "entry_SYSCALL_64", "do_syscall_64|syscall_exit_to_user_mode"]

@@ -10,6 +10,8 @@ import java.util.concurrent.locks.StampedLock;
 
 /** Each kind of lock makes one thread wait for another ten times, while other threads idle. */
 public final class Contend {
+    static final int SHORT_MILLIS = Integer.getInteger("short", 60);
+
     static final class Gate {}
 
     interface Guard {
@@ -38,7 +40,7 @@ public final class Contend {
             long[] waited = new long[1];
             try {
                 for (int round = 0; round < 10; round++) {
-                    int millis = round == 5 ? 1300 : 60;
+                    int millis = round == 5 ? 1300 : SHORT_MILLIS;
                     Thread[] waiter = new Thread[1];
                     guard.with(() -> {
                         waiter[0] = Workload.start("waiter", () -> waited[0] += waitFor(guard));
