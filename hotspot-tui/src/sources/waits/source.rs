@@ -200,7 +200,11 @@ impl WaitSource {
 
     fn start_over(&mut self, time: u64, context: &Context) {
         self.watched_since = Some(time);
-        self.accounts = context.threads.entries.keys().map(|&tid| (tid, Account::default())).collect();
+        // Waits have ended since that time, while the warm-up was read.
+        let mut old = std::mem::take(&mut self.accounts);
+        let mut anew =
+            |tid| Account { ended: old.remove(&tid).unwrap_or_default().ended, ..Account::default() };
+        self.accounts = context.threads.entries.keys().map(|&tid| (tid, anew(tid))).collect();
     }
 
     fn settle_accounts(

@@ -99,6 +99,25 @@ fn a_wait_from_before_the_attach_counts_from_there_and_has_no_known_length() {
 }
 
 #[test]
+fn a_wait_that_ends_while_the_warm_up_is_read_counts_from_the_attach() {
+    let mut fake = Fake::new(
+        View::Waits,
+        WaitSource::new(AtDatabase { fails_for_reports: true }, Throttling::default()),
+    );
+    fake.threads.add(WORKER, "worker");
+    stall(&mut fake, log(), 0, 500 * MILLISECOND, 500 * MILLISECOND);
+    stall(&mut fake, log(), 600 * MILLISECOND, SECOND, SECOND);
+    fake.tick(&second(1));
+    fake.each(|source, context| source.begin(&second(1), false, context));
+    fake.threads.run(WORKER, 400 * MILLISECOND, |_| {});
+    let waits = waits_in(&mut fake, [second(2)]);
+    assert_eq!(
+        (waited(&waits, WaitKind::File, "/log"), waits.total_ns()),
+        ((1, 600 * MILLISECOND), 600 * MILLISECOND)
+    );
+}
+
+#[test]
 fn a_wait_that_a_report_could_not_look_at_is_not_counted_again() {
     let mut fake = watching(1);
     fake.maps.slumbers.insert(WORKER, Slumber::Since(SECOND));
