@@ -16,6 +16,10 @@ use crate::{
 const PACKAGES: &str = "libh2-java golang-go binutils util-linux chromium tomcat10-common libhikaricp-java postgresql \
     libpostgresql-jdbc-java prometheus systemd libstdc++6-arm64-cross";
 
+/// Optimising these takes longer than it saves them.
+const UNIT_TESTS: &[&str] = &["--lib", "--bins", "--config", "profile.dev.package.hotspot-tui.opt-level=0"];
+const REAL_TESTS: &[&str] = &["--test", "*"];
+
 fn install_all(shell: &Shell) -> Result<()> {
     tools::apt(shell, &PACKAGES.split(' ').chain(["node-typescript"]).collect::<Vec<_>>())?;
     tools::bpf_linker(shell)?;
@@ -29,20 +33,26 @@ fn lints(shell: &Shell) -> Result<()> {
     Ok(Cpu::Aarch64.cargo(shell, "clippy")?.args(["--all-targets", "--", "-D", "warnings"]).run()?)
 }
 
+fn side_by_side(
+    background: impl FnOnce(&Shell) -> Result<()> + Send + 'static,
+    foreground: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let thread = std::thread::spawn(|| background(&Shell::new()?));
+    let result = foreground();
+    thread.join().map_err(|_| anyhow!("a step in the background has panicked"))?.and(result)
+}
+
 pub fn all(shell: &Shell) -> Result<()> {
     // Installing mostly waits, and the checks after it use one core, so they go on beside the compiler.
-    let installer = std::thread::spawn(|| {
-        let shell = &Shell::new()?;
-        install_all(shell)?;
-        script(shell)?;
-        ebpf::check(shell)
-    });
-    let built =
-        lints(shell).and_then(|()| Ok(cmd!(shell, "cargo test --locked --workspace --no-run").run()?));
-    installer.join().map_err(|_| anyhow!("installing has panicked"))??;
-    built?;
-    tests(shell, None, &jdks::USUAL)?;
-    kernels::run_doctor(shell)
+    side_by_side(
+        |shell| install_all(shell).and_then(|()| script(shell)).and_then(|()| ebpf::check(shell)),
+        || {
+            lints(shell)?;
+            Ok(cmd!(shell, "cargo test --locked --workspace {REAL_TESTS...} --no-run").run()?)
+        },
+    )?;
+    let unit = side_by_side(kernels::run_doctor, || run_tests(shell, UNIT_TESTS, None, &jdks::USUAL));
+    unit.and(run_tests(shell, REAL_TESTS, None, &jdks::USUAL))
 }
 
 /// The HTML report's script, by the types in its comments.
@@ -59,11 +69,15 @@ pub fn every_case(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Resu
 
 /// Each test that loops over JDKs takes `versions`. Others name the one of the usual JDKs that they need.
 pub fn tests(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Result<()> {
+    run_tests(shell, UNIT_TESTS, filter, versions).and(run_tests(shell, REAL_TESTS, filter, versions))
+}
+
+fn run_tests(shell: &Shell, targets: &[&str], filter: Option<&str>, versions: &[u32]) -> Result<()> {
     tools::apt(shell, &PACKAGES.split(' ').collect::<Vec<_>>())?;
     let workloads = Workloads::compile(shell)?;
     let mut test = cmd!(
         shell,
-        "cargo test --locked --workspace --no-fail-fast {filter...} -- --include-ignored --test-threads 2"
+        "cargo test --locked --workspace {targets...} --no-fail-fast {filter...} -- --include-ignored --test-threads 2"
     )
     .env("HOTSPOT_TOP_WORKLOADS", workloads.path())
     .env("HOTSPOT_TOP_PROBED_JDKS", jdks::PROBED)
