@@ -51,8 +51,9 @@ pub fn all(shell: &Shell) -> Result<()> {
             Ok(cmd!(shell, "cargo test --locked --workspace {REAL_TESTS...} --no-run").run()?)
         },
     )?;
-    let unit = side_by_side(kernels::run_doctor, || run_tests(shell, UNIT_TESTS, None, &jdks::USUAL));
-    unit.and(run_tests(shell, REAL_TESTS, None, &jdks::USUAL))
+    let workloads = Workloads::compile(shell)?;
+    let run = |targets| run_tests(shell, &workloads, targets, None, &jdks::USUAL);
+    side_by_side(kernels::run_doctor, || run(UNIT_TESTS)).and(run(REAL_TESTS))
 }
 
 /// The HTML report's script, by the types in its comments.
@@ -69,12 +70,19 @@ pub fn every_case(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Resu
 
 /// Each test that loops over JDKs takes `versions`. Others name the one of the usual JDKs that they need.
 pub fn tests(shell: &Shell, filter: Option<&str>, versions: &[u32]) -> Result<()> {
-    run_tests(shell, UNIT_TESTS, filter, versions).and(run_tests(shell, REAL_TESTS, filter, versions))
-}
-
-fn run_tests(shell: &Shell, targets: &[&str], filter: Option<&str>, versions: &[u32]) -> Result<()> {
     tools::apt(shell, &PACKAGES.split(' ').collect::<Vec<_>>())?;
     let workloads = Workloads::compile(shell)?;
+    let run = |targets| run_tests(shell, &workloads, targets, filter, versions);
+    run(UNIT_TESTS).and(run(REAL_TESTS))
+}
+
+fn run_tests(
+    shell: &Shell,
+    workloads: &Workloads,
+    targets: &[&str],
+    filter: Option<&str>,
+    versions: &[u32],
+) -> Result<()> {
     let mut test = cmd!(
         shell,
         "cargo test --locked --workspace {targets...} --no-fail-fast {filter...} -- --include-ignored --test-threads 2"
