@@ -35,6 +35,8 @@ plain! {
         /// much time has passed.
         pub wake_bytes: u64,
         pub wake_gap_ns: u64,
+        /// Whether the class of every object that takes a new TLAB is wanted, and not only of those with a stack.
+        pub names_refills: u64,
         /// Where the kernel's `task_struct` has the CPU time used.
         pub task_runtime: u64,
         /// What the hooks may cost in one `ALARM_WINDOW_NS` before the front end is told.

@@ -22,6 +22,8 @@ pub enum Constant {
     /// Where a `task_struct` points to that stack.
     TaskStack,
     PageBits,
+    /// 0 if no JVM that is watched can have them. Copying their frames is most of the verifier's work.
+    HasVirtualThreads,
 }
 
 impl Constant {

@@ -21,7 +21,7 @@ use super::{
     emit::{send, send_text_once, send_text_once_as},
     hit::{Hit, timed},
     maps::{ALLOCATIONS, RECORDS, SIZES},
-    memory::{User, add, make_opaque},
+    memory::{User, add, make_opaque, opaque},
     stack,
 };
 
@@ -81,18 +81,15 @@ fn fresh_tlab(start: u64, used: u64, bytes: u64, epoch: u64) -> Tlab {
 }
 
 #[inline(never)]
-fn describe(hit: &Hit, site: &ProbeSite, thread: u64, into: &mut AllocationRecord) -> Option<()> {
+fn describe(hit: &Hit, site: &ProbeSite, thread: u64, into: &mut AllocationRecord) {
     let layout = &hit.config.layout;
     let epoch = layout.objects.epoch(&User);
     let [first, size, tlab_size] = [0, 1, 2].map(|index| hit.argument(site, index));
     if site.is(Role::TlabFill) {
         into.tlab = fresh_tlab(first, size.wrapping_sub(first), tlab_size * 8, epoch);
-        return Some(());
+        return;
     }
-    let name = layout.metadata.klass_name(&User, first)?;
-    send_text_once(hit, name);
-    into.subject =
-        Key { id: size, name: name.address, epoch: hit.epoch(), ..hit.key(allocation_tag::OUTSIDE) };
+    into.subject = Key { id: size, epoch: hit.epoch(), ..hit.key(allocation_tag::OUTSIDE) };
     into.object = hit.argument(site, 4);
     into.weight = size;
     into.tlab.epoch = epoch;
@@ -105,7 +102,13 @@ fn describe(hit: &Hit, site: &ProbeSite, thread: u64, into: &mut AllocationRecor
             into.subject.tag = allocation_tag::FIRST;
         }
     }
-    Some(())
+}
+
+/// 0 if it cannot be read.
+#[inline(never)]
+fn name_class(hit: &Hit, site: &ProbeSite) -> u64 {
+    let name = hit.config.layout.metadata.klass_name(&User, hit.argument(site, 0));
+    opaque(&name.inspect(|&name| send_text_once(hit, name)).map_or(0, |name| name.address))
 }
 
 #[uprobe]
@@ -117,13 +120,22 @@ pub fn allocation(context: ProbeContext) -> u32 {
             return Some(());
         };
         let mut found: AllocationRecord = bytemuck::Zeroable::zeroed();
-        describe(hit, site, thread, &mut found)?;
+        describe(hit, site, thread, &mut found);
+        make_opaque(&mut found);
+        if found.weight == 0 {
+            report(hit, thread, &found);
+            return Some(());
+        }
+        let stands_for =
+            opaque(&stack::admit(hit, &mut hit.state().allocation_stacks, found.weight).unwrap_or(0));
+        // The class's name misses every cache, and most refills can do without it.
+        if stands_for != 0 || site.is(Role::OutsideTlab) || hit.config.names_refills != 0 {
+            found.subject.name = Some(name_class(hit, site)).filter(|&name| name != 0)?;
+        }
         make_opaque(&mut found);
         report(hit, thread, &found);
-        if found.weight != 0
-            && let Some(weight) = stack::admit(hit, &mut hit.state().allocation_stacks, found.weight)
-        {
-            stack::copy_at_probe(hit, kind::ALLOCATION_STACK, thread, weight, found.subject, 0);
+        if opaque(&stands_for) != 0 {
+            stack::copy_at_probe(hit, kind::ALLOCATION_STACK, thread, stands_for, found.subject, 0);
         }
         Some(())
     })

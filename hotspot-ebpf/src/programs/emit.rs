@@ -40,14 +40,14 @@ pub fn header(hit: &Hit, kind: u16) -> Header {
     }
 }
 
-/// The reader comes by on a timer, so it is woken only by a record that fills the ring past an
-/// eighth, or past one of the later eighths: a wake-up costs the JVM an interrupt.
+/// The reader comes by on a timer, so it is woken only by a record that fills the ring past a
+/// quarter, or past one of the later quarters: a wake-up costs the JVM an interrupt.
 #[inline(always)]
 pub fn wakeup(ring: &RingBuf, record_bytes: usize, urgent: bool) -> u64 {
     let filled = ring.query(u64::from(BPF_RB_AVAIL_DATA));
-    let eighth = ring.query(u64::from(BPF_RB_RING_SIZE)) / 8;
-    // The bits above an eighth differ between the ring with this record and without it.
-    let crossed = (filled ^ filled.wrapping_sub(record_bytes as u64 + RECORD_HEADER_BYTES)) >= eighth;
+    let quarter = ring.query(u64::from(BPF_RB_RING_SIZE)) / 4;
+    // The bits above a quarter differ between the ring with this record and without it.
+    let crossed = (filled ^ filled.wrapping_sub(record_bytes as u64 + RECORD_HEADER_BYTES)) >= quarter;
     u64::from(if urgent || crossed { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP })
 }
 

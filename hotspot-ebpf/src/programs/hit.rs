@@ -22,6 +22,9 @@ use super::{
     memory::{User, add, opaque, read_kernel},
 };
 
+/// The kernel's `PROC_PID_INIT_INO`. Its ids come from a far quicker helper.
+const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
+
 #[inline(always)]
 pub fn now() -> u64 {
     // SAFETY: the helper has no preconditions.
@@ -31,6 +34,11 @@ pub fn now() -> u64 {
 /// The current thread's id, if it belongs to this JVM.
 #[inline(always)]
 fn tid_in(config: &TargetConfig) -> Option<u32> {
+    if config.namespace_inode == HOST_PID_NAMESPACE {
+        // SAFETY: the helper has no preconditions.
+        let ids = unsafe { bpf_get_current_pid_tgid() };
+        return (ids >> 32 == config.pid.into()).then_some(ids as u32);
+    }
     let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
     let size = size_of::<bpf_pidns_info>() as u32;
     // SAFETY: `ids` is as large as the helper is told.

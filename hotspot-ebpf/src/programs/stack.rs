@@ -4,6 +4,7 @@ use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use hotspot_common::{
     config::StackSampling,
     layout::Peek,
+    platform::Constant,
     record::{Anchor, MAX_STACK_BYTES, StackRecord, kind},
     totals::Key,
 };
@@ -12,6 +13,7 @@ use super::{
     arch,
     emit::{Record, header, wakeup},
     hit::Hit,
+    kernel,
     maps::STACKS,
     memory::{User, add, make_opaque, opaque, read_kernel},
 };
@@ -188,7 +190,8 @@ fn measure_chunk(hit: &Hit, chunk: u64, into: &mut Extent) -> u64 {
 pub fn copy(hit: &Hit, request: &StackRequest) {
     let mut extent = Extent { kind: kind::CHUNK.into(), ..Extent::default() };
     // They change as the thread runs on, so they cannot be left for the front end to read.
-    let mut chunk = first_chunk(hit, request.thread);
+    let mut chunk =
+        if kernel::constant(Constant::HasVirtualThreads) == 0 { 0 } else { first_chunk(hit, request.thread) };
     for _ in 0..MAX_CHUNKS {
         if chunk == 0 {
             break;

@@ -100,7 +100,11 @@ pub fn raise_locked_memory_limit() {
 }
 
 /// Puts each `Constant`'s value in place of the calls that ask for it.
-pub fn with_constants(instructions: &[bpf_insn], program_copy: u32) -> Result<Vec<bpf_insn>> {
+pub fn with_constants(
+    instructions: &[bpf_insn],
+    program_copy: u32,
+    has_virtual_threads: bool,
+) -> Result<Vec<bpf_insn>> {
     let stacks = || STACKS.context("the kernel has no BTF: use one built with CONFIG_DEBUG_INFO_BTF");
     let fill = |&at: &bpf_insn| {
         let asked = Constant::ALL.iter().find(|&&known| u32::from(at.code) == CALL && at.imm == known as i32);
@@ -110,6 +114,7 @@ pub fn with_constants(instructions: &[bpf_insn], program_copy: u32) -> Result<Ve
             Some(Constant::RegistersInStack) => stacks()?.registers,
             Some(Constant::TaskStack) => stacks()?.task_stack,
             Some(Constant::PageBits) => page_bytes().ilog2(),
+            Some(Constant::HasVirtualThreads) => has_virtual_threads.into(),
         };
         Ok(instruction(MOVE, 0, value as i32))
     };

@@ -219,7 +219,8 @@ impl Decoder {
             allocation_tag::OUTSIDE => HookReason::OutsideTlab,
             _ => return None,
         };
-        Some(HookedObject { class: self.texts.class_of(key), bytes: key.id, reason })
+        let class = if key.name == 0 { Name::default() } else { self.texts.class_of(key) };
+        Some(HookedObject { class, bytes: key.id, reason })
     }
 
     fn lock(&mut self, key: &Key) -> LockKey {

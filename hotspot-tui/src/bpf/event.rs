@@ -100,6 +100,7 @@ pub struct HookedAllocation {
 
 #[derive(Clone)]
 pub struct HookedObject {
+    /// Empty for most of those that take a new TLAB: see `TargetConfig::names_refills`.
     pub class: Name,
     pub bytes: u64,
     pub reason: HookReason,

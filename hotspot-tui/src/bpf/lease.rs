@@ -124,7 +124,12 @@ impl Lease {
     }
 
     pub fn forget_open_waits(&self, kind: HookKind) {
-        for (thread, _) in self.open_waits(kind) {
+        self.forget_waits_of(kind, self.open_waits(kind).into_iter().map(|(thread, _)| thread));
+    }
+
+    /// Those of unmounted virtual threads go too.
+    fn forget_waits_of(&self, kind: HookKind, threads: impl IntoIterator<Item = u32>) {
+        for thread in threads {
             let _ = lock(&self.object.tables).waits.remove(&thread);
         }
         // Going through a map takes its time even if it is empty.
@@ -193,16 +198,28 @@ impl PreparedHook {
     }
 
     /// For a hook that has been switched off: the waits whose ends it will not see become events.
-    pub fn report_open_waits(&self, at: u64) {
-        let open = self.lease.open_waits(self.kind).into_iter();
-        lock(&self.lease.interrupted_waits).extend(open.map(|(thread, wait)| InterruptedWait {
+    pub fn report_open_waits(&self, at: u64) -> ReportedWaits {
+        let hits_while_on = self.hits().while_on;
+        let open = self.lease.open_waits(self.kind);
+        lock(&self.lease.interrupted_waits).extend(open.iter().map(|&(thread, wait)| InterruptedWait {
             tid: tid_of_thread(thread),
             wait,
             at,
         }));
+        ReportedWaits { threads: open.into_iter().map(|(thread, _)| thread).collect(), hits_while_on }
     }
 
-    pub fn forget_open_waits(&self) {
-        self.lease.forget_open_waits(self.kind);
+    /// Once it is detached. The map is large, and is gone through again only if a program was still running at the report.
+    pub fn forget_open_waits(&self, reported: ReportedWaits) {
+        if self.hits().while_on == reported.hits_while_on {
+            self.lease.forget_waits_of(self.kind, reported.threads);
+        } else {
+            self.lease.forget_open_waits(self.kind);
+        }
     }
+}
+
+pub struct ReportedWaits {
+    threads: Vec<u32>,
+    hits_while_on: u64,
 }

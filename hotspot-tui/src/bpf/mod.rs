@@ -30,7 +30,7 @@ pub use self::{
     maps::Maps,
     object::{Capacity, MAX_CALL_PATHS, Object, Purpose},
     programs::Programs,
-    ring::{RingWakeup, readable},
+    ring::{RingWakeup, Woken, readable},
     slot::Slot,
     totals::online_cpus,
 };

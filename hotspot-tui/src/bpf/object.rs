@@ -53,6 +53,14 @@ pub enum Purpose {
 pub struct Capacity {
     pub jvms: u16,
     pub purpose: Purpose,
+    pub has_virtual_threads: bool,
+}
+
+impl Capacity {
+    /// For JVMs of which nothing is known yet.
+    pub fn for_any(jvms: u16) -> Self {
+        Self { jvms, purpose: Purpose::Figures { exact_calls: false }, has_virtual_threads: true }
+    }
 }
 
 /// How many rows a per-CPU map gets on a machine that can have `cpus` CPUs.
@@ -243,7 +251,7 @@ impl Object {
             tables: tables.into(),
             alarms: Some(Alarms(take("ALARMS")?.try_into()?)).into(),
             logger: logger.into(),
-            programs: Programs::new(code, ebpf, keeper),
+            programs: Programs::new(code, ebpf, keeper, capacity.has_virtual_threads),
             max_jvms,
         }))
     }

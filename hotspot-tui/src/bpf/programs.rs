@@ -38,6 +38,7 @@ const VERIFIER_LINES_LOGGED: usize = 200;
 pub struct Programs {
     pub keeper: Keeper,
     code: aya_obj::Object,
+    has_virtual_threads: bool,
     /// For each copy of each program, itself or the sentence that says why not.
     loaded: [[OnceLock<Result<OwnedFd, String>>; MAX_COPIES]; Program::ALL.len()],
     /// All JVMs share them, since they run for the whole host.
@@ -100,10 +101,11 @@ impl Programs {
         Ok(code)
     }
 
-    pub fn new(code: aya_obj::Object, ebpf: Ebpf, keeper: Keeper) -> Self {
+    pub fn new(code: aya_obj::Object, ebpf: Ebpf, keeper: Keeper, has_virtual_threads: bool) -> Self {
         Self {
             keeper,
             code,
+            has_virtual_threads,
             loaded: Default::default(),
             switch_links: Mutex::default(),
             fault_links: Mutex::default(),
@@ -129,7 +131,7 @@ impl Programs {
             _ => ProgramType::Probe,
         };
         let number = if *HAS_COOKIES { 0 } else { copy_number(program, copy) };
-        let instructions = &with_constants(&function.instructions, number)?;
+        let instructions = &with_constants(&function.instructions, number, self.has_virtual_threads)?;
         let code = Code { name, kind, license: &parsed.license, instructions };
         sys::load(&code, &mut [])
             .inspect_err(|_| log_refusal(&code))

@@ -112,16 +112,23 @@ pub struct RingWakeup {
     pub(super) stacks: AsyncFd<OwnedFd>,
 }
 
+#[derive(PartialEq)]
+pub enum Woken {
+    ForRecords,
+    ForStacks,
+}
+
 impl RingWakeup {
-    pub async fn wait(&self) {
-        let ready = tokio::select! {
-            ready = self.records.readable() => ready,
-            ready = self.stacks.readable() => ready,
+    pub async fn wait(&self) -> Woken {
+        let (ready, woken) = tokio::select! {
+            ready = self.records.readable() => (ready, Woken::ForRecords),
+            ready = self.stacks.readable() => (ready, Woken::ForStacks),
         };
         let Ok(mut ready) = ready else {
             return std::future::pending().await;
         };
         ready.clear_ready();
+        woken
     }
 }
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use hotspot_common::config::Program;
 
 use super::storm_guard::StormGuard;
 use crate::{
@@ -45,8 +46,31 @@ impl Facilities {
             watches_exits: false,
             links: RefCell::default(),
         };
+        facilities.load_programs();
         facilities.watch_ended_threads();
         Ok(facilities)
+    }
+
+    /// Those that nearly every JVM needs. Any other is loaded when it is first attached.
+    fn load_programs(&self) {
+        use Program::*;
+        let usual = [
+            Sample,
+            Fault,
+            TaskFreed,
+            SwitchOut,
+            Allocation,
+            Monitor,
+            Park,
+            Gc,
+            Jit,
+            Thread,
+            Probe,
+            Exception,
+            Deoptimization,
+        ];
+        let switch_in = self.kernel.switches().map(|group| group.program);
+        self.object.programs.load_together(usual.into_iter().chain(switch_in).collect());
     }
 
     /// For a tracepoint that we can do without.

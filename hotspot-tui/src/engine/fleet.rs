@@ -20,7 +20,7 @@ use super::{
     watch::runtime,
 };
 use crate::{
-    bpf::{Capacity, Object, Purpose, privileges},
+    bpf::{Capacity, Object, privileges},
     clock::unix_ns,
     jvm::{JvmProcess, cgroup::container_of},
     model::{Ending, JvmFacts, RecordedJvm, SECOND, Update},
@@ -236,8 +236,7 @@ pub fn follow(wanted: Wanted, options: Options, takes_censuses: bool) -> Result<
         Wanted::All => MAX_TARGETS,
         Wanted::Pids(pids) => pids.len().try_into().unwrap_or(MAX_TARGETS),
     };
-    let object =
-        Object::load(Object::loader(), Capacity { jvms, purpose: Purpose::Figures { exact_calls: false } })?;
+    let object = Object::load(Object::loader(), Capacity::for_any(jvms))?;
     let (reports, received) = mpsc::channel(WAITING_REPORTS);
     let (stop, mut stopped) = oneshot::channel();
     let (sighted, sightings) = mpsc::channel(1);

@@ -3,7 +3,6 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -20,15 +19,12 @@ use super::{
     unwinder,
 };
 use crate::{
-    bpf::{Capacity, Object, Purpose, RingWakeup, keeper::Keeper},
+    bpf::{Capacity, Object, RingWakeup, Woken, keeper::Keeper},
     clock::{process_cpu_ns, thread_cpu_ns},
     jvm::{JvmProcess, library::Library, process::Process},
     model::{SECOND, Update, share, sum},
     sources,
 };
-
-/// Stacks must be walked while their code is still there.
-const DRAIN: Duration = Duration::from_millis(500);
 
 /// A JVM's `libjvm.so`, with the symbols that anything here may hook.
 pub fn library_of(process: &Process) -> Result<Library> {
@@ -44,8 +40,7 @@ pub struct KernelTrial {
 }
 
 pub fn try_kernel() -> Result<KernelTrial> {
-    let capacity = Capacity { jvms: 1, purpose: Purpose::Figures { exact_calls: false } };
-    let programs = &Object::load(Object::loader(), capacity)?.programs;
+    let programs = &Object::load(Object::loader(), Capacity::for_any(1))?.programs;
     Ok(KernelTrial {
         has_multi_links: programs.has_multi_links(),
         programs: programs.load_all(),
@@ -64,6 +59,7 @@ pub struct Host {
     detached: Vec<u64>,
     facilities: Facilities,
     wakeup: RingWakeup,
+    has_many_stacks: bool,
     news: mpsc::UnboundedReceiver<Addressed>,
     /// For the next target.
     news_sender: NewsSender,
@@ -81,6 +77,7 @@ impl Host {
             working_for: None,
             detached: Vec::new(),
             wakeup: object.wakeup()?,
+            has_many_stacks: false,
             facilities: Facilities::new(object, options)?,
             news,
             news_sender: NewsSender { target: 0, sender },
@@ -148,9 +145,9 @@ impl Host {
     /// Returns when it is time to `catch_up`, and by the deadline.
     pub async fn wait(&mut self, deadline: Instant) {
         let awake = self.targets.iter().filter(|target| !target.is_resting);
-        let patience = awake.map(|target| target.patience().map_or(DRAIN, |wish| wish.min(DRAIN))).min();
+        let patience = awake.map(Target::patience).min();
         tokio::select! {
-            () = self.wakeup.wait() => {}
+            woken = self.wakeup.wait() => self.has_many_stacks |= woken == Woken::ForStacks,
             () = sleep_until(patience.map_or(deadline, |patience| deadline.min(Instant::now() + patience))) => {}
             Some(Addressed { target: id, news }) = self.news.recv() => {
                 if let Some(index) = self.targets.iter().position(|target| target.id == id) {
@@ -161,9 +158,10 @@ impl Host {
     }
 
     pub fn catch_up(&mut self) {
+        let has_many_stacks = std::mem::take(&mut self.has_many_stacks);
         for index in 0..self.targets.len() {
             if !self.targets[index].is_resting {
-                self.work_for(index, Target::catch_up);
+                self.work_for(index, |target| target.catch_up(has_many_stacks));
             }
         }
     }

@@ -258,14 +258,14 @@ impl Switcher {
         let _ = self.hook.switch(false);
         let off_at = now();
         self.set_state(HookState::Off);
-        self.hook.report_open_waits(off_at);
+        let reported = self.hook.report_open_waits(off_at);
         {
             let mut on_time = lock(&self.on_time);
             on_time.on_ns += on_time.on_since.take().map_or(0, |since| off_at.saturating_sub(since));
             on_time.was_interrupted = true;
         }
         drop(link);
-        self.hook.forget_open_waits();
+        self.hook.forget_open_waits(reported);
         // Without multi links, a site goes on trapping until those before it are detached. A longer rest pays for that.
         let wasted_ns = self.hook.hits().since(before).while_off * HookKind::TRAP_NS;
         self.rest_until =

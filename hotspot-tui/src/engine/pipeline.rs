@@ -57,6 +57,7 @@ pub struct Pipeline {
     later_switches: VecDeque<Switch>,
     /// What comes after this time is from another program, which the JVM has become.
     pub ends_at: u64,
+    pub walked_at: u64,
     lost_records: u64,
     /// Since this was last cleared.
     pub has_lost_records: bool,
@@ -76,6 +77,7 @@ impl Pipeline {
             switches,
             later_switches: VecDeque::new(),
             ends_at: u64::MAX,
+            walked_at: 0,
             lost_records: 0,
             has_lost_records: false,
             is_shutting_down: false,
@@ -129,8 +131,7 @@ impl Pipeline {
         }
     }
 
-    /// Returns the CPU time that went into the stacks of CPU samples.
-    pub fn drain(&mut self) -> u64 {
+    pub fn catch_up_on_events(&mut self) {
         self.drain_events();
         let lost = self.shared.slot.state().lost_records;
         if let newly_lost @ 1.. = lost.saturating_sub(std::mem::replace(&mut self.lost_records, lost)) {
@@ -138,6 +139,12 @@ impl Pipeline {
             self.dispatch(&Event::new(now(), 0, EventKind::RecordsLost(newly_lost)));
         }
         self.each(|source, context| source.before_stacks(context));
+    }
+
+    /// Events, and then stacks. Returns the CPU time that went into those of CPU samples.
+    pub fn drain(&mut self) -> u64 {
+        self.catch_up_on_events();
+        self.walked_at = now();
         let began = thread_cpu_ns();
         let mut bytes = Vec::new();
         let mut stacks = 0;

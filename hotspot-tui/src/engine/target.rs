@@ -35,8 +35,10 @@ use crate::{
     },
 };
 
+/// Stacks must be walked while their code is still there. Many at once are far cheaper, since the JVM empties our caches in between.
+const WALK_WITHIN_NS: u64 = 500_000_000;
 /// While compilations or unloaded classes can go unheard, a stack that waits is soon too old to be named.
-const PROMPT_WALKS: Duration = Duration::from_millis(100);
+const WALK_PROMPTLY_NS: u64 = 100_000_000;
 
 /// An idle JVM's housekeeping can take this much CPU time at once.
 const IDLE_BURST_NS: u64 = 5_000_000;
@@ -131,8 +133,6 @@ impl Target {
         let plans: Vec<_> =
             sources::views_in_order().map(|view| (view, (sources::family(view).plan)(&mut setup))).collect();
         slot.set_config(config)?;
-        let groups = plans.iter().flat_map(|(_, plan)| &plan.hooks).flat_map(|hook| &hook.group);
-        host.object.programs.load_together(groups.map(|group| group.program).collect());
 
         priority::raise();
         let max_overhead = host.options.max_overhead;
@@ -313,15 +313,21 @@ impl Target {
         self.arm_guard();
     }
 
-    pub fn patience(&self) -> Option<Duration> {
+    fn until_next_walk(&self) -> Duration {
         let is_deaf =
             [HookKind::Jit, HookKind::Classes].into_iter().any(|kind| self.limiter.is_part_time(kind));
+        let due = self.pipeline.walked_at + if is_deaf { WALK_PROMPTLY_NS } else { WALK_WITHIN_NS };
+        Duration::from_nanos(due.saturating_sub(now()))
+    }
+
+    /// How soon it wants to `catch_up`.
+    pub fn patience(&self) -> Duration {
         let wishes = self
             .pipeline
             .sources
             .iter()
             .filter_map(|(_, source)| source.patience(&self.pipeline.shared.health));
-        wishes.chain(is_deaf.then_some(PROMPT_WALKS)).min()
+        wishes.fold(self.until_next_walk(), Duration::min)
     }
 
     pub fn on_news(&mut self, news: News) {
@@ -332,10 +338,16 @@ impl Target {
         }
     }
 
-    pub fn catch_up(&mut self) {
-        if !self.notice_exec() {
-            self.pipeline.work(Occasion::Routine);
+    pub fn catch_up(&mut self, has_many_stacks: bool) {
+        if self.notice_exec() {
+            self.pipeline.walked_at = now();
+            return;
+        }
+        self.pipeline.work(Occasion::Routine);
+        if has_many_stacks || self.until_next_walk().is_zero() {
             self.limiter.meter.sampling_ns += self.pipeline.drain();
+        } else {
+            self.pipeline.catch_up_on_events();
         }
     }
 

@@ -10,7 +10,7 @@ use super::{
     watch::runtime,
 };
 use crate::{
-    bpf::{Capacity, Object, Purpose},
+    bpf::{Capacity, Object},
     jvm::{JvmProcess, discover, process::Process},
     model::{Figures, Merge},
     workload::{Workload, assert_near, command, eventually, has_breakpoints, java_line, jdk},
@@ -98,8 +98,7 @@ fn one_object_watches_two_jvms_and_a_dropped_target_leaves_nothing() {
     let (mut shapes, shapes_process) = start_contained(21, "-Xmx256m Shapes steady 4");
     let runtime = runtime().unwrap();
     let _inside = runtime.enter();
-    let capacity = Capacity { jvms: 2, purpose: Purpose::Figures { exact_calls: false } };
-    let object = Object::load(Object::loader(), capacity).unwrap();
+    let object = Object::load(Object::loader(), Capacity::for_any(2)).unwrap();
     let mut host =
         Host::new(object.clone(), Options { exact: Vec::new(), frequency: 99, max_overhead: 1.0 }).unwrap();
     let probed = shapes_process.pid as u32;

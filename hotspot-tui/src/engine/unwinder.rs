@@ -82,9 +82,8 @@ impl Unwinder {
     pub fn on_event(&mut self, event: &Event) {
         let cache = self.cache();
         match &event.kind {
-            EventKind::Jit(JitEvent::Began { id: Some(id) } | JitEvent::Ended { id: Some(id), .. }) => {
-                cache.compiling(*id, event.time)
-            }
+            EventKind::Jit(JitEvent::Began { id: Some(id) }) => cache.compilation_began(*id, event.time),
+            EventKind::Jit(JitEvent::Ended { id: Some(id), .. }) => cache.compilation_ended(*id, event.time),
             EventKind::Jit(JitEvent::CodeFreed { blob }) => cache.code_freed(*blob, event.time),
             EventKind::Class(change) => cache.class_changed(change.klass, change.is_load, event.time),
             EventKind::RecordsLost(_) => cache.records_were_lost(event.time),
@@ -130,12 +129,14 @@ impl Unwinder {
         self.walker.cache.prepare_for(time, now());
         let in_java_code = self.walker.code_bounds().contains(&pc);
         let stack = Copied { start: copy.start, bytes: if copy.start == 0 { &[] } else { bytes } };
+        let native = self.native.walk(&copy.native, registers.position(), self.walker.code_bounds(), time);
         let mut walked = match copy.base {
             0 if in_java_code || !is_anywhere => Walked { ending: Ending::Incomplete, ..Walked::default() },
             0 => Walked::default(),
             _ if copy.start == 0 && copy.chunks.is_empty() => Walked::default(),
             base => self.walker.walk(&WalkInput {
                 registers: Some(&registers),
+                native_caller: native.caller,
                 anchor: copy.anchor,
                 stack,
                 base,
@@ -154,8 +155,7 @@ impl Unwinder {
             None if in_java_code => Some(self.label(VM)),
             None => Some(self.native.label(pc, time)),
         };
-        let native = self.native.walk(&copy.native, registers.position(), self.walker.code_bounds(), time);
-        self.finish(walked, native.into_iter().chain(leaf))
+        self.finish(walked, native.frames.into_iter().chain(leaf))
     }
 
     pub fn unknown(&mut self) -> Unwound {
@@ -187,6 +187,7 @@ impl Unwinder {
         let chunks = mounted.map(|mounted| jvm.chunks(&jvm.memory, mounted)).unwrap_or_default();
         let walked = self.walker.walk(&WalkInput {
             registers: None,
+            native_caller: None,
             anchor,
             stack: Copied { start, bytes: &bytes },
             base,
@@ -201,6 +202,7 @@ impl Unwinder {
         let stack = Copied { start: 0, bytes: &[][..] };
         let walked = self.walker.walk(&WalkInput {
             registers: None,
+            native_caller: None,
             anchor: Anchor::default(),
             stack,
             base: 0,

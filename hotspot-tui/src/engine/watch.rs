@@ -66,10 +66,14 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
 
 fn attach(process: Process, options: Options, is_launched: bool) -> Result<Host> {
     let loading = std::thread::spawn(Object::loader);
+    crate::jvm::native::load_kernel_symbols();
     let library = library_of(&process)?;
     let process = JvmProcess::open(process, library)?;
-    let capacity =
-        Capacity { jvms: 1, purpose: Purpose::Figures { exact_calls: process.jvm.flags.is_on(calls::FLAG) } };
+    let capacity = Capacity {
+        jvms: 1,
+        purpose: Purpose::Figures { exact_calls: process.jvm.flags.is_on(calls::FLAG) },
+        has_virtual_threads: process.jvm.layout.chunks.virtual_thread_klass != 0,
+    };
     let mut host =
         Host::new(Object::load(loading.join().unwrap_or_else(|_| Object::loader()), capacity)?, options)?;
     host.attach(process, is_launched)?;

@@ -27,4 +27,9 @@ impl Registers {
     pub fn entered_method(&self) -> Option<u64> {
         self.word(cpu::METHOD_WORD)
     }
+
+    /// Meaningful only on the way into a stub that looks for an exception's handler.
+    pub fn throwing_pc(&self) -> Option<u64> {
+        self.word(cpu::THROWING_PC_WORD)
+    }
 }

@@ -43,6 +43,13 @@ pub struct NativeStack {
     pub kernel: Vec<u64>,
 }
 
+pub struct NativeFrames {
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    /// The generated code that has called them.
+    pub caller: Option<Position>,
+}
+
 /// A range of the process's code.
 struct Mapping {
     map: MemoryMap,
@@ -170,24 +177,24 @@ impl NativeWalker {
         self.read_place(address, is_leaf).inspect(|place| drop(self.places.put(address, place.clone())))
     }
 
-    /// `None` if it stopped short.
+    /// Returns where it has ended, unless it stopped short.
     fn climb(
         &mut self,
         stack: &Copied<Vec<u8>>,
         mut at: Position,
         java_code: &Range<u64>,
         frames: &mut Vec<Frame>,
-    ) -> Option<()> {
+    ) -> Option<Position> {
         for depth in 0..MAX_FRAMES {
             if java_code.contains(&at.pc) {
-                return Some(());
+                return Some(at);
             }
             let Place { frame, rule } = self.place(looked_up(at.pc, depth), depth == 0)?;
             frames.push(frame);
             let rule = rule?;
             match rule.return_address {
                 // Nothing says where it would return to, so the thread began in it.
-                None if at.link == 0 => return Some(()),
+                None if at.link == 0 => return Some(at),
                 Some(slot) if slot.resolve(at) < at.sp => return None,
                 _ => {}
             }
@@ -198,26 +205,24 @@ impl NativeWalker {
         None
     }
 
-    /// Innermost first. `at` is where the thread was in user mode.
+    /// `at` is where the thread was in user mode.
     pub fn walk(
         &mut self,
         stack: &NativeStack,
         at: Position,
         java_code: Range<u64>,
         time: u64,
-    ) -> Vec<Frame> {
+    ) -> NativeFrames {
         let mut frames = Vec::new();
         for (depth, &address) in stack.kernel.iter().enumerate() {
             let (start, name) = kernel::function(looked_up(address, depth));
             frames.push(self.functions.get_or_insert(start, || frame(name, FrameKind::Kernel)).clone());
         }
         frames.dedup_by(|outer, inner| outer.method.name == kernel::UNNAMED && outer.method == inner.method);
-        if let Some(user) = &stack.user {
-            self.refresh_mappings(at.pc, time);
-            if self.climb(user, at, &java_code, &mut frames).is_none() {
-                frames.push(frame(UNKNOWN_CALLERS, FrameKind::Foreign));
-            }
-        }
-        frames
+        let Some(user) = &stack.user else { return NativeFrames { frames, caller: None } };
+        self.refresh_mappings(at.pc, time);
+        let end = self.climb(user, at, &java_code, &mut frames);
+        frames.extend(end.is_none().then(|| frame(UNKNOWN_CALLERS, FrameKind::Foreign)));
+        NativeFrames { frames, caller: end.filter(|end| java_code.contains(&end.pc)) }
     }
 }

@@ -20,7 +20,7 @@ const MAX_METHODS: usize = 50_000;
 const MEMORY_NS: u64 = 5_000_000_000;
 const MAX_UNLOADED: usize = 100_000;
 const MAX_PLACES: usize = 80_000;
-/// A method can start to run just before its compiler reports that it is done.
+/// A method can start to run before its compiler reports that it is done. That takes longer only if the compiler loses its CPU.
 const INSTALL_SLACK_NS: u64 = 2_000_000;
 
 /// The Java frames at one compiled address, innermost first.
@@ -63,6 +63,13 @@ struct MetClass {
     in_round: u64,
 }
 
+/// Each is 0 if it was not heard.
+#[derive(Clone, Copy, Default)]
+struct Compilation {
+    began: u64,
+    ended: u64,
+}
+
 struct Scope {
     frames: Rc<[Frame]>,
     holders: Box<[u64]>,
@@ -92,7 +99,7 @@ pub struct WalkCache {
     last_unload: u64,
     /// How many loads, unloads, compilations and frees of known code it has heard of.
     pub changes: u64,
-    compilations: FxHashMap<u32, u64>,
+    compilations: FxHashMap<u32, Compilation>,
     /// Until this time, `compilations` may lack some.
     pub unheard_compilations_until: u64,
 }
@@ -108,7 +115,7 @@ impl WalkCache {
         if horizon > self.pruned_until + SECOND {
             self.pruned_until = horizon;
             self.class_changes.retain(|_, &mut time| time >= horizon);
-            self.compilations.retain(|_, &mut time| time >= horizon);
+            self.compilations.retain(|_, times| times.began.max(times.ended) >= horizon);
             self.blobs.forget_frees_before(horizon);
         }
         if self.methods.len().max(self.met.len()) > MAX_METHODS
@@ -168,10 +175,14 @@ impl WalkCache {
         }
     }
 
-    /// At a compilation's start and at its end. Its code cannot be in a stack from before either.
-    pub fn compiling(&mut self, id: u32, time: u64) {
+    pub fn compilation_began(&mut self, id: u32, time: u64) {
         self.changes += 1;
-        self.compilations.insert(id, time);
+        self.compilations.entry(id).or_default().began = time;
+    }
+
+    pub fn compilation_ended(&mut self, id: u32, time: u64) {
+        self.changes += 1;
+        self.compilations.entry(id).or_default().ended = time;
     }
 
     pub fn code_freed(&mut self, blob: u64, time: u64) {
@@ -224,10 +235,11 @@ impl WalkCache {
     ) -> Option<Rc<Blob>> {
         let blob = self.blobs.at(jvm, code, pc, self.round)?;
         let is_newer = |nmethod: &Nmethod| {
-            self.compilations
-                .get(&nmethod.id)
-                .is_some_and(|&compiled| compiled > time.saturating_add(INSTALL_SLACK_NS))
-                || time < self.unheard_compilations_until && self.blobs.may_be_newer(&blob, pc, time)
+            let Compilation { began, ended } =
+                self.compilations.get(&nmethod.id).copied().unwrap_or_default();
+            let is_in_doubt =
+                ended > time.saturating_add(INSTALL_SLACK_NS) || time < self.unheard_compilations_until;
+            began > time || is_in_doubt && self.blobs.may_be_newer(&blob, pc, time)
         };
         (!blob.nmethod.as_ref().is_some_and(is_newer)).then_some(blob)
     }

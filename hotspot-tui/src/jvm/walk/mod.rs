@@ -26,6 +26,8 @@ const MAX_NATIVE_FRAMES: usize = 32;
 pub struct WalkInput<'a> {
     /// `None` to start from the anchor, as for a thread that is not running.
     pub registers: Option<&'a Registers>,
+    /// Where the libraries' unwind tables lead from the registers, if that is generated code.
+    pub native_caller: Option<Position>,
     pub anchor: Anchor,
     pub stack: Copied<&'a [u8]>,
     pub base: u64,
@@ -152,7 +154,7 @@ impl<M: Memory> Walk<'_, M> {
         let (at, arrival) = match sampled {
             _ if self.sample.anchor.sp != 0 => (self.anchored(self.sample.anchor)?, Arrival::FromAnchor),
             Some(at) if self.code.contains(at.pc) => (at, Arrival::Interrupted),
-            at => (self.leave_native_code(at?)?, Arrival::FromLeaf),
+            at => (self.sample.native_caller.or_else(|| self.leave_native_code(at?))?, Arrival::FromLeaf),
         };
         // A virtual thread's stack ends with its own frames. Those of its carrier say nothing.
         self.climb(at, arrival).or_else(|| self.walked.is_of_virtual_thread().then_some(()))
@@ -230,7 +232,8 @@ impl<M: Memory> Walk<'_, M> {
         self.sender(at, rule)
     }
 
-    /// Java code calls short VM functions, such as barriers and clocks, without setting an anchor.
+    /// Java code calls short VM functions, such as barriers and clocks, without setting an anchor. Unwind tables are tried
+    /// first, since the instructions can lead into one of our own breakpoints.
     fn leave_native_code(&mut self, mut at: Position) -> Option<Position> {
         for _ in 0..MAX_NATIVE_FRAMES {
             if self.code.contains(at.pc) {
@@ -329,7 +332,11 @@ impl<M: Memory> Walk<'_, M> {
             return self.sender(at, whole_frame);
         }
         let Some(lookahead) = lookahead else {
-            return self.sender(at, arch::follow_prologue(&self.jvm.memory, nmethod.prologue.start, at.pc)?);
+            // The wrapper of `Object.hashCode` has a way out before its prologue.
+            return match arch::follow_prologue(&self.jvm.memory, nmethod.prologue.start, at.pc) {
+                Some(rule) => self.sender(at, rule),
+                None => self.follow(nmethod.id, at),
+            };
         };
         // Older C1s do not say where their prologue ends, and none marks the one at an OSR entry.
         let entries = [nmethod.prologue.start, nmethod.osr_entry]
@@ -374,6 +381,11 @@ impl<M: Memory> Walk<'_, M> {
                 self.sender(at, arch::whole_frame(blob.frame_bytes))
             }
             Arrival::Interrupted if blob.name.contains("adapters") => self.adapter(at),
+            // The frame that has thrown is on top, and has jumped here.
+            Arrival::Interrupted if at.pc == blob.code && blob.name == "ExceptionBlob" => {
+                let pc = self.sample.registers?.throwing_pc().filter(|&pc| self.is_call_of_java(pc))?;
+                Some(Position::caller(pc, at.sp, at.fp))
+            }
             _ => self.follow(0, at),
         }
     }
@@ -411,7 +423,7 @@ mod tests {
             let chunks = [Chunk { frames: stack.clone(), bottom: registers[3] }];
             for anchor in [Anchor::zeroed(), Anchor { sp: registers[0], pc: registers[1], fp: registers[2] }] {
                 let stack = Copied { start: stack.start, bytes: &stack.bytes[..] };
-                let walked = walker.walk(&WalkInput { registers: Some(&Registers(registers)), anchor, stack, base: 8192, chunks: &chunks, time: 0 });
+                let walked = walker.walk(&WalkInput { registers: Some(&Registers(registers)), native_caller: None, anchor, stack, base: 8192, chunks: &chunks, time: 0 });
                 prop_assert!(walked.frames.len() <= 2 * MAX_FRAMES);
             }
         }

@@ -125,6 +125,10 @@ impl AllocationReader {
         }
     }
 
+    pub fn goes_by_areas(&self) -> bool {
+        self.areas.is_some()
+    }
+
     pub fn on_allocation(&mut self, tid: u32, hooked: &HookedAllocation) {
         let outside = hooked.object.as_ref().filter(|object| object.reason == HookReason::OutsideTlab);
         hooked.object.iter().for_each(|object| self.sites.on_hit(object, hooked.weight));

@@ -43,10 +43,12 @@ fn plan(setup: &mut Setup) -> Plan {
         threads.tlab_end,
     ];
     let has_counters = threads.allocated_bytes != 0 && process.jvm.thread_addresses().is_some();
+    let reader = AllocationReader::new(process, setup.max_overhead);
+    setup.config.names_refills = reader.goes_by_areas().into();
     Plan {
         source: Box::new(AllocationSource {
             jvm: process.jvm.clone(),
-            reader: AllocationReader::new(process, setup.max_overhead),
+            reader,
             look: LookStage::None,
             skipped_records: 0,
             check: Check::new(LEAST_BYTES),

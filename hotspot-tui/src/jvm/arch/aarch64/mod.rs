@@ -30,6 +30,7 @@ pub const FP_WORD: usize = FP;
 pub const LINK_WORD: Option<usize> = Some(LINK);
 pub const BYTECODE_WORD: usize = 22;
 pub const METHOD_WORD: usize = 12;
+pub const THROWING_PC_WORD: usize = 3;
 pub const ARGUMENT_WORDS: &[usize] = &[0, 1, 2, 3, 4, 5, 6, 7];
 
 /// Which bits hold a pointer's signature is the kernel's choice for all processes, and the CPU knows it.

@@ -31,6 +31,8 @@ pub const LINK_WORD: Option<usize> = Option::None;
 pub const BYTECODE_WORD: usize = 2;
 /// rbx.
 pub const METHOD_WORD: usize = 5;
+/// rdx.
+pub const THROWING_PC_WORD: usize = 12;
 /// rdi, rsi, rdx, rcx, r8 and r9.
 pub const ARGUMENT_WORDS: &[usize] = &[14, 13, 12, 11, 9, 8];
 

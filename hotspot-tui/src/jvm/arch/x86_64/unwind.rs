@@ -37,6 +37,8 @@ pub struct Machine {
     fp: FramePointer,
     /// Where this path saved `rbp`, and what it held. That slot is not in the sampled stack.
     pushed_fp: Option<PushedFp>,
+    /// What `rbp` held, if a `mov` has since loaded it.
+    fp_before_reload: Option<FramePointer>,
 }
 
 impl Machine {
@@ -55,6 +57,7 @@ impl Machine {
     }
 
     fn load_fp(&mut self, slot: Option<StackSlot>) {
+        self.fp_before_reload = None;
         self.fp = match (self.pushed_fp, slot) {
             (Some(pushed), _) if pushed.slot == slot => pushed.value,
             (_, Some(slot)) => FramePointer::LoadedFrom(slot),
@@ -80,13 +83,22 @@ impl Machine {
 
 impl Tracker for Machine {
     type Instruction = Instruction;
-    const START: Self = Self { sp: Some(StackSlot::Sp(0)), fp: FramePointer::Unchanged, pushed_fp: None };
+    const START: Self = Self {
+        sp: Some(StackSlot::Sp(0)),
+        fp: FramePointer::Unchanged,
+        pushed_fp: None,
+        fp_before_reload: None,
+    };
 
     fn step(&mut self, at: &Instruction) {
         let target = if at.op0_kind() == OpKind::Register { at.op0_register() } else { Register::None };
         match (at.mnemonic(), target) {
             (Mnemonic::Call, _) => {}
             (Mnemonic::Leave, _) => {
+                // A collector's barrier in a stub saves and reloads every register, and leaves the frame pointer as it was.
+                if let (FramePointer::LoadedFrom(_), Some(before)) = (self.fp, self.fp_before_reload) {
+                    self.fp = before;
+                }
                 self.sp = self.value(Register::RBP);
                 self.load_fp(self.sp);
                 self.move_sp(8);
@@ -109,7 +121,11 @@ impl Tracker for Machine {
                 Err(_) => self.sp = None,
             },
             (Mnemonic::Mov, Register::RBP) if at.op1_kind() == OpKind::Memory => {
-                self.load_fp(self.address(at))
+                // The reload before this one, if the stub has two barriers.
+                let before = self.fp_before_reload.filter(|_| matches!(self.fp, FramePointer::LoadedFrom(_)));
+                let before = before.unwrap_or(self.fp);
+                self.load_fp(self.address(at));
+                self.fp_before_reload = Some(before);
             }
             (Mnemonic::Mov | Mnemonic::Lea, Register::RSP | Register::RBP) => {
                 let value = if at.mnemonic() == Mnemonic::Lea {
@@ -186,5 +202,24 @@ mod tests {
             );
         }
         assert_eq!(follow_prologue(&code, 0, 8), Some(whole_frame(48)));
+    }
+
+    #[test]
+    fn a_barrier_that_saves_every_register_does_not_hide_its_stubs_frame() {
+        // sub rsp, 16; mov [rsp], rbp; nop; mov rbp, [rsp]; add rsp, 16
+        let barrier = [
+            0x48, 0x83, 0xec, 16, 0x48, 0x89, 0x2c, 0x24, 0x90, 0x48, 0x8b, 0x2c, 0x24, 0x48, 0x83, 0xc4, 16,
+        ];
+        let rule = |ending: &[u8], pc| {
+            let bytes = [&barrier[..], &barrier, ending, &[0xcc; 4096]].concat();
+            follow_to_return(&Copied { start: 0, bytes }, pc, WHOLE_FUNCTION)
+        };
+        let by_frame_pointer = UnwindRule::under(StackSlot::Fp(8), Some(StackSlot::Fp(0)));
+        for pc in [0, 4, 8, 9, 13, 17, 25] {
+            // leave; ret
+            assert_eq!(rule(&[0xc9, 0xc3], pc), Some(by_frame_pointer), "at {pc}");
+            // The second would take its frame from what the first has loaded.
+            assert_eq!(rule(&[0xc9, 0xc9, 0xc3], pc), None, "at {pc}");
+        }
     }
 }
