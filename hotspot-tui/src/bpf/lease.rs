@@ -173,6 +173,7 @@ impl PreparedHook {
     pub fn attach(&self) -> Result<Link> {
         let object = &self.lease.object;
         lock(&object.totals).has_counted_calls |= self.program == Program::ExactCall;
+        lock(&object.totals).has_counted_allocations |= self.program == Program::ExactAllocation;
         let path = descriptor_path(&self.library);
         let probes = match self.kind {
             HookKind::Switches => object.programs.watch_switches(self.program)?,

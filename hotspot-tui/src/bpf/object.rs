@@ -74,8 +74,9 @@ pub struct TotalsTables {
     pub latencies: TotalsTable,
     pub locks: TotalsTable,
     pub operations: TotalsTable,
-    /// The maps of calls are large, so they are not polled until some JVM's exact calls have been on.
+    /// Going through a map takes its time even if it is empty, so those of an exact mode wait until it has been on.
     pub has_counted_calls: bool,
+    pub has_counted_allocations: bool,
 }
 
 impl TotalsTables {
@@ -219,6 +220,7 @@ impl Object {
             locks: TotalsTable::new(take("LOCKS")?, counters, LOCK_TAGS)?,
             operations: TotalsTable::new(take("OPERATIONS")?, operations, &[0])?,
             has_counted_calls: false,
+            has_counted_allocations: false,
         };
         let tables = Tables {
             slots_in_use: take("SLOTS_IN_USE")?.try_into()?,
@@ -285,7 +287,9 @@ impl Object {
     /// Once for all JVMs, and before their records are read, so that each row has had its name sent.
     pub fn poll_totals(&self) {
         let mut totals = lock(&self.totals);
-        totals.allocations.poll();
+        if totals.has_counted_allocations {
+            totals.allocations.poll();
+        }
         totals.locks.poll();
         totals.operations.poll();
         if totals.has_counted_calls {

@@ -107,10 +107,14 @@ pub enum Command {
     KeepProbes,
 }
 
+pub fn pid(text: &str) -> Result<i32, &'static str> {
+    text.trim().parse().ok().filter(|&pid| pid > 0).ok_or("give a process id, such as 4711")
+}
+
 #[derive(Args, Default)]
 pub struct TargetArguments {
     /// The JVM to watch
-    #[arg(short, long, value_parser = clap::value_parser!(i32).range(1..))]
+    #[arg(short, long, value_parser = pid)]
     pub pid: Option<i32>,
     /// Start this program, as the user who called sudo, and watch it from its first event
     #[arg(short, long, value_name = "'java …'", conflicts_with = "pid", value_parser = words)]

@@ -8,7 +8,7 @@ use std::{
 
 use clap::Args;
 
-use super::arguments::{OwnArguments, SamplingArguments, duration};
+use super::arguments::{OwnArguments, SamplingArguments, duration, pid};
 use crate::local_time::TypedTime;
 
 pub const DEFAULT_FOLDER: &str = "/var/lib/hotspot-top";
@@ -105,10 +105,6 @@ impl EarlierArguments {
             times: if own.times.is_given() { own.times } else { later.times },
         }
     }
-}
-
-fn pid(text: &str) -> Result<i32, &'static str> {
-    text.trim().parse().ok().filter(|&pid| pid > 0).ok_or("give a process id, such as 4711")
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -53,24 +53,11 @@ impl Facilities {
 
     /// Those that nearly every JVM needs. Any other is loaded when it is first attached.
     fn load_programs(&self) {
-        use Program::*;
-        let usual = [
-            Sample,
-            Fault,
-            TaskFreed,
-            SwitchOut,
-            Allocation,
-            Monitor,
-            Park,
-            Gc,
-            Jit,
-            Thread,
-            Probe,
-            Exception,
-            Deoptimization,
-        ];
+        use Program::{ExactAllocation, ExactCall, ExactMonitor, SwitchIn, SwitchInProbe, TaskExit};
+        let others = [ExactAllocation, ExactCall, ExactMonitor, TaskExit, SwitchIn, SwitchInProbe];
+        let usual = Program::ALL.iter().copied().filter(|program| !others.contains(program));
         let switch_in = self.kernel.switches().map(|group| group.program);
-        self.object.programs.load_together(usual.into_iter().chain(switch_in).collect());
+        self.object.programs.load_together(usual.chain(switch_in).collect());
     }
 
     /// For a tracepoint that we can do without.

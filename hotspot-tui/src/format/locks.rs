@@ -122,7 +122,7 @@ pub fn report(reporter: &Reporter) -> Vec<LockReport> {
             wait_ns: (lock.untimed == 0 || lock.waited.amount != 0).then_some(lock.waited.amount),
             p50_ns: at.map(|at| at.p50),
             p99_ns: at.map(|at| at.p99),
-            max_ns: lock.longest(),
+            max_ns: lock.waits.largest(),
             histogram: histogram(&lock.waits),
             object_waits: exact(lock.object_waits.count),
             object_wait_ns: exact(lock.object_waits.amount),

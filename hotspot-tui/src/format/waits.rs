@@ -198,7 +198,7 @@ pub fn report(reporter: &Reporter) -> WaitsReport {
             name: name(key),
             count: waits.count(row),
             total_ns: row.cost.amount,
-            max_ns: row.longest(),
+            max_ns: row.lengths.largest(),
             histogram: histogram(&row.lengths),
         }),
         threads: reporter.top(waits.threads.ranked(), |(thread, time)| ThreadRow {

@@ -134,7 +134,12 @@ impl Library {
         let endian = elf.endian();
         let wanted = table.iter().filter(|symbol| !symbol.is_undefined(endian)).filter_map(|symbol| {
             let tail = names.get(symbol.st_name(endian) as usize..)?;
-            self.wanted.iter().find(|prefix| tail.starts_with(prefix.as_bytes()))?;
+            // Nearly all names begin with `_ZN` and a digit. One byte after that rules out most, and spares a call.
+            let may_match = |prefix: &[u8]| prefix.get(4).is_none_or(|byte| tail.get(4) == Some(byte));
+            self.wanted
+                .iter()
+                .map(|prefix| prefix.as_bytes())
+                .find(|prefix| may_match(prefix) && tail.starts_with(prefix))?;
             let name = std::ffi::CStr::from_bytes_until_nul(&tail[..tail.len().min(MAX_SYMBOL_NAME)])
                 .ok()?
                 .to_str()

@@ -32,6 +32,11 @@ pub struct Bucket {
 }
 
 impl Distribution {
+    /// Of waits, it may be one that goes on, and is not counted yet.
+    pub fn largest(&self) -> Option<u64> {
+        Some(self.max).filter(|&max| max != 0)
+    }
+
     pub fn record(&mut self, value: u64) {
         self.record_many(value, 1, value);
     }

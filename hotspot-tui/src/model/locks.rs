@@ -63,13 +63,6 @@ impl Weighed for Lock {
     }
 }
 
-impl Lock {
-    /// The longest wait, which may be one that goes on.
-    pub fn longest(&self) -> Option<u64> {
-        Some(self.waits.max).filter(|&longest| longest != 0)
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct Blocked {
     pub thread: ThreadKey,

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use hashbrown::HashTable;
 use rustc_hash::FxHashMap;
 
 use super::{OTHER, RowKey};
@@ -139,6 +140,8 @@ pub fn mix(hash: u64, word: u64) -> u64 {
     mixed ^ mixed >> 32
 }
 
+type SharedNode = triomphe::Arc<StackNode>;
+
 #[derive(Debug)]
 struct StackNode {
     caller: Stack,
@@ -150,7 +153,7 @@ impl Drop for StackNode {
     // A loop, because dropping a deep stack by recursion could overflow our own.
     fn drop(&mut self) {
         let mut next = self.caller.0.take();
-        while let Some(mut node) = next.and_then(Arc::into_inner) {
+        while let Some(mut node) = next.and_then(SharedNode::into_unique) {
             next = node.caller.0.take();
         }
     }
@@ -158,7 +161,7 @@ impl Drop for StackNode {
 
 /// Two stacks are equal if their 64-bit hashes are.
 #[derive(Clone, Debug, Default)]
-pub struct Stack(Option<Arc<StackNode>>);
+pub struct Stack(Option<SharedNode>);
 
 impl Stack {
     pub fn id(&self) -> u64 {
@@ -166,7 +169,11 @@ impl Stack {
     }
 
     pub fn with(&self, frame: Frame) -> Self {
-        Self(Some(Arc::new(StackNode { hash: frame.hash_after(self.id()), caller: self.clone(), frame })))
+        Self(Some(SharedNode::new(StackNode {
+            hash: frame.hash_after(self.id()),
+            caller: self.clone(),
+            frame,
+        })))
     }
 
     /// The leaf and the stack of its caller.
@@ -267,7 +274,7 @@ impl Hash for Stack {
 /// Hands out stacks that share their callers with those made before.
 #[derive(Default)]
 pub struct Interner {
-    nodes: FxHashMap<u64, std::sync::Weak<StackNode>>,
+    nodes: HashTable<SharedNode>,
     sweep_at: usize,
     hashes: Vec<u64>,
 }
@@ -279,22 +286,61 @@ impl Interner {
             *hash = frame.hash_after(*hash);
             Some(*hash)
         }));
-        let known = self
-            .hashes
-            .iter()
-            .rev()
-            .enumerate()
-            .find_map(|(missing, hash)| Some((missing, self.nodes.get(hash)?.upgrade()?)));
+        let known = self.hashes.iter().rev().enumerate().find_map(|(missing, hash)| {
+            Some((missing, self.nodes.find(*hash, |node| node.hash == *hash)?.clone()))
+        });
         let (missing, mut stack) = known
             .map_or((leaf_first.len(), Stack::default()), |(missing, node)| (missing, Stack(Some(node))));
         for frame in leaf_first[..missing].iter().rev() {
             stack = stack.with(frame.clone());
-            self.nodes.extend(stack.0.as_ref().map(|node| (node.hash, Arc::downgrade(node))));
+            if let Some(node) = &stack.0 {
+                self.nodes.insert_unique(node.hash, node.clone(), |node| node.hash);
+            }
         }
         if self.nodes.len() > self.sweep_at {
-            self.nodes.retain(|_, node| node.strong_count() > 0);
-            self.sweep_at = self.nodes.len() * 5 / 4 + 10_000;
+            self.sweep();
         }
         stack
+    }
+
+    /// Frees the stacks that are kept nowhere else, and then the callers that only those have kept.
+    fn sweep(&mut self) {
+        let mut unused: Vec<_> = self.nodes.extract_if(|node| node.is_unique()).collect();
+        while let Some(node) = unused.pop() {
+            let caller = node.caller.id();
+            drop(node);
+            let entry = self.nodes.find_entry(caller, |node| node.hash == caller && node.is_unique());
+            unused.extend(entry.ok().map(|entry| entry.remove().0));
+        }
+        self.sweep_at = self.nodes.len() * 5 / 4 + 10_000;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use rustc_hash::FxHashSet;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_sweep_leaves_just_the_frames_of_the_stacks_that_are_kept(
+            stacks in prop::collection::vec((prop::collection::vec("[a-c]", 0..6), any::<bool>()), 0..30)
+        ) {
+            let mut interner = Interner::default();
+            let mut kept = Vec::new();
+            for (names, is_kept) in &stacks {
+                let stack = interner.intern(&names.iter().map(|name| Frame::label(name)).collect::<Vec<_>>());
+                prop_assert!(stack.frames().map(|frame| &frame.method.name).eq(names));
+                kept.extend(is_kept.then_some(stack));
+            }
+            interner.sweep();
+            let wanted = stacks.iter().filter(|(_, is_kept)| *is_kept);
+            let paths: FxHashSet<_> = wanted.flat_map(|(names, _)| (0..names.len()).map(|from| &names[from..])).collect();
+            prop_assert_eq!(interner.nodes.len(), paths.len());
+        }
     }
 }

@@ -119,12 +119,6 @@ impl Weighed for Waited {
     }
 }
 
-impl Waited {
-    pub fn longest(&self) -> Option<u64> {
-        Some(self.lengths.max).filter(|&longest| longest != 0)
-    }
-}
-
 impl Waits {
     /// Heaviest first.
     pub fn not_idle(&self) -> impl Iterator<Item = (&WaitKey, &Waited)> {

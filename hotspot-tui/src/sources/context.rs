@@ -7,7 +7,7 @@ use super::{health::Health, thread_table::ThreadTable};
 use crate::{
     bpf::Maps,
     jvm::{chunks::Chunk, perf::PerfCounters},
-    model::{Figures, Stack},
+    model::{Cost, Figures, Stack},
 };
 
 pub struct Context<'a> {
@@ -93,4 +93,8 @@ impl Coverage {
 
 pub fn scaled(amount: u64, scale: f64) -> u64 {
     if scale == 1.0 { amount } else { (amount as f64 * scale).round() as u64 }
+}
+
+pub fn scaled_cost(cost: Cost, scale: f64) -> Cost {
+    Cost { count: scaled(cost.count, scale), amount: scaled(cost.amount, scale) }
 }

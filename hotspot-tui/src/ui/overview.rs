@@ -9,7 +9,7 @@ use ratatui::{
 use unicode_width::UnicodeWidthStr;
 
 use super::{
-    charts,
+    charts, fit,
     mouse::{Click, Clickable},
     ruler::{self, Columns},
     state::State,
@@ -89,6 +89,18 @@ fn trends(buffer: &mut Buffer, area: Rect, state: &State, clickable: &mut Clicka
     }
 }
 
+/// The selected finding is whole even if a timeline must go. The others are whole while there is room, or else get one line.
+fn share_lines(wanted: &[u16], selected: usize, room: u16) -> Vec<u16> {
+    let least = |index| if index == selected { wanted[index] } else { 1 };
+    let mut spare = room.saturating_sub((0..wanted.len()).map(least).sum());
+    let height = |index| {
+        let left = spare.checked_sub(wanted[index] - least(index));
+        spare = left.unwrap_or(spare);
+        left.map_or(least(index), |_| wanted[index])
+    };
+    (0..wanted.len()).map(height).collect()
+}
+
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table, clickable: &mut Clickable) {
     let (findings, tops) = findings_and_tops(rows);
     let sentences: Vec<String> =
@@ -102,7 +114,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table, clicka
     let wanted: Vec<u16> = sentences.iter().map(lines_for).collect();
     let all_clear = &state.content.why_empty;
     let least = if sentences.is_empty() { lines_for(all_clear).min(room) } else { 1 };
-    let heights = if wanted.iter().sum::<u16>() <= room { wanted } else { vec![1; sentences.len()] };
+    let selected = state.place().index;
+    let heights = share_lines(&wanted, selected, room);
     let constraints = [
         Constraint::Length(heights.iter().sum::<u16>().max(least)),
         Constraint::Fill(1),
@@ -111,7 +124,6 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table, clicka
     let [mut findings, timelines, top] =
         Layout::vertical(constraints).spacing(u16::from(area.height > 26)).areas(area);
 
-    let selected = state.place().index;
     if sentences.is_empty() {
         Paragraph::new(all_clear.as_str())
             .style(theme::QUIET)
@@ -121,7 +133,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table, clicka
     for (index, (text, height)) in sentences.iter().zip(heights).enumerate() {
         let style = if index == selected { theme::SELECTED.bold() } else { theme::alert() };
         clickable.add(Rect { height, ..findings }.intersection(findings), Click::Item(index));
-        Paragraph::new(text.as_str())
+        Paragraph::new(if height == 1 { fit::head(text, area.width.into()) } else { text.clone() })
             .style(style)
             .wrap(Wrap { trim: true })
             .render(Rect { height, ..findings }.intersection(findings), buffer);

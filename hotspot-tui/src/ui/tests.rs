@@ -205,6 +205,26 @@ fn the_screens_of_a_recording_at_80_by_24() {
 }
 
 #[test]
+fn on_a_small_screen_the_selected_finding_is_whole_and_a_cut_one_says_so() {
+    let mut state = after_in(&SHOP, "1", Origin::Live);
+    let Body::Table(table) = &state.content.body else { panic!("the overview is a table") };
+    let (findings, _) = crate::view::overview::findings_and_tops(table);
+    let texts: Vec<_> = findings.iter().map(|row| row.cells.last().unwrap().show()).collect();
+    assert!(texts.len() > 1 && texts.iter().all(|text| text.len() > 70), "{texts:?}");
+    let bare = |text: &str| text.replace([' ', '\n', '"'], "");
+    for text in &texts {
+        let screen = draw(&mut state, 70, 20);
+        assert!(bare(&screen).contains(&bare(text)), "{screen}");
+        assert_eq!(
+            screen.lines().filter(|line| line.starts_with("\"! ") && line.ends_with("…\"")).count(),
+            texts.len() - 1,
+            "{screen}"
+        );
+        state.on_key(KeyEvent::from(KeyCode::Down));
+    }
+}
+
+#[test]
 fn keys_choose_a_time_in_a_recording_and_the_figures_are_of_that_time() {
     let folder = folder_with(&NIGHT);
     for (keys, start, end) in [

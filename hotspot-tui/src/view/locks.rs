@@ -128,7 +128,7 @@ fn locks(&Query { scene, .. }: &Query) -> Table {
         );
         let spread = lock.waits.percentiles();
         cells.extend(
-            [spread.map(|at| at.p50), spread.map(|at| at.p99), lock.longest()]
+            [spread.map(|at| at.p50), spread.map(|at| at.p99), lock.waits.largest()]
                 .map(|time| Cell::or_missing(time, Cell::Time)),
         );
         cells.extend([

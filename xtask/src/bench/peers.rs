@@ -57,7 +57,6 @@ fn relative_cost(profiled: &mut Workload, twin: &mut Workload, outsider: Option<
             cpu_seconds(twin.pid())?,
         ])
     };
-    pause(SETTLE_SECONDS);
     let before = read()?;
     pause(WINDOW_SECONDS);
     let after = read()?;
@@ -66,18 +65,32 @@ fn relative_cost(profiled: &mut Workload, twin: &mut Workload, outsider: Option<
 }
 
 impl Bench<'_> {
-    fn under(&self, profiler: Contender, jvm: &mut Workload, twin: &mut Workload) -> Result<f64> {
+    /// What hotspot-top itself makes of its cost in the same window goes into `accounted`.
+    fn under(
+        &self,
+        profiler: Contender,
+        jvm: &mut Workload,
+        twin: &mut Workload,
+        accounted: &mut Vec<f64>,
+    ) -> Result<f64> {
         let shell = self.shell;
         let pid = &jvm.pid().to_string();
         let jcmd = &jdks::home(shell, 17)?.join("bin/jcmd");
         let recording = tempfile::Builder::new().suffix(".jfr").tempfile()?;
         let recording = recording.path();
         let [start, stop] = match profiler {
-            Contender::Control => return relative_cost(jvm, twin, None),
+            Contender::Control => {
+                pause(SETTLE_SECONDS);
+                return relative_cost(jvm, twin, None);
+            }
             Contender::HotspotTop => {
-                let mut dashboard = Terminal::watch(&self.binary, jvm.pid(), tools::root());
+                let folder = tempfile::tempdir()?;
+                let mut dashboard = Terminal::watch(&self.binary, jvm.pid(), folder.path());
                 dashboard.wait_for("CPU");
+                pause(SETTLE_SECONDS);
+                dashboard.press("\x12");
                 let cost = relative_cost(jvm, twin, Some(dashboard.pid()));
+                accounted.push(1.0 + self.report(&mut dashboard, folder.path())?.cost()?);
                 dashboard.press("q");
                 dashboard.exit_code();
                 return cost;
@@ -92,6 +105,7 @@ impl Bench<'_> {
             ],
         };
         start.quiet().ignore_stdout().ignore_stderr().run()?;
+        pause(SETTLE_SECONDS);
         let cost = relative_cost(jvm, twin, None);
         stop.quiet().ignore_stdout().ignore_stderr().run()?;
         cost
@@ -109,8 +123,10 @@ impl Bench<'_> {
             Some(_) => profilers.push(Contender::AsyncProfiler),
             None => println!("async-profiler is NOT measured: asprof is not on PATH"),
         }
+        let mut accounted = Vec::new();
         let mut on_both = |profiler| {
-            anyhow::Ok((self.under(profiler, first, second)? * self.under(profiler, second, first)?).sqrt())
+            let on_first = self.under(profiler, first, second, &mut accounted)?;
+            anyhow::Ok((on_first * self.under(profiler, second, first, &mut accounted)?).sqrt())
         };
         // Each peer's first start loads code into the JVM and throws compiled code away.
         profilers[2..].iter().try_for_each(|&peer| on_both(peer).map(drop))?;
@@ -128,6 +144,7 @@ impl Bench<'_> {
         for (profiler, costs) in profilers.iter().zip(costs) {
             println!("  {profiler:?}: {}", geometric_mean(costs));
         }
+        println!("  hotspot-top by its own account, in the same windows: {}", geometric_mean(accounted));
         Ok(())
     }
 }

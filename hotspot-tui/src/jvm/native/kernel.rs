@@ -36,9 +36,13 @@ impl KernelSymbols {
         Some(())
     }
 
-    fn parse(list: impl BufRead) -> Self {
+    fn parse(mut list: impl BufRead) -> Self {
         let mut symbols = Self::default();
-        list.lines().map_while(Result::ok).for_each(|line| _ = symbols.add(&line));
+        let mut line = String::new();
+        while list.read_line(&mut line).is_ok_and(|length| length != 0) {
+            symbols.add(&line);
+            line.clear();
+        }
         symbols.functions.sort_by_key(|&(address, _)| address);
         symbols.functions.shrink_to_fit();
         symbols.names.shrink_to_fit();

@@ -177,6 +177,17 @@ impl NativeWalker {
         self.read_place(address, is_leaf).inspect(|place| drop(self.places.put(address, place.clone())))
     }
 
+    fn kernel_frame(&mut self, address: u64) -> Frame {
+        let read = || {
+            let (start, name) = kernel::function(address);
+            Place {
+                frame: self.functions.get_or_insert(start, || frame(name, FrameKind::Kernel)).clone(),
+                rule: None,
+            }
+        };
+        self.places.get_or_insert(address, read).frame.clone()
+    }
+
     /// Returns where it has ended, unless it stopped short.
     fn climb(
         &mut self,
@@ -215,8 +226,7 @@ impl NativeWalker {
     ) -> NativeFrames {
         let mut frames = Vec::new();
         for (depth, &address) in stack.kernel.iter().enumerate() {
-            let (start, name) = kernel::function(looked_up(address, depth));
-            frames.push(self.functions.get_or_insert(start, || frame(name, FrameKind::Kernel)).clone());
+            frames.push(self.kernel_frame(looked_up(address, depth)));
         }
         frames.dedup_by(|outer, inner| outer.method.name == kernel::UNNAMED && outer.method == inner.method);
         let Some(user) = &stack.user else { return NativeFrames { frames, caller: None } };

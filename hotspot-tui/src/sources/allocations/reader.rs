@@ -26,8 +26,8 @@ use crate::{
 
 /// The owner of spans that are no one thread's.
 const ALL_THREADS: u32 = 0;
-/// What it costs us to be woken, and to read one thread's TLAB or one area's bounds along with others.
-const WAKE_NS: u64 = 25_000;
+/// What it costs us to be woken with cold caches, and to read one thread's TLAB or one area's bounds along with others.
+const WAKE_NS: u64 = 100_000;
 const THREAD_NS: u64 = 1000;
 const AREA_NS: u64 = 500;
 /// Attaching the hook and detaching it.

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     model::{Cost, Merge, share, tree::pool_of},
-    sources::{context::scaled, thread_table::ThreadTable},
+    sources::{context::scaled_cost, thread_table::ThreadTable},
 };
 
 /// With fewer, a stretch says too little, and was hardly slowed.
@@ -70,8 +70,7 @@ impl Pool {
             expected.is_some_and(|expected| (made.count as f64 - expected).abs() <= AGREEMENT * expected);
         let earlier = self.sample.filter(|_| agrees && self.is_from_turns).unwrap_or_default();
         let weight = share(AMPLE_EXCEPTIONS.saturating_sub(made.count), earlier.count).min(FADING);
-        let mut sample =
-            Cost { count: scaled(earlier.count, weight), amount: scaled(earlier.amount, weight) };
+        let mut sample = scaled_cost(earlier, weight);
         sample.merge(&made);
         self.sample = is_enough.then_some(sample);
         self.is_from_turns = is_from_turns;

@@ -5,7 +5,7 @@ use crate::{
     model::{Cost, Gc, Merge, NOT_SEEN, Name, Pause, PauseKind},
     sources::{
         check::RunningCount,
-        context::{Coverage, scaled},
+        context::{Coverage, scaled, scaled_cost},
         missed::{missed_cost, spread},
     },
 };
@@ -116,9 +116,7 @@ impl Counted {
         self.complete_pauses(gc, collector, coverage, at_ns);
         if seen_pauses != 0 {
             let scale = gc.pauses.count() as f64 / seen_pauses as f64;
-            let scale_up = |cost: &mut Cost| {
-                *cost = Cost { count: scaled(cost.count, scale), amount: scaled(cost.amount, scale) }
-            };
+            let scale_up = |cost: &mut Cost| *cost = scaled_cost(*cost, scale);
             gc.managers.values_mut().for_each(scale_up);
             for work in gc.pools.values_mut() {
                 scale_up(&mut work.time);

@@ -212,6 +212,6 @@ proptest! {
         let lock = only_lock(&total);
         prop_assert_eq!(lock.waited, Cost::once(length * MS));
         prop_assert_eq!(milliseconds(&lock.owners), [("a", length)]);
-        prop_assert_eq!((lock.waits.count(), lock.longest()), (1, Some(length * MS)));
+        prop_assert_eq!((lock.waits.count(), lock.waits.largest()), (1, Some(length * MS)));
     }
 }

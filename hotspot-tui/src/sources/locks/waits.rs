@@ -14,7 +14,7 @@ use crate::{
     bpf::event::{Event, LockCount, LockKey, Wait, WaitPhase},
     jvm::threads::Owner,
     model::{Cost, Lock, LockId, LockKind, Merge, Name, RowKey, SECOND, Tally, UNKNOWN, VIRTUAL_THREADS},
-    sources::context::{Context, Interval, scaled},
+    sources::context::{Context, Interval, scaled, scaled_cost},
 };
 
 /// How many of a lock's last owners are remembered, to share a wait out among them.
@@ -201,7 +201,7 @@ impl EndedWaits {
             let scale = coverage.scale();
             let mut row = row.clone();
             for cost in row.waiters.values_mut().chain(row.owners.values_mut()).chain([&mut row.waited]) {
-                *cost = Cost { count: scaled(cost.count, scale), amount: scaled(cost.amount, scale) };
+                *cost = scaled_cost(*cost, scale);
             }
             row.untimed =
                 if self.unmounted.are_covered(lock.kind, interval) { 0 } else { scaled(row.untimed, scale) };

@@ -39,7 +39,7 @@ fn subjects(&Query { scene, .. }: &Query) -> Table {
         let cells = vec![
             Cell::Time(row.cost.amount),
             Cell::or_missing(waits.count(row), Cell::Count),
-            Cell::or_missing(row.longest(), Cell::Time),
+            Cell::or_missing(row.lengths.largest(), Cell::Time),
             Cell::text(key.kind.name()),
             Cell::Share(share(row.cost.amount, total)),
             Cell::Text(key.subject.clone()),
