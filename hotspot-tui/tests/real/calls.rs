@@ -61,19 +61,28 @@ fn a_sample_just_before_a_jump_is_not_named_after_the_code_behind_it() {
     }
 }
 
+fn assert_whole_stacks(version: u32, workload: &str, caller: &str) {
+    let report = Workload::start(version, &format!("-Xbatch -XX:-TieredCompilation {workload}"))
+        .report("--view calls --frequency 499 --max-overhead 100 --duration 1");
+    let stacks = burner_stacks(&report);
+    let time_of = |is_counted: &dyn Fn(&[&str]) -> bool| {
+        stacks.iter().filter(|(frames, _)| is_counted(frames)).map(|(_, time)| time).sum::<f64>()
+    };
+    let is_whole = |frames: &[&str]| frames[0] == "java.lang.Thread.run" && frames.contains(&caller);
+    assert!(time_of(&is_whole) > 0.98 * time_of(&|_| true), "on {version}: {stacks:?}");
+}
+
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_sample_in_the_clock_has_its_callers() {
-    for version in jdks() {
-        let report = Workload::start(version, "-Xbatch -XX:-TieredCompilation Clock")
-            .report("--view calls --frequency 499 --max-overhead 100 --duration 1");
-        let stacks = burner_stacks(&report);
-        let time_of = |is_counted: &dyn Fn(&[&str]) -> bool| {
-            stacks.iter().filter(|(frames, _)| is_counted(frames)).map(|(_, time)| time).sum::<f64>()
-        };
-        let is_whole =
-            |frames: &[&str]| frames[0] == "java.lang.Thread.run" && frames.contains(&"Clock.watch");
-        assert!(time_of(&is_whole) > 0.98 * time_of(&|_| true), "{stacks:?}");
+    jdks().for_each(|version| assert_whole_stacks(version, "Clock", "Clock.watch"));
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn a_sample_in_the_barrier_around_a_copy_has_its_callers() {
+    for version in [8, 17, 25] {
+        assert_whole_stacks(version, "-XX:+UseG1GC Copies", "Copies.shuffle");
     }
 }
 
@@ -97,7 +106,7 @@ fn nearly_all_of_h2s_samples_reach_the_root() {
             "incomplete",
             number(&calls["incomplete_samples"]) / number(&calls["java_samples"]),
             0.0,
-            0.02,
+            0.01,
         );
         let mut tellers = rows(&calls["stacks"]).filter(|stack| stack["thread"] == "teller-0").map(frames);
         assert!(tellers.all(|frames| frames[0] == "[incomplete]"
