@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Cost, Frame, Merge, Name, OTHER, Profile, Stack, StackKey, share, sum};
+use super::{Cost, Frame, Merge, Name, OTHER, Profile, Stack, StackKey, own_code::is_of_jdk, share, sum};
 
 const NOT_TRACED: &str = "[garbage, or not traced]";
+const FEW_OBJECTS: u64 = 100;
 
 /// The commonest chain of fields from a root to the objects of a class.
 #[derive(Clone, Debug, Default)]
@@ -25,7 +26,7 @@ pub struct ClassCount {
     pub new: Cost,
     /// Of the survivors' bytes, since the census before.
     pub growth: Option<i64>,
-    /// In bytes a minute, if what its root holds of it has grown through the last few censuses.
+    /// In bytes a minute, if what its keeper holds of it has grown through the last few censuses.
     pub steady_growth: Option<u64>,
     /// `None` if it was not looked for.
     pub holder: Option<Holder>,
@@ -82,6 +83,19 @@ impl Census {
         self.classes.iter().find(|class| &*class.name == name)
     }
 
+    /// The link of a class's chain that says most. A root is often a thread or a container's registry, and is another from
+    /// one census to the next. So this is the last field outside the JDK before the chain reaches a class with many objects.
+    pub fn keeper_of<'a>(&self, class: &'a ClassCount) -> Option<&'a Name> {
+        let links = &class.holder.as_ref()?.links;
+        let fields =
+            links.iter().filter(|link| !link.contains('"') && !link.ends_with("[]") && !is_of_jdk(link));
+        let is_of_few = |field: &&Name| {
+            let owner = field.rsplit_once('.').and_then(|(owner, _)| self.class(owner));
+            owner.is_none_or(|owner| sum([owner.survivors.count, owner.new.count]) <= FEW_OBJECTS)
+        };
+        fields.take_while(is_of_few).last().or(links.first())
+    }
+
     /// Each class's surviving bytes, under its chain as far as they were traced to that.
     pub fn by_holder(&self) -> Profile {
         let mut rows = Vec::new();
@@ -117,4 +131,38 @@ pub struct Censuses {
     pub latest: Option<Arc<Census>>,
     pub stage: CensusStage,
     pub is_at_full_speed: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_keeper_is_the_last_field_of_the_few_objects_that_hold_the_many() {
+        let counted = |name: &str, count| ClassCount {
+            name: name.into(),
+            survivors: Cost { count, amount: 0 },
+            ..ClassCount::default()
+        };
+        let census = Census {
+            classes: vec![counted("shop.Offer", 5000), counted("shop.Carts", 1)],
+            ..Census::default()
+        };
+        let keeper = |chain: &str| {
+            let holder = Holder { links: chain.split(" > ").map(Name::from).collect(), ..Holder::default() };
+            census
+                .keeper_of(&ClassCount { holder: Some(holder), ..ClassCount::default() })
+                .unwrap()
+                .to_string()
+        };
+        let map = "java.util.HashMap.table > java.util.HashMap$Node[] > java.util.HashMap$Node.value";
+        let in_a_container =
+            format!("thread \"a.b\" > org.apache.Host.children > {map} > shop.Carts.offers > {map}");
+        assert_eq!(
+            keeper(&format!("{in_a_container} > shop.Offer.text > shop.Base.bytes")),
+            "shop.Carts.offers"
+        );
+        assert_eq!(keeper("shop.Cache.ALL > shop.Offer[] > shop.Offer.text"), "shop.Cache.ALL");
+        assert_eq!(keeper(&format!("thread \"a.b\" > {map}")), "thread \"a.b\"");
+    }
 }

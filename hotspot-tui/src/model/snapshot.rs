@@ -121,6 +121,11 @@ impl Snapshot {
         }
     }
 
+    /// It is of a JVM that runs, and not from a file.
+    pub fn is_live(&self) -> bool {
+        self.leaders.is_some() && !self.has_exited
+    }
+
     /// What timelines are drawn from, oldest first.
     pub fn course(&self) -> &VecDeque<Arc<Tick>> {
         if self.history.is_empty() { &self.outline } else { &self.history }

@@ -155,6 +155,7 @@ impl State {
                 let before = self.place().lens.filter.clone();
                 self.prompt = Some(Prompt::Filter { input: before.text.as_str().into(), before });
             }
+            Action::Tab(tab) if tab == self.tab => self.tabs[tab].drilled.clear(),
             Action::Tab(tab) => self.tab = tab,
             Action::NextTab => self.tab = (self.tab + 1) % self.tabs.len(),
             Action::PreviousTab => self.tab = (self.tab + self.tabs.len() - 1) % self.tabs.len(),

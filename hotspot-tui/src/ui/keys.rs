@@ -71,7 +71,7 @@ const CTRL_Z: KeyCode = Char('\x1a');
 pub const BINDINGS: &[Binding] = &[
     Binding { keys: "?", help: "This help", hint: Some(Hint { key: "?", word: "help" }), actions: &[(Char('?'), Action::Help)] },
     Binding { keys: "q, Ctrl-C; Ctrl-Z", help: "Quit; detach and suspend", hint: Some(Hint { key: "q", word: "quit" }), actions: &[(Char('q'), Action::Quit), (CTRL_C, Action::Quit), (CTRL_Z, Action::Suspend)] },
-    Binding { keys: "1-9, 0, Tab, Shift-Tab", help: "Choose a tab", hint: None, actions: &[
+    Binding { keys: "1-9, 0, Tab, Shift-Tab", help: "Choose a tab; again for its top", hint: None, actions: &[
         (Tab, Action::NextTab), (BackTab, Action::PreviousTab),
         (Char('1'), Action::Tab(0)), (Char('2'), Action::Tab(1)), (Char('3'), Action::Tab(2)), (Char('4'), Action::Tab(3)),
         (Char('5'), Action::Tab(4)), (Char('6'), Action::Tab(5)), (Char('7'), Action::Tab(6)), (Char('8'), Action::Tab(7)),

@@ -225,6 +225,13 @@ fn on_a_small_screen_the_selected_finding_is_whole_and_a_cut_one_says_so() {
 }
 
 #[test]
+fn a_tabs_key_leads_back_to_its_top_only_from_within_it() {
+    let screen = |keys| draw(&mut after(keys, Origin::Live), 80, 24);
+    assert_ne!(screen("2\n"), screen("2"));
+    assert_eq!([screen("2\n2"), screen("2\n32")], [screen("2"), screen("2\n")]);
+}
+
+#[test]
 fn keys_choose_a_time_in_a_recording_and_the_figures_are_of_that_time() {
     let folder = folder_with(&NIGHT);
     for (keys, start, end) in [

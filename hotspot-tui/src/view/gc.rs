@@ -2,14 +2,17 @@
 
 use super::{
     Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
-    Shape, Subject, TabDescription, Table, TopRow, judged_duration,
+    Shape, Subject, TabDescription, Table, TopRow, heap, judged_duration,
+    own_code::{self, heaviest, short},
 };
 use crate::{
-    model::{Cost, Name, Scene, View, share},
+    model::{Cost, Moment, Name, Scene, View, per_second, share},
     units::{bytes, count, duration, percent},
 };
 
 const GC_SHARE: f64 = 0.10;
+const FULL_HEAP: f64 = 0.8;
+const FULL_HEAP_TICKS: usize = 30;
 const HEAP_STEPS: usize = 5;
 const HEAP_GROWTH_OF_MAX: f64 = 0.05;
 const SLOW_SAFEPOINT_NS: u64 = 100_000_000;
@@ -24,7 +27,7 @@ pub static DESCRIPTION: Description = Description {
     summary,
     qualify: |scene, status| status.completed_from_counters(scene.figures.estimated.gc),
     findings: &[gc_share, growing_heap, slow_safepoint],
-    checked: |_| Some("GC, heap growth"),
+    checked: |scene| Some(if heap_floors(scene).is_some() { "GC, heap growth" } else { "GC" }),
     diff_total: |scene| Some(Measure::time(scene, "GC pauses", scene.figures.gc.pauses.total)),
     diff_rows,
     report,
@@ -211,28 +214,44 @@ fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
     ]
 }
 
+/// By the least that any of the last collections has left, since a young one leaves old garbage.
+fn full_heap(scene: &Scene) -> Option<String> {
+    let left = scene.past().rev().filter_map(|tick| tick.moment.heap_after_gc).take(FULL_HEAP_TICKS).min()?;
+    let most = scene.snapshot.jvm.max_heap.filter(|&most| share(left, most) >= FULL_HEAP)?;
+    Some(format!(" They leave {} in use, and the heap's limit is {}.", bytes(left), bytes(most)))
+}
+
+fn main_allocator(scene: &Scene) -> Option<String> {
+    let (line, allocated) = heaviest(own_code::allocated(scene).map(|(charge, bytes)| (&charge.own, bytes)))?;
+    let rate = bytes(per_second(allocated, scene.figures.duration_ns) as u64);
+    line.is_code().then(|| format!(" {} allocates most, {rate}/s.", short(line)))
+}
+
 fn gc_share(scene: &Scene) -> Option<Finding> {
     let pauses = &scene.figures.gc.pauses;
     let paused = Some(share(pauses.total, judged_duration(scene)?)).filter(|&paused| paused >= GC_SHARE)?;
     let text = format!(
-        "GC stops the JVM {} of the time: {} pauses, the longest {}.",
+        "GC stops the JVM {} of the time: {} pauses, the longest {}.{}",
         percent(paused),
         pauses.count(),
-        duration(pauses.max)
+        duration(pauses.max),
+        full_heap(scene).or_else(|| main_allocator(scene)).unwrap_or_default()
     );
     Some(Finding { kind: FindingKind::GcShare, text, page: KINDS.whole(), subject: None })
 }
 
-/// The least that collections left must rise through each fifth of the history.
-fn growing_heap(scene: &Scene) -> Option<Finding> {
+/// When collections left least, in each fifth of those in the history. `None` if there were too few.
+fn heap_floors<'a>(scene: &'a Scene) -> Option<Vec<&'a Moment>> {
     let after: Vec<_> =
         scene.past().map(|tick| &tick.moment).filter(|moment| moment.heap_after_gc.is_some()).collect();
-    let step = Some(after.len() / HEAP_STEPS).filter(|&step| step > 0)?;
-    let floors: Vec<_> = after
-        .rchunks_exact(step)
-        .rev()
-        .filter_map(|part| part.iter().min_by_key(|moment| moment.heap_after_gc))
-        .collect();
+    let edge = |step| after.len() * step / HEAP_STEPS;
+    let floor =
+        |step| after[edge(step)..edge(step + 1)].iter().copied().min_by_key(|moment| moment.heap_after_gc);
+    (0..HEAP_STEPS).map(floor).collect()
+}
+
+fn growing_heap(scene: &Scene) -> Option<Finding> {
+    let floors = heap_floors(scene)?;
     let first = floors.first()?;
     let last = floors.last()?;
     let is_growing = floors.is_sorted_by(|a, b| a.heap_after_gc < b.heap_after_gc)
@@ -244,9 +263,11 @@ fn growing_heap(scene: &Scene) -> Option<Finding> {
         bytes(first.heap_after_gc?),
         bytes(last.heap_after_gc?),
         duration(last.at_ns.saturating_sub(first.at_ns)),
-        if can_count { " The Heap page of Memory, or --view heap, says what fills it." } else { "" }
+        if can_count { " The Heap page of Memory, or report --view heap, says what fills it." } else { "" }
     );
-    is_growing.then_some(Finding { kind: FindingKind::GrowingHeap, text, page: POOLS.whole(), subject: None })
+    let has_classes = scene.census().is_some() || can_count && scene.snapshot.is_live();
+    let page = if has_classes { &heap::CLASSES } else { &POOLS }.whole();
+    is_growing.then_some(Finding { kind: FindingKind::GrowingHeap, text, page, subject: None })
 }
 
 fn slow_safepoint(scene: &Scene) -> Option<Finding> {
@@ -262,4 +283,42 @@ fn slow_safepoint(scene: &Scene) -> Option<Finding> {
         page: SAFEPOINTS.whole(),
         subject: None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{SECOND, Snapshot, Tick, Window};
+
+    /// Of a heap of 512 MiB, with a collection each second.
+    fn leaving(mebibytes: &[u64]) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        snapshot.jvm.max_heap = Some(512 << 20);
+        for (&left, second) in mebibytes.iter().zip(1..) {
+            let moment =
+                Moment { at_ns: second * SECOND, heap_after_gc: Some(left << 20), ..Moment::default() };
+            snapshot.history.push_back(Tick { moment, ..Tick::default() }.into());
+        }
+        snapshot
+    }
+
+    #[test]
+    fn a_leak_is_still_found_after_a_collection_that_frees_a_little() {
+        let grows = |left: &[u64]| growing_heap(&leaving(left).scene(Window::All, None)).is_some();
+        let leak = [102, 107, 113, 119, 125, 130, 135, 133, 138, 142, 146, 149];
+        (6..=leak.len()).for_each(|count| assert!(grows(&leak[..count]), "after {count}"));
+        assert!(!grows(&[100, 120, 140, 160, 100, 120, 140, 160, 100, 120]));
+    }
+
+    #[test]
+    fn growth_is_not_called_checked_before_five_collections() {
+        let checked = |left: &[u64]| (DESCRIPTION.checked)(&leaving(left).scene(Window::All, None));
+        assert_eq!([checked(&[9; 4]), checked(&[9; 5])], [Some("GC"), Some("GC, heap growth")]);
+    }
+
+    #[test]
+    fn a_heap_is_full_only_if_no_recent_collection_has_made_room() {
+        let is_full = |left: &[u64]| full_heap(&leaving(left).scene(Window::All, None)).is_some();
+        assert_eq!([is_full(&[480, 490, 470]), is_full(&[480, 200, 470])], [true, false]);
+    }
 }

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use super::{
     Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
-    Shape, Subject, Table, rss_growth::is_starting_up, tree,
+    Shape, Subject, Table,
+    own_code::{main_line, short},
+    rss_growth::is_starting_up,
+    tree,
 };
 use crate::{
     friendly::{short_class, shorten},
@@ -112,13 +115,14 @@ pub fn short_chain(scene: &Scene, class: &str) -> Option<String> {
 fn classes(&Query { scene, .. }: &Query) -> Table {
     let row = |class: &ClassCount| {
         let holder = found_holder(class);
+        let keeper = scene.census().and_then(|census| census.keeper_of(class));
         let cells = vec![
             Cell::Bytes(class.survivors.amount),
             Cell::Count(class.survivors.count),
             Cell::or_missing(class.growth, Cell::ByteGrowth),
-            Cell::or_missing(holder, |holder| match holder.share < LEAST_MAIN_SHARE {
+            Cell::or_missing(holder.zip(keeper), |(holder, keeper)| match holder.share < LEAST_MAIN_SHARE {
                 true => Cell::text("[no main holder]"),
-                false => Cell::text(short_link(&holder.links[0])),
+                false => Cell::text(short_link(keeper)),
             }),
             Cell::or_missing(holder, |holder| Cell::Percent(holder.share)),
             Cell::Bytes(class.new.amount),
@@ -200,26 +204,32 @@ fn report(scene: &Scene, lens: &Lens) -> Vec<Section> {
         .collect()
 }
 
-/// What grows under one root is one leak. It goes by the program's own class, which says more than `byte[]`.
+/// What grows under one keeper is one leak. It goes by the program's own class, which says more than `byte[]`.
 fn growing_class(scene: &Scene) -> Option<Finding> {
-    let mut by_root = BTreeMap::<&Name, Vec<(u64, &Name)>>::new();
-    for class in &scene.census().filter(|_| !is_starting_up(scene))?.classes {
-        if let Some((rate, holder)) = class.steady_growth.zip(found_holder(class)) {
-            by_root.entry(&holder.links[0]).or_default().push((rate, &class.name));
+    let mut by_keeper = BTreeMap::<&Name, Vec<(u64, &Name)>>::new();
+    let census = scene.census().filter(|_| !is_starting_up(scene))?;
+    for class in &census.classes {
+        if let Some(rate) = class.steady_growth
+            && let Some(keeper) = census.keeper_of(class)
+        {
+            by_keeper.entry(keeper).or_default().push((rate, &class.name));
         }
     }
     let total = |classes: &[(u64, &Name)]| sum(classes.iter().map(|&(rate, _)| rate));
-    let (root, classes) = by_root.into_iter().max_by_key(|(_, classes)| total(classes))?;
+    let (keeper, classes) = by_keeper.into_iter().max_by_key(|(_, classes)| total(classes))?;
     let &(rate, class) =
         classes.iter().max_by_key(|&&(rate, class)| (!is_of_jdk(class) && !class.ends_with("[]"), rate))?;
     let with_others =
         (classes.len() > 1).then(|| format!(" ({} with what else grows there)", bytes(total(&classes))));
+    let made = main_line(scene, StackView::Alloc, |charge| charge.subject == *class)
+        .map(|line| format!(" Most are allocated at {}.", short(line)));
     let text = format!(
-        "{} grew by {} a minute, held by {}{}.",
+        "{} grew by {} a minute, held by {}{}.{}",
         short_class(class),
         bytes(rate),
-        short_link(root),
-        with_others.unwrap_or_default()
+        short_link(keeper),
+        with_others.unwrap_or_default(),
+        made.unwrap_or_default()
     );
     let page = CHAIN.of(Subject::Class(class.clone()));
     Some(Finding { kind: FindingKind::GrowingClass, text, page, subject: Some(class.clone()) })

@@ -37,7 +37,9 @@ pub fn top_row(scene: &Scene) -> Option<TopRow> {
     let whole = methods.total().amount;
     let own = scene.charges(StackView::Calls).iter().filter(|(charge, _)| charge.own.is_code());
     let line = heaviest(own.map(|(charge, cost)| (&charge.own, cost.amount)));
-    Some(match line.filter(|&(_, time)| 2 * time >= cost.amount && !scene.is_exact(View::Calls)) {
+    // All that the compilers and collectors do is one row, which would lead in most services. Threads has it.
+    let leads = |time: u64| 2 * time >= cost.amount || method.signature.is_empty();
+    Some(match line.filter(|&(_, time)| leads(time) && !scene.is_exact(View::Calls)) {
         Some((line, time)) => TopRow {
             figure: Cell::Percent(share(time, whole)),
             name: main_leaf(scene, line)

@@ -4,20 +4,22 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Cell, Column, Description, Finding, FindingKind, Lens, Measure, PageKind, Panel, Query, Row, Section,
-    Shape, Subject, TabDescription, Table, TopRow, judged_duration,
+    Shape, Subject, TabDescription, Table, TopRow, further_on, judged_duration,
     own_code::{beside, heaviest, main_line, short},
     stacks, threads, tree,
 };
 use crate::{
     friendly::short_class,
     model::{
-        Blocked, CodeLine, Lock, LockId, Mode, Name, OTHER, Scene, StackView, Status, View,
-        own_code::is_of_jdk, share, sum,
+        Blocked, CodeLine, Lock, LockId, Mode, Name, OTHER, Scene, StackView, Status, View, WaitKey,
+        WaitKind, own_code::is_of_jdk, share, sum,
     },
     units::{count, duration, percent},
 };
 
 const STALLED_THREADS: f64 = 2.0;
+/// In a pool every thread has its turn, and the one with the most says nothing.
+const MAIN_OWNER_SHARE: f64 = 0.25;
 
 pub static DESCRIPTION: Description = Description {
     tab: Some(TabDescription {
@@ -236,15 +238,22 @@ fn stalling_lock(scene: &Scene) -> Option<Finding> {
     let (id, lock) = named.max_by_key(|&(id, lock)| (lock.waited.amount, std::cmp::Reverse(id)))?;
     let stalled = Some(share(lock.waited.amount, judged_duration(scene)?))
         .filter(|&stalled| stalled >= STALLED_THREADS)?;
-    let owner = lock.owners.heaviest().map(|(owner, held)| {
-        format!("; {owner} held it for {} of that", percent(share(held.amount, lock.waited.amount)))
-    });
+    let owner = lock.owners.heaviest().map(|(owner, held)| (owner, share(held.amount, lock.waited.amount)));
+    let owner = owner
+        .filter(|&(_, part)| part >= MAIN_OWNER_SHARE)
+        .map(|(owner, part)| format!("; {owner} held it for {} of that", percent(part)));
+    let label = id.label();
+    let sites = scene.figures.lock_stacks.iter().filter(|(site, _)| site.subject == label);
+    let waiters: Vec<_> = sites.map(|(site, _)| &site.stack).collect();
+    let for_a_lock = WaitKey::new(WaitKind::Lock, id.class.clone()).label();
+    let holders = further_on::sentence(scene, &waiters, |site| site.subject == for_a_lock);
     let text = format!(
-        "{} stalls {stalled:.1} threads on average{}, {} in all{}.",
+        "{} stalls {stalled:.1} threads on average{}, {} in all{}.{}",
         namer(scene)(id),
         waiting_line(scene, id).map(|line| format!(" at {}", short(line))).unwrap_or_default(),
         duration(lock.waited.amount),
-        owner.unwrap_or_default()
+        owner.unwrap_or_default(),
+        holders.unwrap_or_default()
     );
-    Some(Finding { kind: FindingKind::StallingLock, text, page: LOCKS.whole(), subject: Some(id.label()) })
+    Some(Finding { kind: FindingKind::StallingLock, text, page: LOCKS.whole(), subject: Some(label) })
 }

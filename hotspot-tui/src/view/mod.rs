@@ -9,6 +9,7 @@ mod deoptimizations;
 mod description;
 mod exceptions;
 mod families;
+mod further_on;
 mod gc;
 pub mod heap;
 mod hot_spots;

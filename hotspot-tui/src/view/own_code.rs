@@ -52,7 +52,7 @@ pub fn beside(line: Option<&CodeLine>, leaf: &str) -> Name {
 }
 
 /// The stacks say only how each class's bytes divide among the lines.
-fn allocated<'a>(scene: &'a Scene) -> impl Iterator<Item = (&'a Charge, u64)> {
+pub fn allocated<'a>(scene: &'a Scene) -> impl Iterator<Item = (&'a Charge, u64)> {
     let charges = scene.charges(StackView::Alloc);
     let drawn: Tally<Name> = charges.iter().map(|(charge, cost)| (charge.subject.clone(), *cost)).collect();
     let is_weighed = scene.figures.sampled_allocations.is_from_heap;

@@ -111,10 +111,14 @@ impl Shop {
     }
 }
 
+fn line_with(class: &str, text: &str) -> usize {
+    let source = fs::read_to_string(format!("{SOURCES}/{CLASSES}/{class}.java")).unwrap();
+    1 + source.split_inclusive('\n').position(|line| line.contains(text)).unwrap()
+}
+
 /// As in `OrderDao.find:11`.
 fn marked_line(class: &str, method: &str) -> String {
-    let source = fs::read_to_string(format!("{SOURCES}/{CLASSES}/{class}.java")).unwrap();
-    format!("{class}.{method}:{}", 1 + source.lines().position(|line| line.ends_with(" here")).unwrap())
+    format!("{class}.{method}:{}", line_with(class, " here\n"))
 }
 
 #[test]
@@ -145,6 +149,11 @@ fn each_fault_is_named_on_the_overview_and_leads_to_its_line() {
                 "of 20 http-nio-127.0.0.1-{}-exec-* threads wait for {awaited}, in {line}",
                 shop.port
             ));
+            if path == "/empty-pool" {
+                let query = line_with("StockDao", "pg_sleep");
+                terminal.wait_for_words(&format!("Further on, at StockDao.reserve:{query},"));
+                terminal.wait_for_words(&format!("threads wait for 127.0.0.1:{}.", database.port));
+            }
             terminal.press("\r");
             terminal.wait_for("FIRST OWN METHOD:LINE");
             terminal.wait_for(&format!("shop.{line}"));

@@ -1,6 +1,6 @@
 //! Which classes grow from census to census.
 //!
-//! Garbage piles up too, in eden and in the old generation. So what must grow is what a root holds. That is an estimate,
+//! Garbage piles up too, in eden and in the old generation. So what must grow is what a keeper (`Census::keeper_of`) holds. That is an estimate,
 //! and is believed only if the count has grown with it.
 
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use crate::model::{Census, ClassCount, Merge, Name, SECOND, growth, per_second, 
 const REMEMBERED: usize = 8;
 const LEAST_CENSUSES: usize = 4;
 const LEAST_SPAN_NS: u64 = 6 * SECOND;
-/// Of all that one root holds. The class that says most is often small beside its arrays.
+/// Of all that one keeper holds. The class that says most is often small beside its arrays.
 const LEAST_GROWTH: u64 = 1 << 20;
 const LEAST_GROWTH_OF_A_CLASS: u64 = 32 << 10;
 /// Less could be the sample's luck.
@@ -23,7 +23,7 @@ const LEAST_COVERAGE: f64 = 0.9;
 struct Bytes {
     survivors: u64,
     all: u64,
-    /// The root, and the bytes that were traced to its chain.
+    /// The keeper, and the bytes that were traced to its chain.
     held: Option<(Name, u64)>,
 }
 
@@ -51,16 +51,11 @@ fn steady_rise(series: &[(u64, u64)]) -> Option<u64> {
     is_steady.then_some(rise)
 }
 
-fn root_of(class: &ClassCount) -> Option<Name> {
-    class.holder.as_ref()?.links.first().cloned()
-}
-
-/// What the class's root has gained of it through the `censuses`, if that is steady.
-fn held_rise(censuses: &[&Remembered], class: &ClassCount) -> Option<u64> {
-    let root = root_of(class)?;
+/// What the class's keeper has gained of it through the `censuses`, if that is steady.
+fn held_rise(censuses: &[&Remembered], class: &ClassCount, keeper: &Name) -> Option<u64> {
     let at = |census: &Remembered| census.bytes.get(&class.name).cloned().unwrap_or_default();
     let held = |census: &&Remembered| {
-        at(census).held.filter(|(then, _)| *then == root).map(|(_, bytes)| (census.at_ns, bytes))
+        at(census).held.filter(|(then, _)| then == keeper).map(|(_, bytes)| (census.at_ns, bytes))
     };
     let rise = steady_rise(&censuses.iter().map(held).collect::<Option<Vec<_>>>()?)?;
     let (first, last) = (at(censuses.first()?), at(censuses.last()?));
@@ -97,7 +92,8 @@ impl Trends {
         for class in &census.classes {
             let holder = class.holder.as_ref().filter(|holder| holder.at_ns == census.at_ns);
             if let Some((bytes, holder)) = last.bytes.get_mut(&class.name).zip(holder) {
-                bytes.held = root_of(class).zip(Some((holder.share * bytes.all as f64) as u64));
+                bytes.held =
+                    census.keeper_of(class).cloned().zip(Some((holder.share * bytes.all as f64) as u64));
             }
         }
     }
@@ -106,14 +102,16 @@ impl Trends {
         let traced: Vec<_> = self.0.iter().filter(|census| census.is_traced).collect();
         let span_ns = traced.first().zip(traced.last()).map_or(0, |(first, last)| last.at_ns - first.at_ns);
         census.has_trends = traced.len() >= LEAST_CENSUSES && span_ns >= LEAST_SPAN_NS;
-        let rise = |class| held_rise(&traced, class).filter(|_| census.has_trends);
+        let rise = |class| {
+            let keeper = census.keeper_of(class).filter(|_| census.has_trends)?;
+            Some((keeper.clone(), held_rise(&traced, class, keeper)?))
+        };
         let rises: Vec<_> = census.classes.iter().map(rise).collect();
-        let mut by_root = FxHashMap::<Option<Name>, u64>::default();
-        for (class, rise) in census.classes.iter().zip(&rises) {
-            by_root.entry(root_of(class)).or_default().merge(&rise.unwrap_or(0));
-        }
-        for (class, rise) in census.classes.iter_mut().zip(rises) {
-            let rise = rise.filter(|_| by_root[&root_of(class)] >= LEAST_GROWTH);
+        let mut by_keeper = FxHashMap::<&Name, u64>::default();
+        rises.iter().flatten().for_each(|(keeper, rise)| by_keeper.entry(keeper).or_default().merge(rise));
+        for (class, rise) in census.classes.iter_mut().zip(&rises) {
+            let rise =
+                rise.as_ref().filter(|(keeper, _)| by_keeper[keeper] >= LEAST_GROWTH).map(|&(_, rise)| rise);
             class.steady_growth = rise.map(|rise| (60.0 * per_second(rise, span_ns)).round() as u64);
         }
     }

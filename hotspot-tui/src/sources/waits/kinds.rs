@@ -36,6 +36,7 @@ const IDLE: &[(&str, &str)] = &[
     ("org.apache.catalina.core.StandardServer.await", TIMER),
     ("jdk.jfr.internal.PlatformRecorder.takeNap", TIMER),
     ("GC$Daemon.run", TIMER),
+    ("sun.net.www.http.KeepAliveCache.run", TIMER),
     ("java.lang.ref.Reference.waitForReferencePendingList", VM_WORK),
     ("java.lang.ref.Reference.tryHandlePending", VM_WORK),
     ("ReferenceQueue.remove", VM_WORK),

@@ -14,7 +14,7 @@ use crate::{
         Cost, Name, OTHER, Scene, Stack, StackKey, WaitKey, WaitKind, Waited, share, sum, tree::pool_of,
     },
     units::duration,
-    view::{Finding, FindingKind, Subject, judged_duration},
+    view::{Finding, FindingKind, Subject, further_on, judged_duration},
 };
 
 const MILLISECOND: u64 = 1_000_000;
@@ -198,7 +198,13 @@ impl Crowd<'_> {
 pub fn empty_pool(scene: &Scene) -> Option<Finding> {
     let crowds = crowds(scene, &[WaitKind::Condition, WaitKind::Lock], |stack| resource(stack).is_some());
     let crowd = crowds.iter().find(|crowd| crowd.waiting >= 0.5 && crowd.share_of_work >= 0.2)?;
-    Some(crowd.finding(scene, FindingKind::EmptyPool, resource(crowd.stack)?))
+    let mut finding = crowd.finding(scene, FindingKind::EmptyPool, resource(crowd.stack)?);
+    let label = crowd.key.label();
+    let is_waiter = |site: &StackKey| site.subject == label && resource(&site.stack).is_some();
+    let sites = scene.figures.waits.stacks.iter().filter(|(site, _)| is_waiter(site));
+    let waiters: Vec<_> = sites.map(|(site, _)| &site.stack).collect();
+    finding.text.extend(further_on::sentence(scene, &waiters, is_waiter));
+    Some(finding)
 }
 
 fn held_up(scene: &Scene, kinds: &[WaitKind], accepts: impl Fn(&Stack) -> bool) -> Option<Finding> {
