@@ -168,7 +168,7 @@ impl Jvm {
     pub fn name_of_root(&self, root: Root) -> Option<String> {
         let pool = |address| {
             let thread = self.thread(address)?;
-            Some(pool_of(&thread.name(thread.object()?)?))
+            Some(pool_of(&thread.object()?.name()?))
         };
         match root {
             Root::Static { klass, offset } => field_name(self, klass, offset, true),

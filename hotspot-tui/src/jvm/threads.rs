@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hotspot_common::{
-    layout::{ANONYMOUS_OWNER, Peek, Threads},
+    layout::{ANONYMOUS_OWNER, Layout, Peek, Threads},
     record::{Anchor, Tlab},
 };
 
@@ -43,6 +43,15 @@ pub struct JavaThread<'a> {
     jvm: &'a Jvm,
     memory: Overlay<'a, Remote>,
     pub address: u64,
+}
+
+/// A copy of a thread's `java.lang.Thread`.
+pub struct ThreadObject<'a> {
+    layout: &'a Layout,
+    /// The `JavaThread*`.
+    thread: u64,
+    address: u64,
+    memory: Overlay<'a, Overlay<'a, Remote>>,
 }
 
 /// What a monitor's owner word means.
@@ -108,7 +117,7 @@ impl Jvm {
 
     /// By the name that Java has for it, since not every JDK tells the kernel.
     pub fn has_thread_named(&self, wanted: &str) -> bool {
-        let name = |address| self.thread(address).and_then(|thread| thread.name(thread.object()?));
+        let name = |address| self.thread(address).and_then(|thread| thread.object()?.name());
         self.thread_addresses().into_iter().flatten().any(|address| name(address).as_deref() == Some(wanted))
     }
 
@@ -225,31 +234,48 @@ impl JavaThread<'_> {
         if is_new { 0 } else { self.jvm.layout.allocated(&self.memory, self.address) }
     }
 
-    pub fn object(&self) -> Option<u64> {
-        self.jvm.layout.thread_object(&self.memory, self.address)
+    pub fn object(&self) -> Option<ThreadObject<'_>> {
+        let layout = &self.jvm.layout;
+        let address = layout.thread_object(&self.memory, self.address)?;
+        let Threads { name, java_id, park_blocker, holder, daemon, status, .. } = layout.threads;
+        let own_fields = if holder == 0 { daemon.max(status) } else { holder };
+        let length = name.max(java_id).max(park_blocker).max(own_fields).saturating_add(8);
+        Some(ThreadObject {
+            layout,
+            thread: self.address,
+            address,
+            memory: Overlay::of(&self.memory, address, length),
+        })
+    }
+}
+
+impl ThreadObject<'_> {
+    /// Where its `String` is.
+    pub fn name_address(&self) -> Option<u64> {
+        self.layout.objects.reference(&self.memory, self.address, self.layout.threads.name)
     }
 
-    pub fn name(&self, object: u64) -> Option<String> {
-        let (span, is_utf16) = self.jvm.layout.thread_name(&self.memory, object)?;
+    pub fn name(&self) -> Option<String> {
+        let (span, is_utf16) = self.layout.thread_name(&self.memory, self.address)?;
         Some(text::java_string(&self.memory.span(span)?, is_utf16))
     }
 
-    pub fn java_id_and_daemon(&self, object: u64) -> Option<(u64, bool)> {
-        let layout = &self.jvm.layout;
+    pub fn java_id_and_daemon(&self) -> Option<(u64, bool)> {
+        let layout = self.layout;
         let daemon: u8 =
-            self.memory.field(layout.thread_fields(&self.memory, object)?, layout.threads.daemon)?;
-        Some((self.memory.pointer(object, layout.threads.java_id)?, daemon != 0))
+            self.memory.field(layout.thread_fields(&self.memory, self.address)?, layout.threads.daemon)?;
+        Some((self.memory.pointer(self.address, layout.threads.java_id)?, daemon != 0))
     }
 
-    pub fn status(&self, object: u64) -> Option<(ThreadState, Option<Obstacle>)> {
-        let layout = &self.jvm.layout;
+    pub fn status(&self) -> Option<(ThreadState, Option<Obstacle>)> {
+        let layout = self.layout;
         let monitor_at =
-            |offset| Some(offset).filter(|&at| at != 0).and_then(|at| self.memory.pointer(self.address, at));
+            |offset| Some(offset).filter(|&at| at != 0).and_then(|at| self.memory.pointer(self.thread, at));
         if let Some(monitor) = monitor_at(layout.threads.pending_monitor) {
             return Some((ThreadState::Blocked, Some(Obstacle::Monitor(monitor))));
         }
         let bits: u32 =
-            self.memory.field(layout.thread_fields(&self.memory, object)?, layout.threads.status)?;
+            self.memory.field(layout.thread_fields(&self.memory, self.address)?, layout.threads.status)?;
         if bits & BLOCKED_ON_MONITOR != 0 {
             let monitor = monitor_at(layout.threads.waiting_monitor);
             return Some((ThreadState::Blocked, monitor.map(Obstacle::Reentry)));
@@ -259,7 +285,7 @@ impl JavaThread<'_> {
             _ if bits & WAITING_INDEFINITELY != 0 => ThreadState::Waiting,
             _ => ThreadState::Runnable,
         };
-        let blocker = (bits & PARKED != 0).then(|| layout.park_blocker(&self.memory, self.address)).flatten();
+        let blocker = (bits & PARKED != 0).then(|| layout.park_blocker(&self.memory, self.thread)).flatten();
         Some((status, blocker.map(Obstacle::Blocker)))
     }
 }

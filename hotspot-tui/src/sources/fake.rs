@@ -11,7 +11,7 @@ use super::{
     context::{Context, Coverage, Interval, Notice, StillStacks},
     health::Health,
     source::{Present, Source, WalkedStack},
-    thread_table::{JavaThreadState, Task, TaskTimes, ThreadReader, ThreadTable},
+    thread_table::{JavaThreadState, Known, Task, TaskTimes, ThreadReader, ThreadTable},
     threads::ThreadSource,
 };
 use crate::{
@@ -157,7 +157,7 @@ impl ThreadReader for FakeThreads {
         Some(self.0.borrow().keys().copied().map(address_of).collect())
     }
 
-    fn java_thread(&self, address: u64, _: bool) -> Option<JavaThreadState> {
+    fn java_thread(&self, address: u64, _: Known) -> Option<JavaThreadState> {
         let tid = (address / 1000) as u32;
         let thread = self.0.borrow().get(&tid)?.java.clone();
         if thread.allocated == Some(FREED_MEMORY) {

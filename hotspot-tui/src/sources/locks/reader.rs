@@ -65,7 +65,7 @@ impl LockReader for Jvm {
 
     fn obstacle(&self, thread: u64) -> Option<Obstacle> {
         let thread = self.thread(thread)?;
-        let (_, obstacle) = thread.status(thread.object()?)?;
+        let (_, obstacle) = thread.object()?.status()?;
         obstacle
     }
 

@@ -4,7 +4,7 @@ mod reader;
 mod table;
 
 #[cfg(test)]
-pub use self::reader::{JavaThreadState, Task, TaskTimes, ThreadReader};
+pub use self::reader::{JavaThreadState, Known, Task, TaskTimes, ThreadReader};
 pub use self::{
     reader::ProcThreads,
     table::{ThreadChanges, ThreadEntry, ThreadTable, UntimedWaiters, Used},

@@ -11,7 +11,10 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{Mode, OFlags, openat};
 
 use crate::{
-    jvm::{JvmProcess, process, threads::Obstacle},
+    jvm::{
+        JvmProcess, process,
+        threads::{Obstacle, ThreadObject},
+    },
     model::ThreadState,
 };
 
@@ -35,6 +38,7 @@ pub struct JavaThreadState {
     pub tid: u32,
     pub stack: Range<u64>,
     pub name: Option<String>,
+    pub name_address: Option<u64>,
     pub java_id: Option<u64>,
     pub daemon: Option<bool>,
     pub state: Option<ThreadState>,
@@ -42,10 +46,18 @@ pub struct JavaThreadState {
     pub allocated: Option<u64>,
 }
 
+/// What need not be read again.
+#[derive(Clone, Copy, Default)]
+pub struct Known {
+    pub identity: bool,
+    /// A name takes many reads, and a `String` never changes.
+    pub name_address: Option<u64>,
+}
+
 pub trait ThreadReader {
     /// Each `JavaThread*`. `None` if the JVM is gone.
     fn java_threads(&self) -> Option<Vec<u64>>;
-    fn java_thread(&self, address: u64, with_identity: bool) -> Option<JavaThreadState>;
+    fn java_thread(&self, address: u64, known: Known) -> Option<JavaThreadState>;
     /// `None` if the thread at that address is another.
     fn allocated_by(&self, address: u64, tid: u32) -> Option<u64>;
     /// All threads, the VM's own too.
@@ -79,20 +91,22 @@ impl ThreadReader for ProcThreads {
         self.watched.jvm.thread_addresses().filter(|_| !self.watched.has_ended())
     }
 
-    fn java_thread(&self, address: u64, with_identity: bool) -> Option<JavaThreadState> {
+    fn java_thread(&self, address: u64, known: Known) -> Option<JavaThreadState> {
         let jvm = &self.watched.jvm;
         let thread = jvm.thread(address)?;
         let object = thread.object();
-        let name = object.and_then(|object| thread.name(object));
-        let identity = object
-            .filter(|_| with_identity && name.is_some())
-            .and_then(|object| thread.java_id_and_daemon(object));
+        let object = object.as_ref();
+        let name_address = object.and_then(ThreadObject::name_address);
+        let name = object.filter(|_| name_address != known.name_address).and_then(ThreadObject::name);
+        let identity =
+            object.filter(|_| !known.identity && name.is_some()).and_then(ThreadObject::java_id_and_daemon);
         let (java_id, daemon) = identity.unzip();
-        let (state, obstacle) = object.and_then(|object| thread.status(object)).unzip();
+        let (state, obstacle) = object.and_then(ThreadObject::status).unzip();
         Some(JavaThreadState {
             tid: thread.tid()?,
             stack: thread.stack().unwrap_or(0..0),
             name,
+            name_address,
             java_id,
             daemon,
             state,

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::reader::{Task, ThreadReader};
+use super::reader::{Known, Task, ThreadReader};
 use crate::{
     bpf::{
         Maps,
@@ -48,6 +48,7 @@ pub struct ThreadEntry {
     seen_in_look: u64,
     ended_in_look: u64,
     is_described: bool,
+    name_address: Option<u64>,
 }
 
 /// Threads are keyed by their id inside the JVM's PID namespace.
@@ -123,6 +124,7 @@ impl ThreadEntry {
             seen_in_look: look,
             ended_in_look: 0,
             is_described: false,
+            name_address: None,
         }
     }
 
@@ -406,12 +408,15 @@ impl ThreadTable {
                 && entry.seen_in_look == self.look
                 && entry.state != ThreadState::Terminated
         };
-        if known.is_some_and(|entry| is_unchanged(entry) && !(self.look + address / 64).is_multiple_of(8)) {
+        let is_its_turn = (self.look + address / 64).is_multiple_of(8);
+        if known.is_some_and(is_unchanged) && !is_its_turn {
             return None;
         }
-        let is_identified =
-            known.is_some_and(|entry| entry.is_described && entry.state != ThreadState::Terminated);
-        let thread = self.reader.java_thread(address, !is_identified)?;
+        let identified = known.filter(|entry| entry.is_described && entry.state != ThreadState::Terminated);
+        // After a collection, a new name may have the place of the old.
+        let name_address = identified.filter(|_| !is_its_turn).and_then(|entry| entry.name_address);
+        let thread =
+            self.reader.java_thread(address, Known { identity: identified.is_some(), name_address })?;
         let tid = thread.tid;
         let entry = self.entries.get_mut(&tid)?;
         if entry.state == ThreadState::Terminated {
@@ -436,7 +441,10 @@ impl ThreadTable {
             self.by_address.insert(address, tid);
             maps.add_thread(tid, address);
         }
-        thread.name.iter().for_each(|name| entry.rename(name));
+        if let Some(name) = &thread.name {
+            entry.rename(name);
+            entry.name_address = thread.name_address;
+        }
         if let Some(java_id) = thread.java_id {
             entry.java_id = Some(java_id);
             entry.daemon = thread.daemon;
