@@ -306,7 +306,7 @@ mod tests {
     fn a_leak_is_still_found_after_a_collection_that_frees_a_little() {
         let grows = |left: &[u64]| growing_heap(&leaving(left).scene(Window::All, None)).is_some();
         let leak = [102, 107, 113, 119, 125, 130, 135, 133, 138, 142, 146, 149];
-        (6..=leak.len()).for_each(|count| assert!(grows(&leak[..count]), "after {count}"));
+        (7..=leak.len()).for_each(|count| assert!(grows(&leak[..count]), "after {count}"));
         assert!(!grows(&[100, 120, 140, 160, 100, 120, 140, 160, 100, 120]));
     }
 

@@ -33,7 +33,7 @@ fn a_jvm_with_no_finding_is_told_what_was_checked_and_not_that_all_is_well() {
     let text = stdout(&mut tool(&format!("report --view gc --duration 3 -p {}", workload.pid)));
     assert!(
         text.contains(
-            "No findings on allocation, hot code, locks, GC, heap growth, the code cache, class loaders, waits, exceptions."
+            "No findings on allocation, hot code, locks, GC, the code cache, class loaders, waits, exceptions."
         ) && text.contains("What else threads wait for is under Waits"),
         "{text}"
     );
