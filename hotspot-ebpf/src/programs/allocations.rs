@@ -18,7 +18,7 @@ use hotspot_common::{
 use super::{
     cost,
     count::TotalsRow,
-    emit::{send, send_text_once, send_text_once_as},
+    emit::{send, send_class_name, send_text_once_as},
     hit::{Hit, timed},
     maps::{ALLOCATIONS, RECORDS, SIZES},
     memory::{User, add, make_opaque, opaque},
@@ -104,13 +104,6 @@ fn describe(hit: &Hit, site: &ProbeSite, thread: u64, into: &mut AllocationRecor
     }
 }
 
-/// 0 if it cannot be read.
-#[inline(never)]
-fn name_class(hit: &Hit, site: &ProbeSite) -> u64 {
-    let name = hit.config.layout.metadata.klass_name(&User, hit.argument(site, 0));
-    opaque(&name.inspect(|&name| send_text_once(hit, name)).map_or(0, |name| name.address))
-}
-
 #[uprobe]
 pub fn allocation(context: ProbeContext) -> u32 {
     timed(&context, |hit, site| {
@@ -130,7 +123,8 @@ pub fn allocation(context: ProbeContext) -> u32 {
             opaque(&stack::admit(hit, &mut hit.state().allocation_stacks, found.weight).unwrap_or(0));
         // The class's name misses every cache, and most refills can do without it.
         if stands_for != 0 || site.is(Role::OutsideTlab) || hit.config.names_refills != 0 {
-            found.subject.name = Some(name_class(hit, site)).filter(|&name| name != 0)?;
+            found.subject.name =
+                Some(send_class_name(hit, hit.argument(site, 0))).filter(|&name| name != 0)?;
         }
         make_opaque(&mut found);
         report(hit, thread, &found);

@@ -13,7 +13,7 @@ use hotspot_common::{
 use super::{
     hit::Hit,
     maps::{RECORDS, SENT_TEXTS},
-    memory::{User, add},
+    memory::{User, add, opaque},
 };
 
 /// What the kernel itself puts before each record.
@@ -86,6 +86,13 @@ pub fn send_text(hit: &Hit, address: u64, length: u64) {
 #[inline(always)]
 pub fn send_text_once(hit: &Hit, text: Span) {
     send_text_once_as(hit, text.address, text);
+}
+
+/// Returns the address of the class's name, or 0 if that cannot be read.
+#[inline(never)]
+pub fn send_class_name(hit: &Hit, klass: u64) -> u64 {
+    let name = hit.config.layout.metadata.klass_name(&User, klass);
+    opaque(&name.inspect(|&name| send_text_once(hit, name)).map_or(0, |name| name.address))
 }
 
 /// For a text that keys will refer to by `name` instead of its address. False if the ring was full.

@@ -8,27 +8,19 @@ use hotspot_common::{
 };
 
 use super::{
-    emit::{send, send_text_once},
-    hit::{Hit, timed},
+    emit::{send, send_class_name},
+    hit::timed,
     memory::{User, opaque},
     stack,
 };
-
-/// The address of its class's name, or 0. The thread is outside the VM, so a collection may be moving the object.
-#[inline(never)]
-fn class_name(hit: &Hit, handle: u64) -> u64 {
-    let layout = &hit.config.layout;
-    let klass = layout.objects.klass(&User, User.word(handle, 0));
-    let Some(name) = klass.and_then(|klass| layout.metadata.klass_name(&User, klass)) else { return 0 };
-    send_text_once(hit, name);
-    name.address
-}
 
 /// The argument is a handle of the `Throwable`, which points into its native wrapper's frame.
 #[uprobe]
 pub fn exception(context: ProbeContext) -> u32 {
     timed(&context, |hit, site| {
-        let name = opaque(&class_name(hit, hit.argument(site, 0)));
+        // The thread is outside the VM, so a collection may be moving the object.
+        let klass = hit.config.layout.objects.klass(&User, User.word(hit.argument(site, 0), 0));
+        let name = send_class_name(hit, opaque(&klass.unwrap_or(0)));
         let class = Key { name, epoch: hit.epoch(), ..hit.key(0) };
         let thread = opaque(&hit.java_thread().unwrap_or(0));
         send(hit, kind::EXCEPTION, false, |record| {

@@ -22,7 +22,7 @@ use super::{
 const OWNER_REQUEST_GAP_NS: u64 = 10_000_000;
 
 #[inline(always)]
-pub fn class_name(hit: &Hit, object: u64) -> Option<Span> {
+fn class_name(hit: &Hit, object: u64) -> Option<Span> {
     let layout = &hit.config.layout;
     layout.metadata.klass_name(&User, layout.objects.klass(&User, object)?)
 }

@@ -9,10 +9,10 @@ use hotspot_common::{
 
 use super::{
     arch, descriptors,
-    emit::{send, send_text_once},
+    emit::{send, send_class_name},
     hit::Hit,
     kernel,
-    locks::{class_name, monitor_object},
+    locks::monitor_object,
     maps::{SITES, STALL_SITES},
     memory::{User, make_opaque, opaque},
     stack::{self, StackRequest},
@@ -28,19 +28,13 @@ fn blocker(hit: &Hit, thread: u64) -> u64 {
     opaque(&hit.config.layout.park_blocker(&User, thread).unwrap_or(0))
 }
 
-#[inline(never)]
-fn name_class(hit: &Hit, object: u64) -> u64 {
-    let name = class_name(hit, object).inspect(|&name| send_text_once(hit, name));
-    opaque(&name.map_or(0, |name| name.address))
-}
-
 #[inline(always)]
 fn describe_futex(hit: &Hit, thread: u64, stall: &mut StallRecord) {
     let wait = hit.config.layout.java_wait(&User, thread);
     stall.java_wait = wait.bits;
     let object = if wait.monitor != 0 { monitor_object(hit, wait.monitor) } else { blocker(hit, thread) };
     if object != 0 {
-        stall.class = name_class(hit, object);
+        stall.class = send_class_name(hit, hit.config.layout.objects.klass(&User, object).unwrap_or(0));
         stall.java_wait |= if wait.monitor == 0 { java_wait::HAS_BLOCKER } else { 0 };
     }
 }

@@ -172,8 +172,7 @@ pub struct PreparedHook {
 impl PreparedHook {
     pub fn attach(&self) -> Result<Link> {
         let object = &self.lease.object;
-        lock(&object.totals).has_counted_calls |= self.program == Program::ExactCall;
-        lock(&object.totals).has_counted_allocations |= self.program == Program::ExactAllocation;
+        lock(&object.totals).expect_rows_from(self.program);
         let path = descriptor_path(&self.library);
         let probes = match self.kind {
             HookKind::Switches => object.programs.watch_switches(self.program)?,

@@ -13,7 +13,7 @@ use aya::{
 };
 use bytemuck::Zeroable;
 use hotspot_common::{
-    config::{HookKind, TargetConfig, TargetState},
+    config::{HookKind, Program, TargetConfig, TargetState},
     record::StackRecord,
     site::{MAX_SITES, ProbeSite},
     stall::{LastSwitch, StallSite},
@@ -74,14 +74,19 @@ pub struct TotalsTables {
     pub latencies: TotalsTable,
     pub locks: TotalsTable,
     pub operations: TotalsTable,
-    /// Going through a map takes its time even if it is empty, so those of an exact mode wait until it has been on.
-    pub has_counted_calls: bool,
-    pub has_counted_allocations: bool,
 }
 
 impl TotalsTables {
     fn all(&mut self) -> [&mut TotalsTable; 5] {
         [&mut self.allocations, &mut self.calls, &mut self.latencies, &mut self.locks, &mut self.operations]
+    }
+
+    pub fn expect_rows_from(&mut self, program: Program) {
+        self.allocations.is_in_use |= program == Program::ExactAllocation;
+        self.calls.is_in_use |= program == Program::ExactCall;
+        self.latencies.is_in_use |= program == Program::ExactCall;
+        self.locks.is_in_use = true;
+        self.operations.is_in_use = true;
     }
 }
 
@@ -219,8 +224,6 @@ impl Object {
             latencies: TotalsTable::new(take("LATENCIES")?, latencies, &[0])?,
             locks: TotalsTable::new(take("LOCKS")?, counters, LOCK_TAGS)?,
             operations: TotalsTable::new(take("OPERATIONS")?, operations, &[0])?,
-            has_counted_calls: false,
-            has_counted_allocations: false,
         };
         let tables = Tables {
             slots_in_use: take("SLOTS_IN_USE")?.try_into()?,
@@ -286,16 +289,7 @@ impl Object {
 
     /// Once for all JVMs, and before their records are read, so that each row has had its name sent.
     pub fn poll_totals(&self) {
-        let mut totals = lock(&self.totals);
-        if totals.has_counted_allocations {
-            totals.allocations.poll();
-        }
-        totals.locks.poll();
-        totals.operations.poll();
-        if totals.has_counted_calls {
-            totals.calls.poll();
-            totals.latencies.poll();
-        }
+        lock(&self.totals).all().into_iter().filter(|table| table.is_in_use).for_each(TotalsTable::poll);
     }
 
     /// Needs a tokio runtime.

@@ -65,11 +65,19 @@ pub struct TotalsTable {
     /// Each gets an "other" row, for when the map is full.
     tags: &'static [u16],
     targets: FxHashMap<u16, TargetRows>,
+    /// Going through a map takes its time even if it is empty, so that waits until a program may have written to it.
+    pub is_in_use: bool,
 }
 
 impl TotalsTable {
     pub fn new(map: Map, capacity: u32, tags: &'static [u16]) -> Result<Self> {
-        Ok(Self { map: map.try_into()?, capacity: capacity as usize, tags, targets: FxHashMap::default() })
+        Ok(Self {
+            map: map.try_into()?,
+            capacity: capacity as usize,
+            tags,
+            targets: FxHashMap::default(),
+            is_in_use: false,
+        })
     }
 
     pub fn add_target(&mut self, target: u16) -> Result<()> {

@@ -142,7 +142,7 @@ impl Target {
         let mut sources = Vec::new();
         if let Some(unwinder) = &mut unwinder {
             let attached = hooks.attach(&mut slot, library, View::Calls, freed_code_hook(library));
-            unwinder.cache().blobs.set_hears_of_frees(attached.is_ok());
+            unwinder.cache().blobs.set_hears_of_frees(attached.is_ok(), now());
         }
         for (view, Plan { source, hooks: wanted, mut status, fallback, exact }) in plans {
             for hook @ sources::WantedHook { kind, need, .. } in wanted {

@@ -88,7 +88,7 @@ impl Unwinder {
             EventKind::Class(change) => cache.class_changed(change.klass, change.is_load, event.time),
             EventKind::RecordsLost(_) => cache.records_were_lost(event.time),
             EventKind::Switched(HookKind::FreedCode, state) => {
-                cache.blobs.set_hears_of_frees(*state == HookState::On)
+                cache.blobs.set_hears_of_frees(*state == HookState::On, event.time)
             }
             EventKind::Switched(HookKind::Classes, _) => cache.forget_unloaded(),
             EventKind::Switched(HookKind::Jit, HookState::On) => {

@@ -111,8 +111,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, rows: &Table, clicka
         .height
         .saturating_sub(tops.rows.len() as u16 + 1 + TRENDS.len() as u16 + ruler_height(state))
         .max(1);
-    let lines_for =
-        |text: &String| (text.width() + 12).div_ceil(usize::from(area.width).max(1)).min(MAX_LINES) as u16;
+    let lines_for = |text: &String| super::screen::lines_for(text.width() + 12, area, MAX_LINES);
     let wanted: Vec<u16> = sentences.iter().map(lines_for).collect();
     let all_clear = &state.content.why_empty;
     let least = if sentences.is_empty() { lines_for(all_clear).min(room) } else { 1 };

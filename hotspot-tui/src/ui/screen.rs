@@ -20,13 +20,16 @@ use super::{
 };
 use crate::{format::mode_name, model::Mode, units::printable, view};
 
-pub fn lines_for(text_width: usize, area: Rect) -> u16 {
-    text_width.div_ceil(usize::from(area.width).max(1)).clamp(1, 3) as u16
+const MAX_LINES: usize = 3;
+
+pub fn lines_for(text_width: usize, area: Rect, most: usize) -> u16 {
+    text_width.div_ceil(usize::from(area.width).max(1)).clamp(1, most) as u16
 }
 
 pub fn draw(frame: &mut Frame, state: &mut State) {
     let screen = frame.area();
-    let footer_height = chrome::message(state).map_or(1, |message| lines_for(message.width() + 4, screen));
+    let footer_height =
+        chrome::message(state).map_or(1, |message| lines_for(message.width() + 4, screen, MAX_LINES));
     let [header, tabs, location, page, footer] = Layout::vertical(
         [1, 1, 1]
             .map(Constraint::Length)
@@ -65,9 +68,9 @@ fn draw_page(buffer: &mut Buffer, area: Rect, state: &mut State, clickable: &mut
             Span::styled(format!(": {}", printable(&status.reason)), theme::QUIET),
         ])
     });
-    let heights = status
-        .as_ref()
-        .map_or([0, 0], |status| [lines_for(content.summary.width(), area), lines_for(status.width(), area)]);
+    let heights = status.as_ref().map_or([0, 0], |status| {
+        [content.summary.width(), status.width()].map(|width| lines_for(width, area, MAX_LINES))
+    });
     let panel_height =
         if content.panels.is_empty() || area.height < 16 { 0 } else { (area.height / 3).clamp(7, 14) };
     let [summary, mode, body, panels] = Layout::vertical([

@@ -27,7 +27,13 @@ pub static DESCRIPTION: Description = Description {
     summary,
     qualify: |scene, status| status.completed_from_counters(scene.figures.estimated.gc),
     findings: &[gc_share, growing_heap, slow_safepoint],
-    checked: |scene| Some(if heap_floors(scene).is_some() { "GC, heap growth" } else { "GC" }),
+    checked: |scene| {
+        Some(if heap_floors(scene).and(scene.snapshot.jvm.max_heap).is_some() {
+            "GC, heap growth"
+        } else {
+            "GC"
+        })
+    },
     diff_total: |scene| Some(Measure::time(scene, "GC pauses", scene.figures.gc.pauses.total)),
     diff_rows,
     report,
@@ -311,9 +317,12 @@ mod tests {
     }
 
     #[test]
-    fn growth_is_not_called_checked_before_five_collections() {
+    fn growth_is_not_called_checked_before_five_collections_or_without_a_limit() {
         let checked = |left: &[u64]| (DESCRIPTION.checked)(&leaving(left).scene(Window::All, None));
         assert_eq!([checked(&[9; 4]), checked(&[9; 5])], [Some("GC"), Some("GC, heap growth")]);
+        let mut unlimited = leaving(&[9; 5]);
+        unlimited.jvm.max_heap = None;
+        assert_eq!((DESCRIPTION.checked)(&unlimited.scene(Window::All, None)), Some("GC"));
     }
 
     #[test]

@@ -222,7 +222,7 @@ fn growing_class(scene: &Scene) -> Option<Finding> {
     let with_others =
         (classes.len() > 1).then(|| format!(" ({} with what else grows there)", bytes(total(&classes))));
     let made = main_line(scene, StackView::Alloc, |charge| charge.subject == *class)
-        .map(|line| format!(" Most are allocated at {}.", short(line)));
+        .map(|line| format!(" Their top allocation site is {}.", short(line)));
     let text = format!(
         "{} grew by {} a minute, held by {}{}.{}",
         short_class(class),

@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io::{BufRead, BufReader},
     ops::Range,
-    sync::LazyLock,
+    sync::{LazyLock, Once},
 };
 
 /// Without `CAP_SYSLOG`, or with `kptr_restrict` at 2, that is all of it. Its addresses are never shown.
@@ -60,7 +60,8 @@ impl KernelSymbols {
 
 /// The kernel takes some 50 ms to list them.
 pub fn load_in_background() {
-    std::thread::spawn(|| _ = LazyLock::force(&SYMBOLS));
+    static LOADING: Once = Once::new();
+    LOADING.call_once(|| _ = std::thread::spawn(|| _ = LazyLock::force(&SYMBOLS)));
 }
 
 /// Where it starts, and its name.

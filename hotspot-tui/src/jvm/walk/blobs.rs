@@ -37,6 +37,8 @@ struct KnownBlob {
 pub struct Blobs {
     /// Whether a hook reports each blob that is freed. If not, they are checked once in each round.
     hears_of_frees: bool,
+    /// Before this, that hook was off or records were lost.
+    unheard_frees_until: u64,
     by_start: BTreeMap<u64, KnownBlob>,
     /// By return address.
     calls: FxHashMap<u64, Call>,
@@ -45,19 +47,20 @@ pub struct Blobs {
 }
 
 impl Blobs {
-    pub fn set_hears_of_frees(&mut self, hears: bool) {
+    pub fn set_hears_of_frees(&mut self, hears: bool, time: u64) {
+        self.unheard_frees_until = self.unheard_frees_until.max(time);
         if std::mem::replace(&mut self.hears_of_frees, hears) && !hears {
             self.forget_calls();
             self.by_start.values_mut().for_each(|known| known.checked_in_round = Some(0));
         }
     }
 
-    /// Whether other code may have been at `pc` at that time, going only by what was found and freed.
-    pub fn may_be_newer(&self, blob: &Blob, pc: u64, time: u64) -> bool {
-        let was_known =
-            self.by_start.get(&blob.extent.start).is_some_and(|known| known.found_in_round < time);
+    /// Whether the blob at `start` may have taken the place of other code at `pc` since that time, going only by what was found and freed.
+    pub fn may_be_newer(&self, start: u64, pc: u64, time: u64) -> bool {
+        let was_known = self.by_start.get(&start).is_some_and(|known| known.found_in_round < time);
+        let has_heard_all = self.hears_of_frees && self.unheard_frees_until <= time;
         let mut freed_nearby = self.lately_freed.range(pc.saturating_sub(LARGEST_BLOB)..=pc);
-        !was_known && (!self.hears_of_frees || freed_nearby.any(|(_, &freed)| freed > time))
+        !was_known && (!has_heard_all || freed_nearby.any(|(_, &freed)| freed > time))
     }
 
     /// False if it was not known.
@@ -85,6 +88,11 @@ impl Blobs {
     pub fn forget_all(&mut self) {
         self.calls.clear();
         self.by_start.clear();
+    }
+
+    pub fn records_were_lost(&mut self, time: u64) {
+        self.unheard_frees_until = self.unheard_frees_until.max(time);
+        self.forget_all();
     }
 
     pub fn size(&self) -> usize {
@@ -133,5 +141,23 @@ impl Blobs {
         {
             known.calls.push(pc);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_is_as_old_as_a_stack_only_if_every_free_since_would_have_been_heard() {
+        let in_doubt = |blobs: &Blobs| [5, 15, 25].map(|time| blobs.may_be_newer(4096, 5000, time));
+        let mut blobs = Blobs::default();
+        assert_eq!(in_doubt(&blobs), [true; 3]);
+        blobs.set_hears_of_frees(true, 10);
+        assert_eq!(in_doubt(&blobs), [true, false, false]);
+        blobs.records_were_lost(20);
+        assert_eq!(in_doubt(&blobs), [true, true, false]);
+        blobs.freed(4500, 30);
+        assert_eq!(in_doubt(&blobs), [true; 3]);
     }
 }

@@ -192,7 +192,7 @@ impl WalkCache {
     /// Any of those may have told of an unloaded class, or of freed code.
     pub fn records_were_lost(&mut self, time: u64) {
         self.class_changed(None, false, time);
-        self.blobs.forget_all();
+        self.blobs.records_were_lost(time);
     }
 
     fn is_unchanged(&self, klass: u64, since: u64) -> bool {
@@ -239,7 +239,7 @@ impl WalkCache {
                 self.compilations.get(&nmethod.id).copied().unwrap_or_default();
             let is_in_doubt =
                 ended > time.saturating_add(INSTALL_SLACK_NS) || time < self.unheard_compilations_until;
-            began > time || is_in_doubt && self.blobs.may_be_newer(&blob, pc, time)
+            began > time || is_in_doubt && self.blobs.may_be_newer(blob.extent.start, pc, time)
         };
         (!blob.nmethod.as_ref().is_some_and(is_newer)).then_some(blob)
     }
