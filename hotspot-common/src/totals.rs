@@ -1,10 +1,13 @@
 //! Keys and values of the maps in which the kernel adds things up.
 
+use crate::platform::SavedRegisters;
+
 pub const SIZE_BUCKETS: u32 = 48;
 /// A wait this long is counted by the front end, which shows it while it lasts.
 pub const LONG_WAIT_NS: u64 = 200_000_000;
 /// The deepest exact call that gets a node of its own.
 pub const MAX_CALL_DEPTH: u32 = 2048;
+pub const LEVELS_PER_ENTRY: u32 = 32;
 
 /// What a row of the map of locks counts.
 pub mod lock_tag {
@@ -66,11 +69,30 @@ plain! {
         pub stack_bytes: u64,
     }
 
-    /// One level of a thread's exact calls. Level 0 holds the current node, time and depth instead.
+    /// An exact call that has not returned.
     pub struct CallLevel {
+        pub method: u64,
+        pub began: u64,
+        /// The `node` and `own_ns` to go back to.
+        pub caller: u64,
+        pub caller_ns: u64,
+    }
+
+    pub struct CallsUnderWay {
+        /// The innermost, with its own time that has not been counted yet.
         pub node: u64,
+        pub own_ns: u64,
+        /// The thread's last call or return.
         pub since: u64,
-        pub method_or_depth: u64,
+        pub depth: u64,
+    }
+
+    /// Many in one entry, since most hits then need only the thread's first. The others use only `levels`.
+    pub struct CallLevels {
+        pub under_way: CallsUnderWay,
+        /// Scratch space.
+        pub registers: SavedRegisters,
+        pub levels: [CallLevel; LEVELS_PER_ENTRY as usize],
     }
 }
 

@@ -6,7 +6,7 @@ use hotspot_common::{
     layout::Span,
     record::{CallNodeRecord, kind},
     site::{ProbeSite, Role},
-    totals::{CallLevel, Key, MAX_CALL_DEPTH, bit_length},
+    totals::{CallLevel, CallLevels, CallsUnderWay, Key, LEVELS_PER_ENTRY, MAX_CALL_DEPTH, bit_length},
 };
 
 use super::{
@@ -14,11 +14,13 @@ use super::{
     count::TotalsRow,
     emit::{send, send_text_once},
     hit::{Hit, now, untimed},
-    maps::{CALL_LEVELS, CALLS, LATENCIES},
+    maps::{CALL_LEVELS, CALLS, LATENCIES, NO_CALL_LEVELS},
 };
 
 /// How many frames one return may close: a virtual thread that unmounts leaves its frames open.
 const MAX_ABANDONED_FRAMES: u32 = 32;
+/// A method's own time waits for its return, which saves a look-up at each call that it makes, but only up to this much.
+const MAX_UNCOUNTED_NS: u64 = 100_000;
 
 #[inline(always)]
 fn mix(hash: u64, word: u64) -> u64 {
@@ -32,71 +34,104 @@ fn node_key(hit: &Hit, node: u64) -> Key {
 }
 
 #[inline(always)]
-fn level(hit: &Hit, depth: u32) -> Option<&'static mut CallLevel> {
-    // SAFETY: only its own thread touches a level, and RCU keeps it valid for the program's run.
-    CALL_LEVELS.get_ptr_mut(hit.thread_entry(depth)).map(|level| unsafe { &mut *level })
+fn levels(hit: &Hit, index: u32) -> Option<&'static mut CallLevels> {
+    let key = hit.thread_entry(index);
+    let levels = CALL_LEVELS.get_ptr_mut(key).or_else(|| {
+        CALL_LEVELS.insert(key, NO_CALL_LEVELS.get(0)?, 0).ok()?;
+        CALL_LEVELS.get_ptr_mut(key)
+    });
+    // SAFETY: only its own thread touches an entry, and RCU keeps it valid for the program's run.
+    levels.map(|levels| unsafe { &mut *levels })
 }
 
-#[inline(always)]
-fn set_level(hit: &Hit, depth: u32, value: CallLevel) -> Option<()> {
-    match level(hit, depth) {
-        Some(level) => *level = value,
-        None => CALL_LEVELS.insert(hit.thread_entry(depth), value, 0).ok()?,
-    }
-    Some(())
+/// One thread's first entry in the map of levels.
+struct Thread<'a> {
+    hit: &'a Hit,
+    now: &'a mut CallsUnderWay,
+    first_levels: &'a mut [CallLevel; LEVELS_PER_ENTRY as usize],
 }
 
-#[inline(always)]
-fn enter(hit: &Hit, site: &ProbeSite, current: &mut CallLevel, method: u64, texts: [u64; 3]) -> Option<()> {
-    current.method_or_depth += 1;
-    let depth = current.method_or_depth as u32;
-    if depth > MAX_CALL_DEPTH {
-        TotalsRow::of(hit, &CALLS, &hit.key(0))?.add(1, 0, 0);
-        return Some(());
-    }
-    let parent = current.node;
-    // The top bit tells a node from a thread id.
-    let node = mix(mix(parent, method), u64::from(hit.epoch())) | 1 << 63;
-    set_level(hit, depth, CallLevel { node: parent, since: hit.time, method_or_depth: method })?;
-    current.node = node;
-    let row = TotalsRow::of(hit, &CALLS, &node_key(hit, node))?;
-    if row.is_new {
-        for (index, address) in texts.into_iter().enumerate() {
-            send_text_once(hit, Span { address, length: hit.argument(site, 2 * index + 2) });
-        }
-        send(hit, kind::CALL_NODE, false, |record| *record = CallNodeRecord { node, parent, method, texts });
-    }
-    row.add(1, 0, 0);
-    Some(())
-}
-
-#[inline(always)]
-fn leave(hit: &Hit, current: &mut CallLevel, method: u64) -> Option<()> {
-    let depth = current.method_or_depth as u32;
-    if depth > MAX_CALL_DEPTH {
-        current.method_or_depth -= 1;
-        return Some(());
-    }
-    for skipped in 0..MAX_ABANDONED_FRAMES {
-        // With no entry to match, the call began before the attach.
-        if skipped >= depth {
-            break;
-        }
-        let open = level(hit, depth - skipped)?;
-        if open.method_or_depth == method {
-            current.node = open.node;
-            current.method_or_depth = u64::from(depth - skipped - 1);
-            return time_call(hit, method, hit.time - open.since);
+impl Thread<'_> {
+    /// The call that has so many below it.
+    #[inline(always)]
+    fn level(&mut self, callers: u32) -> Option<&mut CallLevel> {
+        let place = (callers % LEVELS_PER_ENTRY) as usize;
+        match callers / LEVELS_PER_ENTRY {
+            0 => self.first_levels.get_mut(place),
+            index => levels(self.hit, index)?.levels.get_mut(place),
         }
     }
-    Some(())
-}
 
-#[inline(always)]
-fn time_call(hit: &Hit, method: u64, nanoseconds: u64) -> Option<()> {
-    let key = Key { id: method, name: u64::from(bit_length(nanoseconds)), ..hit.key(0) };
-    TotalsRow::of(hit, &LATENCIES, &key)?.add(1, nanoseconds, 0);
-    Some(())
+    #[inline(always)]
+    fn enter(&mut self, site: &ProbeSite, method: u64, texts: [u64; 3]) -> Option<()> {
+        let hit = self.hit;
+        let CallsUnderWay { node, own_ns, depth, .. } = *self.now;
+        self.now.depth += 1;
+        if depth >= MAX_CALL_DEPTH.into() {
+            TotalsRow::of(hit, &CALLS, &hit.key(0))?.add(1, 0, 0);
+            return Some(());
+        }
+        *self.level(depth as u32)? = CallLevel { method, began: hit.time, caller: node, caller_ns: own_ns };
+        let parent = if depth == 0 { hit.tid.into() } else { node };
+        // The top bit tells a node from a thread id.
+        let node = mix(mix(parent, method), u64::from(hit.epoch())) | 1 << 63;
+        self.now.node = node;
+        self.now.own_ns = 0;
+        let row = TotalsRow::of(hit, &CALLS, &node_key(hit, node))?;
+        if row.is_new {
+            for (index, address) in texts.into_iter().enumerate() {
+                send_text_once(hit, Span { address, length: hit.argument(site, 2 * index + 2) });
+            }
+            send(hit, kind::CALL_NODE, false, |record| {
+                *record = CallNodeRecord { node, parent, method, texts }
+            });
+        }
+        row.add(1, 0, 0);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn count_own_time(&mut self) -> Option<()> {
+        let own_ns = core::mem::take(&mut self.now.own_ns);
+        TotalsRow::of(self.hit, &CALLS, &node_key(self.hit, self.now.node))?.add(0, own_ns, 0);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) -> Option<CallLevel> {
+        self.count_own_time()?;
+        self.now.depth -= 1;
+        let level = *self.level(self.now.depth as u32)?;
+        self.now.node = level.caller;
+        self.now.own_ns = level.caller_ns;
+        Some(level)
+    }
+
+    /// Closes the frames above the method's. With no entry to match, its call began before the attach.
+    #[inline(never)]
+    fn unwind_to(&mut self, method: u64) -> bool {
+        let depth = self.now.depth as u32;
+        let mut abandoned = 1..MAX_ABANDONED_FRAMES;
+        let is_match = |thread: &mut Self, above: u32| {
+            above < depth && thread.level(depth - above - 1).is_some_and(|level| level.method == method)
+        };
+        let Some(above) = abandoned.find(|&above| is_match(self, above)) else { return false };
+        let left = core::hint::black_box(u64::from(depth - above));
+        (0..MAX_ABANDONED_FRAMES).all(|_| self.now.depth == left || self.pop().is_some())
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, method: u64) -> Option<()> {
+        let Some(callers) = (self.now.depth as u32).checked_sub(1) else { return Some(()) };
+        if callers >= MAX_CALL_DEPTH {
+            self.now.depth -= 1;
+        } else if self.level(callers)?.method == method || self.unwind_to(method) {
+            let nanoseconds = self.hit.time - self.pop()?.began;
+            let key = Key { id: method, name: u64::from(bit_length(nanoseconds)), ..self.hit.key(0) };
+            TotalsRow::of(self.hit, &LATENCIES, &key)?.add(1, nanoseconds, 0);
+        }
+        Some(())
+    }
 }
 
 /// Arguments: Java thread id, then class, method and signature, each as address and length.
@@ -104,25 +139,19 @@ fn time_call(hit: &Hit, method: u64, nanoseconds: u64) -> Option<()> {
 pub fn exact_call(context: ProbeContext) -> u32 {
     let hit = untimed(&context, |hit, site| {
         hit.time = now();
-        let texts = [hit.argument(site, 1), hit.argument(site, 3), hit.argument(site, 5)];
+        let CallLevels { under_way, registers, levels } = levels(hit, 0)?;
+        let texts = hit.arguments_through(registers, site, [1, 3, 5]);
         let method = mix(mix(mix(0, texts[0]), texts[1]), texts[2]);
-        let current = match level(hit, 0) {
-            Some(current) => current,
-            None => {
-                set_level(hit, 0, CallLevel { node: u64::from(hit.tid), since: 0, method_or_depth: 0 })?;
-                level(hit, 0)?
-            }
-        };
+        let mut thread = Thread { hit, now: under_way, first_levels: levels };
         // Time goes to whichever method was on top, so one that never returns still has its share.
-        if current.method_or_depth != 0 {
-            TotalsRow::of(hit, &CALLS, &node_key(hit, current.node))?.add(0, hit.time - current.since, 0);
+        let since = core::mem::replace(&mut thread.now.since, hit.time);
+        if thread.now.depth != 0 {
+            thread.now.own_ns += hit.time - since;
+            if thread.now.own_ns >= MAX_UNCOUNTED_NS {
+                thread.count_own_time()?;
+            }
         }
-        current.since = hit.time;
-        if site.is(Role::MethodEntry) {
-            enter(hit, site, current, method, texts)
-        } else {
-            leave(hit, current, method)
-        }
+        if site.is(Role::MethodEntry) { thread.enter(site, method, texts) } else { thread.leave(method) }
     });
     if let Some(mut hit) = hit {
         hit.time = 0;

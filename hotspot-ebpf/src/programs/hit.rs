@@ -11,7 +11,8 @@ use aya_ebpf::{
 use hotspot_common::{
     config::{TargetConfig, TargetState},
     layout::Peek,
-    site::{ProbeSite, operand_kind},
+    platform::SavedRegisters,
+    site::{Operand, ProbeSite, operand_kind},
     target::{MAX_TARGETS, NO_PID, address_key, site_of_cookie, target_of_cookie, thread_entry, thread_key},
     totals::Key,
 };
@@ -19,7 +20,7 @@ use hotspot_common::{
 use super::{
     cost, kernel,
     maps::{CONFIG, SITES, SLOTS_IN_USE, STATE, THREADS},
-    memory::{User, add, opaque, read_kernel},
+    memory::{User, add, kernel_word, opaque},
 };
 
 /// The kernel's `PROC_PID_INIT_INO`. Its ids come from a far quicker helper.
@@ -172,6 +173,21 @@ impl Hit {
         site.operands.get(index).map_or(0, |operand| fetch(self.context, operand))
     }
 
+    /// The same with no helper's call for a register. The verifier lets a program index a map's value, such as `copy`, but not its context.
+    #[inline(always)]
+    pub fn arguments_through<const N: usize>(
+        &self,
+        copy: &mut SavedRegisters,
+        site: &ProbeSite,
+        indices: [usize; N],
+    ) -> [u64; N] {
+        for (word, copied) in copy.iter_mut().enumerate() {
+            // SAFETY: a uprobe's context is the saved registers.
+            *copied = unsafe { self.context.cast::<u64>().add(word).read_volatile() };
+        }
+        indices.map(|index| site.operands.get(index).map_or(0, |operand| fetch_from(copy, operand)))
+    }
+
     /// Rises whenever a class's address may have been reused.
     #[inline(always)]
     pub fn epoch(&self) -> u32 {
@@ -179,16 +195,30 @@ impl Hit {
     }
 }
 
-#[inline(never)]
-fn fetch(registers: *mut c_void, operand: &hotspot_common::site::Operand) -> u64 {
-    let mut raw = operand.value as u64;
-    if operand.kind != operand_kind::CONSTANT {
-        read_kernel(&mut raw, core::hint::black_box(registers as u64) + u64::from(operand.register));
-        if operand.kind == operand_kind::MEMORY {
-            raw = User.peek(raw.wrapping_add(operand.value as u64)).unwrap_or(0);
+#[inline(always)]
+fn evaluate(operand: &Operand, register: impl FnOnce() -> u64) -> u64 {
+    operand.extend(match operand.kind {
+        operand_kind::CONSTANT => operand.value as u64,
+        kind => {
+            let held = register();
+            if kind == operand_kind::MEMORY {
+                User.word(held.wrapping_add(operand.value as u64), 0)
+            } else {
+                held
+            }
         }
-    }
-    operand.extend(raw)
+    })
+}
+
+#[inline(never)]
+fn fetch(registers: *mut c_void, operand: &Operand) -> u64 {
+    evaluate(operand, || kernel_word(core::hint::black_box(registers as u64), operand.register))
+}
+
+#[inline(never)]
+fn fetch_from(registers: &SavedRegisters, operand: &Operand) -> u64 {
+    let word = core::hint::black_box(operand.register as usize / 8);
+    evaluate(operand, || registers.get(word).copied().unwrap_or(0))
 }
 
 /// Runs `body` for a uprobe's hit without reading the clock, which an exact mode cannot spare.

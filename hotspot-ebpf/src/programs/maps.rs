@@ -11,7 +11,7 @@ use hotspot_common::{
     config::{TargetConfig, TargetState},
     site::ProbeSite,
     stall::{LastSwitch, StallSite},
-    totals::{CallLevel, FOLLOWED_LOCKS, Key, OpenWait, Totals},
+    totals::{CallLevels, FOLLOWED_LOCKS, Key, OpenWait, Totals},
 };
 
 const MAX_THREADS: u32 = 32_768;
@@ -76,7 +76,10 @@ pub static STALL_SITES: LruHashMap<u64, StallSite> = LruHashMap::with_max_entrie
 #[map]
 pub static IDLE_BLOCKERS: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
 #[map]
-pub static CALL_LEVELS: HashMap<u64, CallLevel> = HashMap::with_max_entries(1, 0);
+pub static CALL_LEVELS: HashMap<u64, CallLevels> = HashMap::with_max_entries(1, 0);
+/// Zeros to start such an entry from, which is too large for the stack.
+#[map]
+pub static NO_CALL_LEVELS: Array<CallLevels> = Array::with_max_entries(1, 0);
 
 /// Exact mode's classes and sizes.
 #[map]

@@ -6,6 +6,7 @@ mod btf;
 mod decode;
 pub mod event;
 pub mod hooks;
+mod image;
 pub mod keeper;
 pub mod kernel;
 mod kernel_types;

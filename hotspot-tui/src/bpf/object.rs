@@ -7,10 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use aya::{
-    EbpfLoader,
-    maps::{Array, HashMap, IterableMap, Map, MapData, PerCpuArray},
-};
+use aya::maps::{Array, HashMap, IterableMap, MapData, PerCpuArray};
 use bytemuck::Zeroable;
 use hotspot_common::{
     config::{HookKind, Program, TargetConfig, TargetState},
@@ -18,16 +15,16 @@ use hotspot_common::{
     site::{MAX_SITES, ProbeSite},
     stall::{LastSwitch, StallSite},
     target::{MAX_TARGETS, NO_PID, array_index, target_of_address, target_of_thread, target_of_thread_entry},
-    totals::{CallLevel, FOLLOWED_LOCKS, OpenWait, SIZE_BUCKETS, Totals, lock_tag},
+    totals::{CallLevels, FOLLOWED_LOCKS, OpenWait, SIZE_BUCKETS, Totals, lock_tag},
 };
 
 use super::{
     abilities::{HAS_COOKIES, raise_locked_memory_limit},
     alarms::Alarms,
+    image::Image,
     keeper::Keeper,
     plain::{Plain, split},
-    programs::{OBJECT, Programs},
-    refusals,
+    programs::Programs,
     ring::{Ring, RingWakeup},
     sys,
     totals::{TotalsTable, possible_cpus, zeros},
@@ -44,7 +41,7 @@ const LOCK_TAGS: &[u16] =
 
 #[derive(Clone, Copy)]
 pub enum Purpose {
-    Figures { exact_calls: bool },
+    Figures { exact_calls: bool, exact_allocations: bool },
     Trace,
 }
 
@@ -59,7 +56,11 @@ pub struct Capacity {
 impl Capacity {
     /// For JVMs of which nothing is known yet.
     pub fn for_any(jvms: u16) -> Self {
-        Self { jvms, purpose: Purpose::Figures { exact_calls: false }, has_virtual_threads: true }
+        Self {
+            jvms,
+            purpose: Purpose::Figures { exact_calls: false, exact_allocations: true },
+            has_virtual_threads: true,
+        }
     }
 }
 
@@ -105,7 +106,7 @@ pub struct Tables {
     pub waits: HashMap<MapData, u32, Plain<OpenWait>>,
     pub unmounted_waits: HashMap<MapData, u64, Plain<OpenWait>>,
     pub idle_blockers: HashMap<MapData, u64, u8>,
-    pub call_levels: HashMap<MapData, u64, Plain<CallLevel>>,
+    pub call_levels: HashMap<MapData, u64, Plain<CallLevels>>,
     pub sent_texts: HashMap<MapData, [u64; 2], u8>,
     pub last_switches: HashMap<MapData, u32, Plain<LastSwitch>>,
     pub stall_sites: HashMap<MapData, u64, Plain<StallSite>>,
@@ -131,7 +132,7 @@ impl Tables {
         sys::remove_rows(self.last_switches.map().fd().as_fd(), |&key, _: &LastSwitch| is_thread(key))?;
         sys::remove_rows(self.stall_sites.map().fd().as_fd(), |&key, _: &StallSite| is_address(key))?;
         sys::remove_rows(self.ended_tasks.map().fd().as_fd(), |_: &u64, &thread| is_thread(thread))?;
-        sys::remove_rows(self.call_levels.map().fd().as_fd(), |&key, _: &CallLevel| is_entry(key))?;
+        sys::remove_rows(self.call_levels.map().fd().as_fd(), |&key, _: &CallLevels| is_entry(key))?;
         sys::remove_rows(self.pending.map().fd().as_fd(), |&key, _: &[u64; 3]| is_entry(key))?;
         sys::remove_rows(self.idle_blockers.map().fd().as_fd(), |&key, _: &u8| is_address(key))?;
         sys::remove_rows(self.is_followed.map().fd().as_fd(), |&key, _: &u8| is_address(key))?;
@@ -154,7 +155,6 @@ pub struct Object {
     pub(super) totals: Mutex<TotalsTables>,
     pub(super) tables: Mutex<Tables>,
     alarms: Mutex<Option<Alarms>>,
-    logger: Mutex<Option<aya_log::EbpfLogger<&'static dyn log::Log>>>,
     max_jvms: u16,
 }
 
@@ -165,12 +165,7 @@ fn trim_stack(body: &[u8]) -> &[u8] {
 }
 
 impl Object {
-    /// Slow, since aya parses the kernel's BTF, so it can be made while something else is done.
-    pub fn loader() -> EbpfLoader<'static> {
-        EbpfLoader::new()
-    }
-
-    pub fn load(mut loader: EbpfLoader<'static>, capacity: Capacity) -> Result<Arc<Self>> {
+    pub fn load(capacity: Capacity) -> Result<Arc<Self>> {
         raise_locked_memory_limit();
         let keeper = Keeper::start()?;
         let cpus = possible_cpus();
@@ -178,7 +173,7 @@ impl Object {
         let jvms = u32::from(max_jvms);
         let scale = jvms.min(MAX_SCALE);
         let (record_bytes, stack_bytes, wanted_rows, call_paths) = match capacity.purpose {
-            Purpose::Figures { exact_calls } => (
+            Purpose::Figures { exact_calls, .. } => (
                 if exact_calls { 8 << 20 } else { 2 << 20 },
                 if cpus > 16 { 8 << 20 } else { 4 << 20 },
                 8192,
@@ -187,9 +182,15 @@ impl Object {
             Purpose::Trace => (32 << 20, 4096, 0, 0),
         };
         let other_rows = jvms * LOCK_TAGS.len() as u32;
-        let [counters, nodes, latencies, operations] =
-            [wanted_rows, call_paths, call_paths / 4, 256 * scale as usize]
-                .map(|wanted| rows(wanted, cpus) as u32 + other_rows);
+        let counts_objects = matches!(capacity.purpose, Purpose::Figures { exact_allocations: true, .. });
+        let [classes, counters, nodes, latencies, operations] = [
+            if counts_objects { wanted_rows } else { 0 },
+            wanted_rows,
+            call_paths,
+            call_paths / 4,
+            256 * scale as usize,
+        ]
+        .map(|wanted| rows(wanted, cpus) as u32 + other_rows);
         let sites = scale * MAX_SITES;
         let sizes = [
             ("RECORDS", record_bytes),
@@ -202,24 +203,17 @@ impl Object {
             ("SITES", sites),
             ("COOKIES", if *HAS_COOKIES { 1 } else { sites }),
             ("IDLE_BLOCKERS", 256 * scale),
-            ("ALLOCATIONS", counters),
+            ("ALLOCATIONS", classes),
             ("LOCKS", counters),
             ("CALLS", nodes),
             ("LATENCIES", latencies),
             ("OPERATIONS", operations),
-            ("CALL_LEVELS", (call_paths as u32 / 4).max(1)),
+            ("CALL_LEVELS", (call_paths as u32 / 32).max(1)),
         ];
-        for (name, entries) in sizes {
-            loader.map_max_entries(name, entries);
-        }
-        let mut ebpf = loader.btf(None).load(OBJECT).map_err(|error| refusals::of_maps(error.into()))?;
-        let code = Programs::relocate(&ebpf)?;
-        let logger = aya_log::EbpfLogger::init(&mut ebpf).ok();
-        let mut take = |name: &str| -> Result<Map> {
-            ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))
-        };
+        let mut image = Image::new(&sizes)?;
+        let mut take = |name| image.take(name);
         let totals = TotalsTables {
-            allocations: TotalsTable::new(take("ALLOCATIONS")?, counters, &[0])?,
+            allocations: TotalsTable::new(take("ALLOCATIONS")?, classes, &[0])?,
             calls: TotalsTable::new(take("CALLS")?, nodes, &[0])?,
             latencies: TotalsTable::new(take("LATENCIES")?, latencies, &[0])?,
             locks: TotalsTable::new(take("LOCKS")?, counters, LOCK_TAGS)?,
@@ -255,8 +249,7 @@ impl Object {
             totals: totals.into(),
             tables: tables.into(),
             alarms: Some(Alarms(take("ALARMS")?.try_into()?)).into(),
-            logger: logger.into(),
-            programs: Programs::new(code, ebpf, keeper, capacity.has_virtual_threads),
+            programs: Programs::new(image, keeper, capacity.has_virtual_threads),
             max_jvms,
         }))
     }
@@ -301,10 +294,6 @@ impl Object {
     /// They have only one reader.
     pub fn take_alarms(&self) -> Option<Alarms> {
         lock(&self.alarms).take()
-    }
-
-    pub fn flush_log(&self) {
-        lock(&self.logger).iter_mut().for_each(aya_log::EbpfLogger::flush);
     }
 
     /// The slots that are taken, or that still have threads or names in the kernel's maps.

@@ -3,32 +3,25 @@
 use std::{
     collections::BTreeSet,
     ffi::{CStr, CString},
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
     sync::{Arc, Mutex, OnceLock, Weak},
 };
 
 use anyhow::{Context, Result, anyhow};
-use aya::{
-    Ebpf,
-    maps::{Map, MapData},
-};
+use aya_log::EbpfLogger;
 use aya_obj::generated::perf_sw_ids;
 use hotspot_common::config::{Program, faults_per_sample};
 
 use super::{
     abilities::{HAS_COOKIES, HAS_MULTI_LINKS, with_constants},
+    image::Image,
     keeper::{Keeper, KeptLinks},
     kernel, refusals,
     sys::{self, AttachPoint, Code, ProgramType},
 };
 
 use crate::{jvm::pages::page_bytes, sync::lock};
-
-#[cfg(target_arch = "x86_64")]
-pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../assets/hotspot-x86_64.bpf.o");
-#[cfg(target_arch = "aarch64")]
-pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../assets/hotspot-aarch64.bpf.o");
 
 /// Without cookies, sites that share a program and an address each need a copy of that program.
 pub const MAX_COPIES: usize = 4;
@@ -37,27 +30,14 @@ const VERIFIER_LINES_LOGGED: usize = 200;
 
 pub struct Programs {
     pub keeper: Keeper,
-    code: aya_obj::Object,
+    image: Image,
     has_virtual_threads: bool,
     /// For each copy of each program, itself or the sentence that says why not.
     loaded: [[OnceLock<Result<OwnedFd, String>>; MAX_COPIES]; Program::ALL.len()],
     /// All JVMs share them, since they run for the whole host.
     switch_links: Mutex<Weak<KeptLinks>>,
     fault_links: Mutex<Weak<KeptLinks>>,
-    /// It holds the maps that only the programs use.
-    _maps: Mutex<Ebpf>,
-}
-
-pub fn data_of(map: &Map) -> Option<&MapData> {
-    match map {
-        Map::Array(data)
-        | Map::PerCpuArray(data)
-        | Map::HashMap(data)
-        | Map::LruHashMap(data)
-        | Map::PerCpuHashMap(data)
-        | Map::RingBuf(data) => Some(data),
-        _ => None,
-    }
+    logger: Mutex<Option<EbpfLogger<&'static dyn log::Log>>>,
 }
 
 /// A log slows the verifier, so only a program that it has refused is loaded with one.
@@ -89,27 +69,15 @@ fn shared_links(
 }
 
 impl Programs {
-    /// The programs again, pointing at the maps that aya has made.
-    pub fn relocate(ebpf: &Ebpf) -> Result<aya_obj::Object> {
-        let mut code = aya_obj::Object::parse(OBJECT)?;
-        let definitions = std::mem::take(&mut code.maps);
-        let descriptor = |name: &str| Some(data_of(ebpf.map(name)?)?.fd().as_fd().as_raw_fd());
-        let maps = definitions.iter().filter_map(|(name, map)| Some((name.as_str(), descriptor(name)?, map)));
-        let sections = code.functions.keys().map(|&(section, _)| section).collect();
-        code.relocate_maps(maps, &sections)?;
-        code.relocate_calls(&sections)?;
-        Ok(code)
-    }
-
-    pub fn new(code: aya_obj::Object, ebpf: Ebpf, keeper: Keeper, has_virtual_threads: bool) -> Self {
+    pub fn new(image: Image, keeper: Keeper, has_virtual_threads: bool) -> Self {
         Self {
             keeper,
-            code,
+            image,
             has_virtual_threads,
             loaded: Default::default(),
             switch_links: Mutex::default(),
             fault_links: Mutex::default(),
-            _maps: ebpf.into(),
+            logger: Mutex::default(),
         }
     }
 
@@ -119,8 +87,9 @@ impl Programs {
 
     fn load(&self, program: Program, copy: usize) -> Result<OwnedFd> {
         let name = program.into();
-        let parsed = self.code.programs.get(name).context("no such eBPF program")?;
-        let function = self.code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
+        let parsed = self.image.code.programs.get(name).context("no such eBPF program")?;
+        let function =
+            self.image.code.functions.get(&parsed.function_key()).context("no such eBPF function")?;
         let kind = match program {
             Program::Sample | Program::Fault => ProgramType::PerfEvent,
             Program::TaskFreed | Program::TaskExit | Program::SwitchOut | Program::SwitchIn => {
@@ -133,9 +102,21 @@ impl Programs {
         let number = if *HAS_COOKIES { 0 } else { copy_number(program, copy) };
         let instructions = &with_constants(&function.instructions, number, self.has_virtual_threads)?;
         let code = Code { name, kind, license: &parsed.license, instructions };
-        sys::load(&code, &mut [])
+        let loaded = sys::load(&code, &mut [])
             .inspect_err(|_| log_refusal(&code))
-            .map_err(|error| refusals::of_program(name, &error))
+            .map_err(|error| refusals::of_program(name, &error))?;
+        // No other program logs.
+        if program == Program::ExactAllocation && log::log_enabled!(log::Level::Warn) {
+            match EbpfLogger::init_from_id(sys::program_id(loaded.as_fd())?) {
+                Ok(logger) => *lock(&self.logger) = Some(logger),
+                Err(why) => log::warn!("what {name} logs will be missing: {why}"),
+            }
+        }
+        Ok(loaded)
+    }
+
+    pub fn flush_log(&self) {
+        lock(&self.logger).iter_mut().for_each(EbpfLogger::flush);
     }
 
     fn loaded(&self, program: Program) -> Result<BorrowedFd<'_>> {

@@ -13,7 +13,7 @@ use hotspot_common::{
     site::ProbeSite,
     stall::{SiteKind, StallSite},
     target::{NO_PID, address_key, array_index, cookie, target_of_thread_entry, thread_entry, thread_key},
-    totals::{CallLevel, Key, OpenWait, SIZE_BUCKETS, Totals, lock_tag},
+    totals::{CallLevels, Key, OpenWait, SIZE_BUCKETS, Totals, lock_tag},
 };
 
 use super::{
@@ -234,7 +234,7 @@ impl Slot {
                 .sent_texts
                 .remove(&[address_key(self.number(), address), epoch.into()]);
         }
-        self.lease.object.flush_log();
+        self.lease.object.programs.flush_log();
     }
 
     fn thread_key(&self, tid: u32) -> u32 {
@@ -302,14 +302,14 @@ impl Maps for Slot {
     fn forget_calls(&mut self, tid: Option<u32>) {
         let levels = &mut lock(&self.lease.object.tables).call_levels;
         let Some(thread) = tid.map(|tid| self.thread_key(tid)) else {
-            let _ = sys::remove_rows(levels.map().fd().as_fd(), |&key, _: &CallLevel| {
+            let _ = sys::remove_rows(levels.map().fd().as_fd(), |&key, _: &CallLevels| {
                 target_of_thread_entry(key) == self.number()
             });
             return;
         };
-        let mut level = 0;
-        while levels.remove(&thread_entry(thread, level)).is_ok() {
-            level += 1;
+        let mut index = 0;
+        while levels.remove(&thread_entry(thread, index)).is_ok() {
+            index += 1;
         }
     }
 

@@ -209,6 +209,32 @@ pub fn each_row<K: bytemuck::Pod, V: bytemuck::Pod>(
     }
 }
 
+/// Fills a map whose one value is as long as `value`, and freezes it, so that the verifier may take it for constants.
+pub fn set_for_good(map: BorrowedFd, value: &[u8]) -> io::Result<()> {
+    let key = 0u32;
+    let (updated, _) = bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, |attributes| {
+        // SAFETY: this is the member that the command reads, and it is all zeros.
+        let element = unsafe { &mut attributes.__bindgen_anon_2 };
+        element.map_fd = map.as_raw_fd() as u32;
+        element.key = &raw const key as u64;
+        element.__bindgen_anon_1.value = value.as_ptr() as u64;
+    });
+    updated?;
+    let freeze = |attributes: &mut bpf_attr| attributes.__bindgen_anon_2.map_fd = map.as_raw_fd() as u32;
+    bpf(bpf_cmd::BPF_MAP_FREEZE, freeze).0.map(drop)
+}
+
+pub fn program_id(program: BorrowedFd) -> io::Result<u32> {
+    // The start of a `bpf_prog_info`, of which the kernel writes only as much as there is room for.
+    let mut type_and_id = [0u32; 2];
+    let (result, _) = bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |attributes| {
+        attributes.info.bpf_fd = program.as_raw_fd() as u32;
+        attributes.info.info_len = size_of_val(&type_and_id) as u32;
+        attributes.info.info = type_and_id.as_mut_ptr() as u64;
+    });
+    result.map(|_| type_and_id[1])
+}
+
 pub fn remove<K: bytemuck::Pod>(map: BorrowedFd, key: &K) -> bool {
     let fill = |attributes: &mut bpf_attr| {
         // SAFETY: this is the member that the command reads, and it is all zeros.

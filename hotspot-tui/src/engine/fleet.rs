@@ -236,7 +236,7 @@ pub fn follow(wanted: Wanted, options: Options, takes_censuses: bool) -> Result<
         Wanted::All => MAX_TARGETS,
         Wanted::Pids(pids) => pids.len().try_into().unwrap_or(MAX_TARGETS),
     };
-    let object = Object::load(Object::loader(), Capacity::for_any(jvms))?;
+    let object = Object::load(Capacity::for_any(jvms))?;
     let (reports, received) = mpsc::channel(WAITING_REPORTS);
     let (stop, mut stopped) = oneshot::channel();
     let (sighted, sightings) = mpsc::channel(1);

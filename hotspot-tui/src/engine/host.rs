@@ -40,7 +40,7 @@ pub struct KernelTrial {
 }
 
 pub fn try_kernel() -> Result<KernelTrial> {
-    let programs = &Object::load(Object::loader(), Capacity::for_any(1))?.programs;
+    let programs = &Object::load(Capacity::for_any(1))?.programs;
     Ok(KernelTrial {
         has_multi_links: programs.has_multi_links(),
         programs: programs.load_all(),

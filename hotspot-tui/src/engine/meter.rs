@@ -19,11 +19,19 @@ const INTERRUPT_NS: u64 = 3000;
 /// Exact programs do not read the clock to time themselves, and take about this long.
 const EXACT_RUN_NS: u64 = 250;
 
+/// What the hits cost beside their program's run time. `hit_ns` is for a trap in a tight loop. One that comes
+/// seldom finds the caches cold, as its program does, and takes about as long as that.
+fn entry_ns(kind: HookKind, count: u64, run_ns: u64) -> u64 {
+    let is_timed_trap =
+        !matches!(kind, HookKind::Switches | HookKind::Faults | HookKind::Samples | HookKind::Exact);
+    (count * kind.hit_ns()).max(if is_timed_trap { run_ns } else { 0 })
+}
+
 /// Of a hook while it was on, with our own work on its records.
 /// Reports of switches keep to the budget of stacks, so detaching is not the way to save on them.
 pub fn cost_of(kind: HookKind, hits: Hits) -> u64 {
     let run_ns = if kind == HookKind::Switches { 0 } else { hits.run_ns };
-    run_ns + hits.while_on * (kind.hit_ns() + kind.reading_ns())
+    run_ns + entry_ns(kind, hits.while_on, run_ns) + hits.while_on * kind.reading_ns()
 }
 
 /// What the host has measured for a target's tick.
@@ -125,7 +133,7 @@ impl Meter {
                 figures.cost_ns += run_ns + count * kind.hit_ns();
                 costs.other_ns += if kind == HookKind::Switches { run_ns } else { 0 };
             } else {
-                figures.cost_ns += run_ns + count * kind.hit_ns();
+                figures.cost_ns += run_ns + entry_ns(kind, count, run_ns);
                 figures.probe_hits += count;
             }
             costs.hooks.extend(limited.iter().find(|hook| hook.kind() == kind).map(|hook| HookCost {

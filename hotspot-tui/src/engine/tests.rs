@@ -98,7 +98,7 @@ fn one_object_watches_two_jvms_and_a_dropped_target_leaves_nothing() {
     let (mut shapes, shapes_process) = start_contained(21, "-Xmx256m Shapes steady 4");
     let runtime = runtime().unwrap();
     let _inside = runtime.enter();
-    let object = Object::load(Object::loader(), Capacity::for_any(2)).unwrap();
+    let object = Object::load(Capacity::for_any(2)).unwrap();
     let mut host =
         Host::new(object.clone(), Options { exact: Vec::new(), frequency: 99, max_overhead: 1.0 }).unwrap();
     let probed = shapes_process.pid as u32;

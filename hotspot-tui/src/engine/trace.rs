@@ -88,7 +88,7 @@ pub struct Traced<'a> {
 
 /// One object for all the JVMs of a trace.
 pub fn load(jvms: u16) -> Result<Arc<Object>> {
-    Object::load(Object::loader(), Capacity { purpose: Purpose::Trace, ..Capacity::for_any(jvms) })
+    Object::load(Capacity { purpose: Purpose::Trace, ..Capacity::for_any(jvms) })
 }
 
 pub struct Tracer {

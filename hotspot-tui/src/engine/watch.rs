@@ -15,7 +15,7 @@ use crate::{
     bpf::{Capacity, Object, Purpose, keeper::Keeper, readable},
     jvm::{JvmProcess, process::Process},
     model::{Snapshot, View},
-    sources::{CensusOrder, Request, Urgency, calls},
+    sources::{CensusOrder, Request, Urgency, exact_flag},
 };
 
 const FIRST_TICK: Duration = Duration::from_millis(40);
@@ -65,17 +65,19 @@ pub fn runtime() -> Result<tokio::runtime::Runtime> {
 }
 
 fn attach(process: Process, options: Options, is_launched: bool) -> Result<Host> {
-    let loading = std::thread::spawn(Object::loader);
     crate::jvm::native::load_kernel_symbols();
     let library = library_of(&process)?;
     let process = JvmProcess::open(process, library)?;
+    let allows_exact = |view| exact_flag(view).is_some_and(|flag| process.jvm.flags.is_on(flag));
     let capacity = Capacity {
         jvms: 1,
-        purpose: Purpose::Figures { exact_calls: process.jvm.flags.is_on(calls::FLAG) },
+        purpose: Purpose::Figures {
+            exact_calls: allows_exact(View::Calls),
+            exact_allocations: allows_exact(View::Alloc),
+        },
         has_virtual_threads: process.jvm.layout.chunks.virtual_thread_klass != 0,
     };
-    let mut host =
-        Host::new(Object::load(loading.join().unwrap_or_else(|_| Object::loader()), capacity)?, options)?;
+    let mut host = Host::new(Object::load(capacity)?, options)?;
     host.attach(process, is_launched)?;
     Ok(host)
 }

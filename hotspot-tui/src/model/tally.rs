@@ -127,7 +127,8 @@ impl<K: RowKey, V: Weighed> Tally<K, V> {
         self.row(key).merge(&value);
     }
 
-    /// Keeps the heaviest `keep` rows, and folds the rest into an eighth as many coarser ones and "other".
+    /// Keeps the heaviest `keep` rows, and folds the rest into a tenth as many coarser ones and "other".
+    /// An eighth would be just too many for a hash table's room, at each of the history's limits.
     pub fn trim(&mut self, keep: usize) {
         if let Some(without_detail) = K::WITHOUT_DETAIL.filter(|_| self.rows.len() > keep) {
             self.fold_all_but(keep / 2, without_detail);
@@ -136,7 +137,7 @@ impl<K: RowKey, V: Weighed> Tally<K, V> {
         for (key, value) in self.take_all_but(keep) {
             coarse.rows.entry(key.coarser()).or_default().merge(&value);
         }
-        let rest = coarse.take_all_but(keep / 8).into_iter().map(|(_, value)| (K::other(), value));
+        let rest = coarse.take_all_but(keep / 10).into_iter().map(|(_, value)| (K::other(), value));
         for (key, value) in rest.chain(coarse.rows) {
             self.rows.entry(key).or_default().merge(&value);
         }

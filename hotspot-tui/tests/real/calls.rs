@@ -236,3 +236,30 @@ fn exact_counts_survive_recursion_exceptions_overloads_and_a_late_attach() {
         assert_eq!(total(rows(&fib["latency"]), "count"), 21_891.0);
     }
 }
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn exact_times_add_up_through_deep_calls_and_frames_that_a_virtual_thread_abandons() {
+    for version in probed_jdks() {
+        let has_virtual_threads = release(version) >= 21;
+        let more = if has_virtual_threads { "virtual" } else { "" };
+        let mut workload = Workload::start(version, &format!("-XX:+DTraceMethodProbes Nesting {more}"));
+        let calls = &workload.measure("--view calls --exact calls")["calls"];
+        let method = |name| row(&calls["methods"], "name", name);
+        let stacks_of = |leaf| rows(&calls["stacks"]).filter(move |row| frames(row).last() == Some(&leaf));
+        let depths = |leaf| stacks_of(leaf).map(|row| frames(row).len()).collect::<Vec<_>>();
+        assert_eq!(number(&method("Nesting.plunge")["calls"]), 2048.0, "the deepest that are told apart");
+        assert_eq!(depths("Nesting.surface"), [3]);
+        assert_eq!(
+            stacks_of("Nesting.dive").map(|row| number(&row["calls"])).collect::<Vec<_>>(),
+            [200.0; 100]
+        );
+        let dives_ns = workload.facts["dives_ns"];
+        assert_near("the dives", number(&method("Nesting.dive")["self_ns"]), dives_ns, 0.1 * dives_ns);
+        if has_virtual_threads {
+            let mounts = method("java.lang.VirtualThread.runContinuation");
+            assert_eq!([number(&mounts["calls"]), total(rows(&mounts["latency"]), "count")], [51.0; 2]);
+            assert!(depths("java.lang.VirtualThread.runContinuation").iter().all(|&depth| depth < 12));
+        }
+    }
+}
