@@ -240,7 +240,8 @@ fn exact_counts_survive_recursion_exceptions_overloads_and_a_late_attach() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn exact_times_add_up_through_deep_calls_and_frames_that_a_virtual_thread_abandons() {
-    for version in probed_jdks() {
+    // Debian's 27 has the probes too.
+    for version in probed_jdks().chain([27]) {
         let has_virtual_threads = release(version) >= 21;
         let more = if has_virtual_threads { "virtual" } else { "" };
         let mut workload = Workload::start(version, &format!("-XX:+DTraceMethodProbes Nesting {more}"));
