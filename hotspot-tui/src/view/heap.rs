@@ -37,7 +37,7 @@ pub static CLASSES: PageKind = PageKind {
     why_empty: "No census has been taken yet.",
     shape: Shape::List,
     table: classes,
-    panels: holder_note,
+    panels: list_notes,
 };
 pub static HOLDERS: PageKind = PageKind {
     title: "By holder",
@@ -50,7 +50,7 @@ pub static CHAIN: PageKind = PageKind {
     title: "Holders",
     why_empty: "No chain from a root to such an object is known. If the search is over, it may be garbage, be held by native code, or lie in a part of a large collection that was not sampled.",
     table: chain,
-    panels: |query, _| holder_note(query, query.subject),
+    panels: chain_notes,
     ..CLASSES
 };
 
@@ -176,11 +176,33 @@ pub fn holder_note(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Pane
     let text = selected.label().and_then(|name| describe_holder(scene, &name));
     let unknown = match scene.snapshot.censuses.stage {
         CensusStage::Counting(_) | CensusStage::Tracing => {
-            "Not known yet. Holders are looked for after the count."
+            "Not known yet. Holders are looked for after the count. F does both at full speed, and finds what grows."
         }
         _ => "Not known. Enter on a class under Memory, Heap looks for it.",
     };
-    vec![Panel::Note("Held by", crate::units::printable(text.as_deref().unwrap_or(unknown)).into_owned())]
+    vec![note("Held by", text.as_deref().unwrap_or(unknown))]
+}
+
+fn allocation_site(scene: &Scene, class: &Name) -> Option<String> {
+    main_line(scene, StackView::Alloc, |charge| charge.subject == *class).map(short)
+}
+
+fn note(title: &'static str, text: &str) -> Panel {
+    Panel::Note(title, crate::units::printable(text).into_owned())
+}
+
+/// A leak is named whichever class is selected, since that is seldom the heaviest.
+fn list_notes(query: &Query, selected: &Subject) -> Vec<Panel> {
+    let leak = growing_class(query.scene).map(|finding| note("Growing", &finding.text));
+    holder_note(query, selected).into_iter().chain(leak).collect()
+}
+
+fn chain_notes(query: &Query, _: &Subject) -> Vec<Panel> {
+    let site = query.subject.label().and_then(|class| allocation_site(query.scene, &class));
+    holder_note(query, query.subject)
+        .into_iter()
+        .chain(site.map(|line| note("Top allocation site", &line)))
+        .collect()
 }
 
 fn diff_rows(scene: &Scene) -> Vec<Measure> {
@@ -221,8 +243,7 @@ fn growing_class(scene: &Scene) -> Option<Finding> {
         classes.iter().max_by_key(|&&(rate, class)| (!is_of_jdk(class) && !class.ends_with("[]"), rate))?;
     let with_others =
         (classes.len() > 1).then(|| format!(" ({} with what else grows there)", bytes(total(&classes))));
-    let made = main_line(scene, StackView::Alloc, |charge| charge.subject == *class)
-        .map(|line| format!(" Their top allocation site is {}.", short(line)));
+    let made = allocation_site(scene, class).map(|line| format!(" Their top allocation site is {line}."));
     let text = format!(
         "{} grew by {} a minute, held by {}{}.{}",
         short_class(class),

@@ -219,3 +219,16 @@ fn on_the_dashboard_it_begins_with_an_estimate_and_can_be_cancelled_or_hurried()
         terminal.expect(keys, text);
     }
 }
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn one_key_hurries_all_the_censuses_that_it_takes_to_name_a_leak() {
+    let mut workload = Workload::start(17, "-XX:+UseG1GC -Xmx1g -Xmn4m Grow orders 60");
+    let pid = workload.pid.to_string();
+    let mut terminal = Terminal::run(&[BINARY, "-p", &pid, "--max-overhead", "0.2"], "/".as_ref());
+    terminal.wait_for("Overview");
+    workload.begin();
+    terminal.expect("0", "malloc and other");
+    terminal.expect("v", "of the heap");
+    terminal.expect("F", "Grow$Order grew by");
+}

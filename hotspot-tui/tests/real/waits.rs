@@ -1,6 +1,6 @@
 //! Waits, against the workload's own clock.
 
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use procfs::CurrentSI;
@@ -252,9 +252,9 @@ fn a_silent_hook_is_found_out_by_the_threads_that_woke() {
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn a_jvm_that_is_stopped_does_not_wait_for_pages() {
-    let workload = Workload::start(17, "Spin");
+    let mut workload = Workload::start(17, "Spin");
     let watcher = workload.watch("report --format json --top 0 --max-overhead 100");
-    writeln!(workload.child.0.stdin.as_ref().unwrap()).unwrap();
+    workload.begin();
     std::thread::sleep(Duration::from_millis(500));
     for (sent, seconds) in [(Signal::SIGSTOP, 2.5), (Signal::SIGCONT, 0.2)] {
         signal(workload.pid, sent);

@@ -120,8 +120,12 @@ impl Workload {
         panic!("the workload ended before it said {word}: {}", self.chatter);
     }
 
-    pub fn go(&mut self) {
+    pub fn begin(&mut self) {
         writeln!(self.child.0.stdin.as_ref().unwrap()).unwrap();
+    }
+
+    pub fn go(&mut self) {
+        self.begin();
         self.read_until("done");
     }
 

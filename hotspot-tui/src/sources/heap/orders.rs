@@ -8,7 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::reader::{Pace, Stop};
+use super::{
+    reader::{Pace, Stop},
+    trends::LEAST_CENSUSES,
+};
 use crate::{
     clock::thread_cpu_ns,
     model::{CensusStage, Censuses, Name},
@@ -42,7 +45,10 @@ pub struct Orders {
     pub asked: Vec<Name>,
     pub awaited: Vec<tokio::sync::mpsc::Sender<()>>,
     is_worth_waiting_for: bool,
-    is_at_full_speed: bool,
+    /// How many are yet to be taken at full speed.
+    hurried: usize,
+    /// The user has asked for that since the last census ended.
+    is_hurry_new: bool,
     cores: f64,
     /// `None` if there is no limit.
     share: Option<f64>,
@@ -61,7 +67,8 @@ impl Orders {
             asked: Vec::new(),
             awaited: Vec::new(),
             is_worth_waiting_for: true,
-            is_at_full_speed: false,
+            hurried: 0,
+            is_hurry_new: false,
             cores: 1.0,
             share: (max_overhead < 1.0).then_some(max_overhead * SHARE_OF_LIMIT),
             paid_until_ns: HEAD_START_NS,
@@ -73,9 +80,20 @@ impl Orders {
         lock(&self.shown).stage = stage;
     }
 
-    pub fn set_full_speed(&mut self, is_on: bool) {
-        self.is_at_full_speed = is_on;
-        lock(&self.shown).is_at_full_speed = is_on;
+    fn hurry(&mut self, censuses: usize) {
+        self.hurried = censuses;
+        self.is_hurry_new = censuses != 0;
+        lock(&self.shown).is_at_full_speed = censuses != 0;
+    }
+
+    /// Full speed lasts until there are enough censuses to tell a steady growth.
+    pub fn end_census(&mut self, has_trends: bool) {
+        self.hurry(if has_trends { 0 } else { self.hurried.saturating_sub(1) });
+        self.is_hurry_new = false;
+    }
+
+    pub fn is_at_full_speed(&self) -> bool {
+        self.hurried != 0
     }
 
     fn obey(&mut self, errand: Errand) {
@@ -84,10 +102,10 @@ impl Orders {
         }
         match errand {
             Errand::Order(CensusOrder::Start) => {}
-            Errand::Order(CensusOrder::FullSpeed) => self.set_full_speed(true),
+            Errand::Order(CensusOrder::FullSpeed) => self.hurry(LEAST_CENSUSES),
             Errand::Order(CensusOrder::Trace(class)) => self.asked.push(class),
             Errand::Order(CensusOrder::Cancel) => {
-                self.set_full_speed(false);
+                self.hurry(0);
                 self.asked.clear();
                 self.awaited.clear();
             }
@@ -118,7 +136,7 @@ impl Orders {
     }
 
     pub fn is_urgent(&self) -> bool {
-        self.is_at_full_speed || !self.asked.is_empty() || !self.awaited.is_empty()
+        self.is_hurry_new || !self.asked.is_empty() || !self.awaited.is_empty()
     }
 
     fn go_on(&self) -> Result<(), Stop> {
@@ -136,7 +154,7 @@ impl Pace for Orders {
         let rest =
             self.share.map_or(0.0, |share| owed_ns as f64 * (1.0 / (share * self.cores).min(1.0) - 1.0));
         self.wait(Duration::ZERO, |_| false);
-        self.wait(Duration::from_nanos(rest as u64), |orders| orders.is_at_full_speed || !orders.is_on);
+        self.wait(Duration::from_nanos(rest as u64), |orders| orders.is_at_full_speed() || !orders.is_on);
         self.rest_at_ns = cpu_ns + BURST_NS;
         self.go_on()
     }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::model::{Census, ClassCount, Merge, Name, SECOND, growth, per_second, share};
 
 const REMEMBERED: usize = 8;
-const LEAST_CENSUSES: usize = 4;
+pub const LEAST_CENSUSES: usize = 4;
 const LEAST_SPAN_NS: u64 = 6 * SECOND;
 /// Of all that one keeper holds. The class that says most is often small beside its arrays.
 const LEAST_GROWTH: u64 = 1 << 20;

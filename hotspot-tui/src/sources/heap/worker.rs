@@ -27,6 +27,8 @@ const HEAVIEST: usize = 10;
 /// The rest between two censuses is a quarter of the time since the first, within these.
 const SHORTEST_REST: Duration = Duration::from_secs(2);
 const LONGEST_REST: Duration = Duration::from_secs(60);
+const HURRIED_REST: Duration = Duration::from_secs(5);
+
 /// The holders of the latest census, and what only an earlier wide search has found.
 #[derive(Default)]
 struct Holders {
@@ -189,8 +191,10 @@ impl<H: CensusReader> Worker<H> {
                 self.orders.asked.clear();
                 self.orders.awaited.clear();
             }
-            self.orders.set_full_speed(false);
-            let rest = (first_at.elapsed() / 4).clamp(SHORTEST_REST, LONGEST_REST);
+            let has_trends = lock(&self.orders.shown).latest.as_ref().is_some_and(|census| census.has_trends);
+            self.orders.end_census(has_trends);
+            let longest = if self.orders.is_at_full_speed() { HURRIED_REST } else { LONGEST_REST };
+            let rest = (first_at.elapsed() / 4).clamp(SHORTEST_REST, longest);
             self.orders.wait(rest, |orders| !orders.is_on || orders.is_urgent());
         }
     }
