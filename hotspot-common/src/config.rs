@@ -176,7 +176,7 @@ impl HookKind {
     /// What the kernel takes to count a page fault for us, in any process.
     pub const FAULT_NS: u64 = 55;
 
-    /// What one hit costs the JVM, beside the run time that its program has measured.
+    /// The least that one hit costs the JVM, beside the run time that its program has measured.
     pub const fn hit_ns(self) -> u64 {
         match self {
             Self::Switches => Self::SWITCH_NS,

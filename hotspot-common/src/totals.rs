@@ -84,7 +84,9 @@ plain! {
         pub own_ns: u64,
         /// The thread's last call or return.
         pub since: u64,
-        pub depth: u64,
+        pub depth: u32,
+        /// Calls above that, which were too deep or found the map full.
+        pub unkept: u32,
     }
 
     /// Many in one entry, since most hits then need only the thread's first. The others use only `levels`.

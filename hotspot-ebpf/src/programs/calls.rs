@@ -15,6 +15,7 @@ use super::{
     emit::{send, send_text_once},
     hit::{Hit, now, untimed},
     maps::{CALL_LEVELS, CALLS, LATENCIES, NO_CALL_LEVELS},
+    memory::add,
 };
 
 /// How many frames one return may close: a virtual thread that unmounts leaves its frames open.
@@ -65,13 +66,16 @@ impl Thread<'_> {
     #[inline(always)]
     fn enter(&mut self, site: &ProbeSite, method: u64, texts: [u64; 3]) -> Option<()> {
         let hit = self.hit;
-        let CallsUnderWay { node, own_ns, depth, .. } = *self.now;
-        self.now.depth += 1;
-        if depth >= MAX_CALL_DEPTH.into() {
+        let CallsUnderWay { node, own_ns, depth, unkept, .. } = *self.now;
+        let may_keep = unkept == 0 && depth < MAX_CALL_DEPTH;
+        let Some(level) = (if may_keep { self.level(depth) } else { None }) else {
+            self.now.unkept += 1;
+            add(&mut hit.state().overflows, may_keep.into());
             TotalsRow::of(hit, &CALLS, &hit.key(0))?.add(1, 0, 0);
             return Some(());
-        }
-        *self.level(depth as u32)? = CallLevel { method, began: hit.time, caller: node, caller_ns: own_ns };
+        };
+        *level = CallLevel { method, began: hit.time, caller: node, caller_ns: own_ns };
+        self.now.depth += 1;
         let parent = if depth == 0 { hit.tid.into() } else { node };
         // The top bit tells a node from a thread id.
         let node = mix(mix(parent, method), u64::from(hit.epoch())) | 1 << 63;
@@ -101,7 +105,7 @@ impl Thread<'_> {
     fn pop(&mut self) -> Option<CallLevel> {
         self.count_own_time()?;
         self.now.depth -= 1;
-        let level = *self.level(self.now.depth as u32)?;
+        let level = *self.level(self.now.depth)?;
         self.now.node = level.caller;
         self.now.own_ns = level.caller_ns;
         Some(level)
@@ -110,21 +114,21 @@ impl Thread<'_> {
     /// Closes the frames above the method's. With no entry to match, its call began before the attach.
     #[inline(never)]
     fn unwind_to(&mut self, method: u64) -> bool {
-        let depth = self.now.depth as u32;
+        let depth = self.now.depth;
         let mut abandoned = 1..MAX_ABANDONED_FRAMES;
         let is_match = |thread: &mut Self, above: u32| {
             above < depth && thread.level(depth - above - 1).is_some_and(|level| level.method == method)
         };
         let Some(above) = abandoned.find(|&above| is_match(self, above)) else { return false };
-        let left = core::hint::black_box(u64::from(depth - above));
+        let left = core::hint::black_box(depth - above);
         (0..MAX_ABANDONED_FRAMES).all(|_| self.now.depth == left || self.pop().is_some())
     }
 
     #[inline(always)]
     fn leave(&mut self, method: u64) -> Option<()> {
-        let Some(callers) = (self.now.depth as u32).checked_sub(1) else { return Some(()) };
-        if callers >= MAX_CALL_DEPTH {
-            self.now.depth -= 1;
+        let Some(callers) = self.now.depth.checked_sub(1) else { return Some(()) };
+        if self.now.unkept != 0 {
+            self.now.unkept -= 1;
         } else if self.level(callers)?.method == method || self.unwind_to(method) {
             let nanoseconds = self.hit.time - self.pop()?.began;
             let key = Key { id: method, name: u64::from(bit_length(nanoseconds)), ..self.hit.key(0) };

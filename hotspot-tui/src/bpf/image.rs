@@ -4,7 +4,7 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::maps::{Map, MapData};
 use aya_obj::{EbpfSectionKind, generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF};
 use rustc_hash::FxHashMap;
@@ -25,6 +25,7 @@ pub struct Image {
 
 fn create(name: &str, definition: &aya_obj::Map) -> Result<MapData> {
     let map = MapData::create(definition.clone(), name, None)?;
+    ensure!(definition.section_kind() != EbpfSectionKind::Data, "the eBPF object has variables in {name}");
     if definition.section_kind() == EbpfSectionKind::Rodata {
         sys::set_for_good(map.fd().as_fd(), definition.data())?;
     }

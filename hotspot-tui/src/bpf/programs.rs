@@ -109,7 +109,9 @@ impl Programs {
         if program == Program::ExactAllocation && log::log_enabled!(log::Level::Warn) {
             match EbpfLogger::init_from_id(sys::program_id(loaded.as_fd())?) {
                 Ok(logger) => *lock(&self.logger) = Some(logger),
-                Err(why) => log::warn!("what {name} logs will be missing: {why}"),
+                Err(why) => {
+                    log::warn!("what {name} logs will be missing, perhaps for want of CAP_SYS_ADMIN: {why}")
+                }
             }
         }
         Ok(loaded)

@@ -18,13 +18,16 @@ use crate::{
 const INTERRUPT_NS: u64 = 3000;
 /// Exact programs do not read the clock to time themselves, and take about this long.
 const EXACT_RUN_NS: u64 = 250;
+/// Over a hot one. A program that runs for longer still is copying a stack, or has lost its CPU.
+const COLDEST_TRAP: u64 = 3;
 
 /// What the hits cost beside their program's run time. `hit_ns` is for a trap in a tight loop. One that comes
 /// seldom finds the caches cold, as its program does, and takes about as long as that.
 fn entry_ns(kind: HookKind, count: u64, run_ns: u64) -> u64 {
     let is_timed_trap =
         !matches!(kind, HookKind::Switches | HookKind::Faults | HookKind::Samples | HookKind::Exact);
-    (count * kind.hit_ns()).max(if is_timed_trap { run_ns } else { 0 })
+    let hot_ns = count * kind.hit_ns();
+    if is_timed_trap { run_ns.clamp(hot_ns, COLDEST_TRAP * hot_ns) } else { hot_ns }
 }
 
 /// Of a hook while it was on, with our own work on its records.
@@ -153,5 +156,17 @@ impl Meter {
             overflows: now.overflows.saturating_sub(before.overflows),
         };
         costs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trap_costs_as_much_as_its_program_within_bounds_and_a_switch_does_not() {
+        let each = |kind| [300, 4000, 90_000].map(|run_ns| entry_ns(kind, 10, 10 * run_ns) / 10);
+        assert_eq!(each(HookKind::Alloc), [1700, 4000, 5100]);
+        assert_eq!(each(HookKind::Switches), [1000; 3]);
     }
 }

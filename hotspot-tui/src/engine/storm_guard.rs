@@ -16,7 +16,7 @@ use super::{
     part_time::PartTimeHook,
 };
 use crate::{
-    bpf::Alarms,
+    bpf::{Alarms, Hits},
     clock::{cpu_ns_of, now},
     model::{SECOND, share, sum},
     priority,
@@ -38,15 +38,15 @@ struct Reading {
     time: u64,
     jvm_cpu_ns: u64,
     /// Since the attach.
-    costs_ns: BTreeMap<HookKind, u64>,
+    hits: BTreeMap<HookKind, Hits>,
 }
 
 impl Reading {
     fn costs_since(&self, before: &Self) -> impl Iterator<Item = (HookKind, u64)> {
-        let growth = |(kind, &cost): (&HookKind, &u64)| {
-            Some((*kind, cost.saturating_sub(*before.costs_ns.get(kind)?)))
+        let growth = |(&kind, hits): (&HookKind, &Hits)| {
+            Some((kind, cost_of(kind, hits.since(*before.hits.get(&kind)?))))
         };
-        self.costs_ns.iter().filter_map(growth)
+        self.hits.iter().filter_map(growth)
     }
 
     /// What to cut, with its cost in cores. A burst is let through until it has used up a whole second's allowance.
@@ -76,8 +76,8 @@ pub struct Guarded {
 
 impl Guarded {
     fn read(&self, jvm_cpu_ns: u64) -> Reading {
-        let cost = |hook: &PartTimeHook| (hook.kind(), cost_of(hook.kind(), hook.prepared.hits()));
-        Reading { time: now(), jvm_cpu_ns, costs_ns: self.hooks.iter().map(cost).collect() }
+        let hits = |hook: &PartTimeHook| (hook.kind(), hook.prepared.hits());
+        Reading { time: now(), jvm_cpu_ns, hits: self.hooks.iter().map(hits).collect() }
     }
 
     /// Starts a new allowance, for these hooks.
@@ -146,8 +146,8 @@ mod tests {
 
     fn reading(ms: u64, jvm_cpu_ms: u64, parks_ms: u64, gc_ms: u64) -> Reading {
         let costs = [(HookKind::Parks, parks_ms), (HookKind::Gc, gc_ms)];
-        let costs_ns = costs.map(|(kind, ms)| (kind, ms * 1_000_000)).into();
-        Reading { time: ms * 1_000_000, jvm_cpu_ns: jvm_cpu_ms * 1_000_000, costs_ns }
+        let hits = costs.map(|(kind, ms)| (kind, Hits { run_ns: ms * 1_000_000, ..Hits::default() })).into();
+        Reading { time: ms * 1_000_000, jvm_cpu_ns: jvm_cpu_ms * 1_000_000, hits }
     }
 
     #[test]
@@ -156,5 +156,16 @@ mod tests {
         assert!(storms(reading(550, 550, 11, 4)).is_empty(), "a burst");
         assert_eq!(storms(reading(550, 550, 21, 4)), [(HookKind::Parks, 0.4)].into());
         assert!(storms(reading(550, 2100, 21, 4)).is_empty(), "32 cores allow more");
+    }
+
+    #[test]
+    fn a_storm_costs_the_same_after_an_hour_of_cold_traps() {
+        let after = |while_on, run_ns| Reading {
+            hits: [(HookKind::Parks, Hits { while_on, while_off: 0, run_ns })].into(),
+            ..Reading::default()
+        };
+        let storm =
+            |hits, run_ns| after(hits + 1000, run_ns + 300_000).costs_since(&after(hits, run_ns)).next();
+        assert_eq!([storm(0, 0), storm(360_000, 360_000 * 4000)], [Some((HookKind::Parks, 2_500_000)); 2]);
     }
 }

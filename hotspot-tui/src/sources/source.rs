@@ -108,7 +108,7 @@ pub enum Request {
 pub enum CensusOrder {
     /// One follows another from then on.
     Start,
-    /// For the one under way, or the next.
+    /// For the one under way or the next, and until there are enough for a trend.
     FullSpeed,
     /// A wider search for the holders of this class.
     Trace(Name),

@@ -175,8 +175,11 @@ fn describe_holder(scene: &Scene, name: &str) -> Option<String> {
 pub fn holder_note(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
     let text = selected.label().and_then(|name| describe_holder(scene, &name));
     let unknown = match scene.snapshot.censuses.stage {
+        CensusStage::Counting(_) | CensusStage::Tracing if scene.snapshot.censuses.is_at_full_speed => {
+            "Not known yet. Holders are looked for after the count."
+        }
         CensusStage::Counting(_) | CensusStage::Tracing => {
-            "Not known yet. Holders are looked for after the count. F does both at full speed, and finds what grows."
+            "Not known yet. Holders are looked for after the count. Under Memory, Heap, F hurries both and finds what grows."
         }
         _ => "Not known. Enter on a class under Memory, Heap looks for it.",
     };

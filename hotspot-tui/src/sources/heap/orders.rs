@@ -20,6 +20,8 @@ use crate::{
 };
 
 const SHARE_OF_LIMIT: f64 = 0.35;
+/// One that the collector spoils does not count towards a trend.
+const MOST_HURRIED: usize = 2 * LEAST_CENSUSES;
 /// If censuses take longer, a report makes do with the last whole one.
 const WORTH_WAITING_FOR: Duration = Duration::from_secs(3);
 /// Work that a collection interrupts is partly lost, so it is done in bursts.
@@ -45,7 +47,7 @@ pub struct Orders {
     pub asked: Vec<Name>,
     pub awaited: Vec<tokio::sync::mpsc::Sender<()>>,
     is_worth_waiting_for: bool,
-    /// How many are yet to be taken at full speed.
+    /// How many may yet be taken at full speed.
     hurried: usize,
     /// The user has asked for that since the last census ended.
     is_hurry_new: bool,
@@ -102,7 +104,7 @@ impl Orders {
         }
         match errand {
             Errand::Order(CensusOrder::Start) => {}
-            Errand::Order(CensusOrder::FullSpeed) => self.hurry(LEAST_CENSUSES),
+            Errand::Order(CensusOrder::FullSpeed) => self.hurry(MOST_HURRIED),
             Errand::Order(CensusOrder::Trace(class)) => self.asked.push(class),
             Errand::Order(CensusOrder::Cancel) => {
                 self.hurry(0);

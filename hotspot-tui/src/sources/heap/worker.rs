@@ -27,6 +27,7 @@ const HEAVIEST: usize = 10;
 /// The rest between two censuses is a quarter of the time since the first, within these.
 const SHORTEST_REST: Duration = Duration::from_secs(2);
 const LONGEST_REST: Duration = Duration::from_secs(60);
+/// The longest while the user waits for a trend.
 const HURRIED_REST: Duration = Duration::from_secs(5);
 
 /// The holders of the latest census, and what only an earlier wide search has found.
