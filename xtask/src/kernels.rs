@@ -116,7 +116,14 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     let traced: Vec<_> = traced.filter(is_chosen).collect();
     ensure!(!tested.is_empty() || !traced.is_empty(), "no guest that runs those tests has such a name");
     traced.into_iter().try_for_each(|machine| trace_as_a_user(shell, machine))?;
-    tested.into_iter().try_for_each(|machine| guest_tests::run(shell, machine, &options.filters))
+    // A guest takes long, so one that fails does not keep the next from running.
+    let failed = |&machine: &Machine| {
+        let outcome = guest_tests::run(shell, machine, &options.filters);
+        outcome.inspect_err(|why| eprintln!("{why:#}")).is_err()
+    };
+    let failures: Vec<_> = tested.into_iter().filter(failed).map(|machine| machine.to_string()).collect();
+    ensure!(failures.is_empty(), "tests failed on {}", failures.join(" and "));
+    Ok(())
 }
 
 fn trace_as_a_user(shell: &Shell, machine: Machine) -> Result<()> {

@@ -140,7 +140,8 @@ impl Workload {
     }
 
     pub fn jcmd(&self, version: u32, line: &str) -> String {
-        stdout(&mut command(&format!("{}/bin/jcmd {} {line}", jdk(version).display(), self.pid)))
+        // In QEMU, a JVM that patches code while another thread runs it can die of SIGILL.
+        stdout(&mut command(&format!("{}/bin/jcmd -J-Xint {} {line}", jdk(version).display(), self.pid)))
     }
 }
 
