@@ -112,7 +112,8 @@ impl<const N: usize> BootClasses<N> {
         let object = jvm.structs.well_known_klass(memory, "Object")?;
         let (first, next) = match jvm.structs.offset("Klass::_next_link") {
             Some(next) => {
-                (jvm.get(jvm.get(object, "Klass::_class_loader_data")?, "ClassLoaderData::_klasses"), next)
+                let data = jvm.get(object, "Klass::_class_loader_data|InstanceKlass::_class_loader_data")?;
+                (jvm.get(data, "ClassLoaderData::_klasses"), next)
             }
             None => (jvm.get(object, "Klass::_subklass"), jvm.structs.offset("Klass::_next_sibling")?),
         };

@@ -98,11 +98,11 @@ fn assert_subjects_and_threads(report: &Value, workload: &Workload, log: &str) {
     assert_eq!(total(rows(&channel["histogram"]), "count"), number(&channel["count"]));
 }
 
-fn assert_wall_clock_adds_up(report: &Value) {
+fn assert_wall_clock_adds_up(report: &Value, version: u32) {
     let duration = number(&report["duration_ns"]);
-    for name in
-        ["writer", "connector", "selector", "timer", "busy-worker", "idle-worker", "main", "VM Thread"]
-    {
+    let names = ["writer", "connector", "selector", "timer", "busy-worker", "idle-worker", "main"];
+    // There the VM's own threads have no names.
+    for name in names.into_iter().chain((version != EARLY_8).then_some("VM Thread")) {
         let thread = row(&report["waits"]["threads"], "name", name);
         let waited: f64 = thread["kinds"].as_object().unwrap().values().map(number).sum();
         assert_near(name, number(&thread["running_ns"]) + waited, duration, 0.02 * duration);
@@ -148,7 +148,7 @@ fn each_wait_is_where_the_workloads_clock_says() {
         let (mut workload, folder) = start_for(8, version);
         let report = measure(&mut workload);
         assert_subjects_and_threads(&report, &workload, &format!("{}/audit.log", folder.path().display()));
-        assert_wall_clock_adds_up(&report);
+        assert_wall_clock_adds_up(&report, version);
         assert_idle_is_apart(&report, &workload);
         assert_stuck_threads_are_shown(&report, &workload);
         for method in ["findOrders", "findPrices"] {
@@ -236,7 +236,7 @@ fn without_the_kernels_types_it_looks_at_the_threads() {
     let (workload, _folder) = start(17);
     let mut report = command("unshare --mount sh -c");
     report.arg(format!("mount -t tmpfs none /sys/kernel/btf && exec {BINARY} report \"$@\"")).arg("sh");
-    assert_wall_clock_adds_up(&assert_falls_back(report, workload, "CONFIG_DEBUG_INFO_BTF"));
+    assert_wall_clock_adds_up(&assert_falls_back(report, workload, "CONFIG_DEBUG_INFO_BTF"), 17);
 }
 
 #[test]

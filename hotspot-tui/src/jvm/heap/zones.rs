@@ -17,6 +17,8 @@ const Z_ADDRESSES: Range<u64> = 1 << 40..0x5000_0000_0000;
 const EDEN_ON_8: i64 = 2;
 const SURVIVOR_ON_8: i64 = 3;
 const TAIL_ON_8: i64 = 5;
+/// Nor do 9 and 10 publish this one, which has a bit more there. Each JDK leaves the other value unused.
+const TAIL_ON_9: i64 = 13;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Age {
@@ -112,6 +114,7 @@ impl RegionTags {
                 (tag("EdenTag", EDEN_ON_8), RegionKind::Filled(Age::New)),
                 (tag("SurvTag", SURVIVOR_ON_8), RegionKind::Filled(Age::Unsettled)),
                 (tag("ContinuesHumongousTag", TAIL_ON_8), RegionKind::Tail),
+                (tag("ContinuesHumongousTag", TAIL_ON_9), RegionKind::Tail),
             ],
         })
     }
