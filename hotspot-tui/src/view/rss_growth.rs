@@ -9,7 +9,7 @@ use super::{
 use crate::{
     friendly::shorten,
     model::own_code::is_of_jdk,
-    model::{Merge, Part, SECOND, Scene, Tick, per_second, share, sum},
+    model::{Merge, Part, Parts, SECOND, Scene, Stack, Tick, per_second, share, sum},
     units::{bytes, duration},
 };
 
@@ -31,6 +31,28 @@ const RESTING_COMPILERS: f64 = 0.02;
 const LEAST_NAMED: f64 = 0.03;
 /// A JVM that loads more classes than this in a second is taken to be starting up.
 const CLASSES_OF_A_START: f64 = 20.0;
+/// What the JDK counts as direct buffers is made here, and zeroed at once.
+const MAKERS_OF_BUFFERS: [&str; 2] = ["java.nio.DirectByteBuffer.<init>", "jdk.internal.foreign."];
+
+/// Of the unmanaged parts together.
+#[derive(Clone, Copy)]
+struct Growth {
+    bytes: u64,
+    is_mostly_buffers: bool,
+}
+
+impl Growth {
+    fn of(parts: &Parts<i64>) -> Self {
+        let bytes = UNMANAGED.map(|part| parts[part]).into_iter().fold(0, i64::saturating_add).max(0);
+        Self { bytes: bytes as u64, is_mostly_buffers: parts[Part::DirectBuffers] > bytes / 2 }
+    }
+
+    /// malloc gives buffers the pages that other code has touched and freed, so that code only seems to keep them.
+    fn may_come_from(self, stack: &Stack) -> bool {
+        let makes_buffers = |name: &str| MAKERS_OF_BUFFERS.iter().any(|maker| name.starts_with(maker));
+        !self.is_mostly_buffers || stack.frames().any(|frame| makes_buffers(&frame.method.name))
+    }
+}
 
 fn latest_ticks<'a>(scene: &'a Scene, seconds: u64) -> Vec<&'a Tick> {
     scene
@@ -87,11 +109,18 @@ fn steady_rise<'a>(scene: &'a Scene, seconds: u64) -> Option<Rise<'a>> {
 }
 
 impl Rise<'_> {
+    fn growth(&self) -> Growth {
+        let mut parts = Parts::default();
+        self.ticks.iter().for_each(|tick| parts.merge(&tick.figures.memory.parts));
+        Growth::of(&parts)
+    }
+
     /// Each line's share of the growth. They are estimates, and may add up to more than all of it.
-    fn lines(&self, scene: &Scene) -> Vec<(String, f64)> {
+    fn lines(&self, scene: &Scene, growth: Growth) -> Vec<(String, f64)> {
         let mut by_line = FxHashMap::<String, u64>::default();
         let profiles = self.ticks.iter().flat_map(|tick| &tick.figures.memory.stacks);
-        for (site, cost) in profiles.flat_map(|stacks| stacks.iter()) {
+        let sites = profiles.flat_map(|stacks| stacks.iter());
+        for (site, cost) in sites.filter(|(site, _)| growth.may_come_from(&site.stack)) {
             if let Some(frame) = site.stack.innermost_java().and(scene.own_frame(&site.stack)) {
                 by_line.entry(frame.method_and_line()).or_default().merge(&cost.amount);
             }
@@ -109,11 +138,15 @@ impl Rise<'_> {
     }
 
     fn finding(&self, scene: &Scene) -> Option<Finding> {
-        let lines = self.lines(scene);
-        let is_explained = lines.iter().map(|(_, share)| share).sum::<f64>() >= LEAST_EXPLAINED;
+        let growth = self.growth();
+        let lines = self.lines(scene, growth);
+        // Only the program makes buffers, and a single stack shows that its line is one that does.
+        let least_named = if growth.is_mostly_buffers { 0.0 } else { LEAST_NAMED };
+        let is_explained =
+            growth.is_mostly_buffers || lines.iter().map(|(_, share)| share).sum::<f64>() >= LEAST_EXPLAINED;
         (!loads_many_classes(&self.ticks) && (is_explained || self.outlasts_warm_up())).then_some(())?;
         // A new thread touches its own stack, in the JDK's code. The line that starts it says more.
-        let culprit = lines.into_iter().filter(|&(_, share)| share >= LEAST_NAMED).max_by(|a, b| {
+        let culprit = lines.into_iter().filter(|&(_, share)| share >= least_named).max_by(|a, b| {
             is_of_jdk(&b.0).cmp(&is_of_jdk(&a.0)).then(a.1.total_cmp(&b.1)).then(a.0.cmp(&b.0))
         });
         let origin = culprit.as_ref().map(|(line, share)| {
@@ -128,8 +161,9 @@ impl Rise<'_> {
             format!("; at this rate the limit of {} is reached in {}", bytes(limit), duration(left_ns))
         });
         let text = format!(
-            "RSS grows outside the heap by {} a minute{}{}.",
+            "RSS grows outside the heap by {} a minute{}{}{}.",
             bytes((60.0 * self.per_second).round() as u64),
+            if growth.is_mostly_buffers { ", mostly in direct buffers" } else { "" },
             origin.unwrap_or_default(),
             outlook.unwrap_or_default()
         );
@@ -146,14 +180,15 @@ pub fn finding(scene: &Scene) -> Option<Finding> {
 /// For a window whose stacks explain so little that the heaviest of them may well be innocent.
 pub fn shortfall(scene: &Scene) -> Option<String> {
     let memory = &scene.figures.memory;
-    let grown =
-        UNMANAGED.map(|part| memory.parts[part]).into_iter().fold(0, i64::saturating_add).max(0) as u64;
-    let seen = memory.stacks.as_ref()?.total().amount;
-    (grown >= UNEXPLAINED_GROWTH && share(seen, grown) < LEAST_EXPLAINED).then(|| {
+    let growth = Growth::of(&memory.parts);
+    let suspects = memory.stacks.as_ref()?.iter().filter(|(site, _)| growth.may_come_from(&site.stack));
+    let seen = sum(suspects.map(|(_, cost)| cost.amount));
+    (growth.bytes >= UNEXPLAINED_GROWTH && share(seen, growth.bytes) < LEAST_EXPLAINED).then(|| {
         format!(
-            "These stacks have {} of a growth of {}. They come 2 s late, count a huge page as a small one, and miss pages that malloc hands out again.",
+            "{} have {} of a growth of {}. They come 2 s late, count a huge page as a small one, and miss pages that malloc hands out again.",
+            if growth.is_mostly_buffers { "Direct buffers grow, but the stacks that make them" } else { "These stacks" },
             bytes(seen),
-            bytes(grown)
+            bytes(growth.bytes)
         )
     })
 }
@@ -172,15 +207,40 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::{Cost, Figures, Footprint, Moment, Snapshot, Stack, StackKey, Window};
+    use crate::model::{Cost, Figures, Footprint, Frame, FrameKind, Moment, Snapshot, StackKey, Window};
+
+    /// Stacks, each with its root first, and the KiB that it touches in a second.
+    type Touches<'a> = &'a [(&'a [&'a str], u64)];
+
+    const TIDY: &[&str] = &["shop.Mail.compress", "java.util.zip.Deflater.deflate"];
+    const BUFFER: &[&str] = &["shop.Upload.read", "java.nio.DirectByteBuffer.<init>"];
+
+    fn add_touches(figures: &mut Figures, touches: Touches) {
+        for (names, kibibytes) in touches {
+            let frames = names.iter().map(|name| Frame { kind: FrameKind::C2, ..Frame::label(name) });
+            let stack = frames.fold(Stack::default(), |stack, frame| stack.with(frame));
+            let site = StackKey { thread: "t".into(), subject: "".into(), stack };
+            figures.memory.stacks.get_or_insert_default().add(site, Cost::once(kibibytes << 10));
+        }
+    }
 
     /// No stack explains any of it.
     fn finding_after(seconds: u64, part: Part, mebibytes_at: impl Fn(u64) -> u64) -> Option<String> {
+        finding_with(&[], seconds, part, mebibytes_at)
+    }
+
+    fn finding_with(
+        touches: Touches,
+        seconds: u64,
+        part: Part,
+        mebibytes_at: impl Fn(u64) -> u64,
+    ) -> Option<String> {
         let mut snapshot = Snapshot::default();
         for second in 0..seconds {
             let mut footprint = Footprint::default();
             footprint.parts[part] = mebibytes_at(second) << 20;
             let mut figures = Figures { duration_ns: SECOND, ..Figures::default() };
+            add_touches(&mut figures, touches);
             let before = snapshot.now.footprint.as_ref().unwrap_or(&footprint);
             figures.memory.parts = footprint.parts.growth_since(&before.parts);
             snapshot.now = Moment { at_ns: second * SECOND, footprint: Some(footprint), ..Moment::default() };
@@ -201,17 +261,36 @@ mod tests {
     }
 
     #[test]
+    fn only_a_line_that_makes_direct_buffers_is_named_for_their_growth() {
+        let text = |part, touches| {
+            let text = finding_with(touches, 20, part, |second| second).unwrap();
+            text.strip_prefix("RSS grows outside the heap by 60.0 MiB a minute, ").unwrap().to_owned()
+        };
+        let of_buffers = |touches| text(Part::DirectBuffers, touches);
+        assert_eq!(of_buffers(&[(TIDY, 900)]), "mostly in direct buffers.");
+        assert_eq!(
+            of_buffers(&[(TIDY, 900), (BUFFER, 4)]),
+            "mostly in direct buffers, in part from Upload.read."
+        );
+        assert_eq!(of_buffers(&[(TIDY, 600), (BUFFER, 400)]), "mostly in direct buffers, from Upload.read.");
+        assert_eq!(text(Part::Other, &[(TIDY, 900), (BUFFER, 4)]), "from Mail.compress.");
+    }
+
+    #[test]
     fn stacks_that_explain_little_of_a_large_growth_say_so() {
-        let text = |grown: i64, freed: i64, seen: u64| {
+        let text = |buffers: i64, other: i64, stack, seen: u64| {
             let mut figures = Figures::default();
-            figures.memory.parts[Part::DirectBuffers] = grown << 20;
-            figures.memory.parts[Part::Other] = -freed << 20;
-            let site = StackKey { thread: "t".into(), subject: "".into(), stack: Stack::default() };
-            figures.memory.stacks.insert(Default::default()).add(site, Cost::once(seen << 20));
+            figures.memory.parts[Part::DirectBuffers] = buffers << 20;
+            figures.memory.parts[Part::Other] = other << 20;
+            add_touches(&mut figures, &[(stack, seen << 10)]);
             shortfall(&Snapshot { total: figures, ..Snapshot::default() }.scene(Window::All, None))
         };
-        assert!(text(74, 0, 3).unwrap().starts_with("These stacks have 3.0 MiB of a growth of 74.0 MiB."));
-        assert_eq!([text(74, 0, 40), text(5, 0, 0), text(74, 70, 0)], [None, None, None]);
+        assert!(
+            text(0, 74, TIDY, 3).unwrap().starts_with("These stacks have 3.0 MiB of a growth of 74.0 MiB.")
+        );
+        assert!(text(74, 0, TIDY, 40).unwrap().contains("that make them have 0 B of a growth of 74.0 MiB."));
+        assert_eq!([text(74, 0, BUFFER, 40), text(0, 74, TIDY, 40)], [None, None]);
+        assert_eq!([text(5, 0, TIDY, 0), text(74, -70, TIDY, 0)], [None, None]);
     }
 
     #[test]

@@ -111,6 +111,20 @@ fn growth_outside_the_heap_leads_to_the_line_that_leaks_and_not_to_one_that_free
 
 #[test]
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
+fn buffers_on_pages_that_other_code_has_freed_are_not_charged_to_that_code() {
+    for version in [8, 25] {
+        let mut java = command(&java_line(&jdk(version), "Grow buffers,tidy,garbage 13"));
+        // As glibc sets it by itself, once a large block has been freed.
+        let mut workload = Workload::from(java.env("MALLOC_TRIM_THRESHOLD_", "67108864"));
+        let report = workload.measure("--view memory");
+        let finding = row(&report["findings"], "kind", "memory");
+        assert!(finding["text"].as_str().unwrap().contains("mostly in direct buffers"), "{finding}");
+        assert!(finding["subject"].as_str().is_none_or(|line| line.starts_with("Grow.buffer:")), "{finding}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn warming_up_and_filling_the_heap_for_the_first_time_are_no_leak() {
     std::thread::scope(|scope| {
         for program in ["-Xms2g -Xmn1500m Grow garbage,tidy 13", "-Xms1g Database"] {
