@@ -46,6 +46,8 @@ pub struct Glimpse {
 pub struct Account {
     /// Time asleep that has not been put down to anything. Samples can make it negative.
     pub owed_ns: i64,
+    /// Too much was owed at the last tick.
+    pub is_in_arrears: bool,
     pub ongoing: Option<Ongoing>,
     pub ended: Vec<EndedStall>,
     pub glimpse: Option<Glimpse>,

@@ -255,6 +255,7 @@ impl WaitSource {
             // A report and a thread's end cannot wait for another turn.
             account.has_broken_stacks &= is_alive && !interval.is_thorough;
             account.enter_ended(&mut clerk, coverage, |stall| self.sites.deal(tid, stall));
+            let was_in_arrears = std::mem::take(&mut account.is_in_arrears);
             if lived.is_none() {
                 account.owed_ns = 0;
             } else if entry.address == 0 && entry.java_id.is_none() {
@@ -262,8 +263,12 @@ impl WaitSource {
             } else if !is_alive || interval.has_exited {
                 account.close(&mut clerk, has_run);
             } else if looker.follow(tid, entry, account, &mut clerk, has_run) {
-                if (coverage == Coverage::Full || interval.is_thorough) && account.owed_ns > TOLERATED_NS {
+                // A thread that has woken since the records were read has its own among the next.
+                let owes_much = account.owed_ns > TOLERATED_NS;
+                if owes_much && (interval.is_thorough || coverage == Coverage::Full && was_in_arrears) {
                     account.write_off(&mut clerk);
+                } else {
+                    account.is_in_arrears = owes_much && coverage == Coverage::Full;
                 }
             } else if interval.is_thorough && account.owed_ns > TOLERATED_NS {
                 account.write_off_so_far(&mut clerk);

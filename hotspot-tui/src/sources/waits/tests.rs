@@ -91,6 +91,23 @@ fn a_long_wait_is_shown_while_it_lasts_and_is_counted_once() {
 }
 
 #[test]
+fn a_wait_that_ends_between_the_records_and_the_look_is_counted_once() {
+    for seconds in [1, 3] {
+        let mut fake = watching(1);
+        fake.maps.slumbers.insert(WORKER, Slumber::Since(SECOND));
+        let mut waits = waits_in(&mut fake, (2..=seconds).map(second));
+        fake.maps.slumbers.insert(WORKER, Slumber::Awake);
+        fake.threads.run(WORKER, 1, |_| {});
+        waits.merge(&waits_in(&mut fake, [second(seconds + 1)]));
+        stall(&mut fake, database(), SECOND, seconds * SECOND, seconds * SECOND);
+        fake.threads.run(WORKER, SECOND, |_| {});
+        waits.merge(&waits_in(&mut fake, [second(seconds + 2)]));
+        assert_eq!(waited(&waits, WaitKind::Socket, "db:5432"), (1, seconds * SECOND));
+        assert_eq!(waits.total_ns(), seconds * SECOND);
+    }
+}
+
+#[test]
 fn a_wait_from_before_the_attach_counts_from_there_and_has_no_known_length() {
     let waits = waits_in(&mut watching(1), [second(2), second(3)]);
     assert_eq!(waited(&waits, WaitKind::Socket, "db:5432").1, 2 * SECOND);
@@ -200,7 +217,8 @@ fn sleep_that_no_record_explains_is_not_seen_and_in_the_end_fails_the_check() {
         }
         waits.merge(&waits_in(&mut fake, [second(end)]));
     }
-    assert_eq!(waited(&waits, WaitKind::Other, NOT_SEEN).1, waits.total_ns());
+    let asleep_ns = 3 * 4 * (SECOND - MILLISECOND);
+    assert_eq!([waited(&waits, WaitKind::Other, NOT_SEEN).1, waits.total_ns()], [asleep_ns; 2]);
     assert!(fake.status().reason.ends_with("does not fit this kernel"), "{:?}", fake.status());
 }
 
