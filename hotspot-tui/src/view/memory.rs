@@ -37,7 +37,7 @@ pub static TOUCHES: PageKind = PageKind {
     title: "Growth outside the heap",
     why_empty: "No page outside the heap was sampled that stayed in memory.",
     shape: Shape::Tree(StackView::Memory),
-    table: |query| tree::table(query, StackView::Memory, None),
+    table: touches,
     panels: lines_and_shortfall,
     ..PARTS
 };
@@ -109,6 +109,13 @@ fn timelines(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
         panels.push(above_lowest("This part, above its lowest", &|parts| parts[part]));
     }
     panels
+}
+
+/// It starts on the line that the finding names, which need not have touched the most.
+fn touches(query: &Query) -> Table {
+    let line = rss_growth::finding(query.scene).and_then(|finding| finding.subject);
+    let method = line.as_ref().and_then(|line| line.split(':').next());
+    tree::table_marking(query, StackView::Memory, None, method)
 }
 
 fn lines_and_shortfall(query: &Query, selected: &Subject) -> Vec<Panel> {

@@ -207,7 +207,9 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::{Cost, Figures, Footprint, Frame, FrameKind, Moment, Snapshot, StackKey, Window};
+    use crate::model::{
+        Cost, Figures, Footprint, Frame, FrameKind, Mode, Moment, Snapshot, StackKey, Status, View, Window,
+    };
 
     /// Stacks, each with its root first, and the KiB that it touches in a second.
     type Touches<'a> = &'a [(&'a [&'a str], u64)];
@@ -235,6 +237,11 @@ mod tests {
         part: Part,
         mebibytes_at: impl Fn(u64) -> u64,
     ) -> Option<String> {
+        let snapshot = growing(touches, seconds, part, mebibytes_at);
+        finding(&snapshot.scene(Window::All, None)).map(|finding| finding.text)
+    }
+
+    fn growing(touches: Touches, seconds: u64, part: Part, mebibytes_at: impl Fn(u64) -> u64) -> Snapshot {
         let mut snapshot = Snapshot::default();
         for second in 0..seconds {
             let mut footprint = Footprint::default();
@@ -244,9 +251,19 @@ mod tests {
             let before = snapshot.now.footprint.as_ref().unwrap_or(&footprint);
             figures.memory.parts = footprint.parts.growth_since(&before.parts);
             snapshot.now = Moment { at_ns: second * SECOND, footprint: Some(footprint), ..Moment::default() };
+            snapshot.total.merge(&figures);
             snapshot.history.push_back(Arc::new(Tick { moment: snapshot.now.clone(), figures }));
         }
-        finding(&snapshot.scene(Window::All, None)).map(|finding| finding.text)
+        snapshot
+    }
+
+    #[test]
+    fn the_findings_page_starts_on_the_method_that_it_names() {
+        let mut snapshot = growing(&[(TIDY, 900), (BUFFER, 4)], 20, Part::DirectBuffers, |second| second);
+        snapshot.statuses.views.insert(View::Memory, Status::new(Mode::Sampled, ""));
+        let scene = snapshot.scene(Window::All, None);
+        let table = finding(&scene).unwrap().page.table(&scene, &Default::default());
+        assert_eq!(table.rows[table.first_choice].name().map(|name| &**name), Some("shop.Upload.read"));
     }
 
     #[test]

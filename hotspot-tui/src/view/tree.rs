@@ -44,6 +44,8 @@ struct Layout<'a> {
     view: StackView,
     tree: Tree,
     from_root: bool,
+    /// A node that is to be selected, and then its parents.
+    marked_path: Vec<usize>,
 }
 
 impl Layout<'_> {
@@ -70,6 +72,7 @@ impl Layout<'_> {
         let is_heavy = share(self.tree.nodes[pending.node].total, self.tree.nodes[0].total) >= OPEN_FROM;
         pending.is_on_hottest_path
             || pending.is_only_child
+            || self.marked_path.contains(&pending.node)
             || is_heavy && (self.from_root || self.view == StackView::Memory)
     }
 
@@ -168,6 +171,24 @@ impl Layout<'_> {
 
 /// If the page is about a method, the tree of its callers. Enter on a method leads to `opens`.
 pub fn table(query: &Query, view: StackView, opens: Option<&'static PageKind>) -> Table {
+    table_marking(query, view, opens, None)
+}
+
+/// From the heaviest node of a method up to the root, which is left out.
+fn path_of(tree: &Tree, method: &str) -> Vec<usize> {
+    let nodes = &tree.nodes;
+    let named = (1..nodes.len()).filter(|&node| nodes[node].frame.method.name == method);
+    let heaviest = named.max_by_key(|&node| (nodes[node].total, Reverse(node)));
+    std::iter::successors(heaviest, |&node| Some(nodes[node].parent).filter(|&parent| parent != 0)).collect()
+}
+
+/// The same, open down to the `marked` method and with that selected.
+pub fn table_marking(
+    query: &Query,
+    view: StackView,
+    opens: Option<&'static PageKind>,
+    marked: Option<&str>,
+) -> Table {
     let &Query { scene, subject, lens } = query;
     let stacks = matching(scene, view, subject.label(), &lens.filter);
     // The place where something is allocated or awaited matters most, so those trees start from it.
@@ -183,12 +204,15 @@ pub fn table(query: &Query, view: StackView, opens: Option<&'static PageKind>) -
         }
         _ => (Tree::of(stacks, lens.grouping, lens.depth), "METHOD", true),
     };
-    let layout = Layout { query, view, tree, from_root };
+    let marked_path = marked.map(|method| path_of(&tree, method)).unwrap_or_default();
+    let layout = Layout { query, view, tree, from_root, marked_path };
     let mut columns = vec![Column::right("SHARE", 12), Column::right("TOTAL", 10)];
     columns.extend(from_root.then_some(Column::right("SELF", 10)));
     columns.extend(layout.counts_calls().then_some(Column::right("CALLS", 8)));
     columns.push(Column::name(title));
     let rows = layout.rows(opens);
-    let hottest_own = layout.hottest_own_node().and_then(|id| rows.iter().position(|row| row.id == id));
-    Table { first_choice: hottest_own.unwrap_or(0), ..Table::ordered(&columns, rows) }
+    let marked = layout.marked_path.first().map(|&node| layout.tree.nodes[node].id);
+    let chosen =
+        marked.or_else(|| layout.hottest_own_node()).and_then(|id| rows.iter().position(|row| row.id == id));
+    Table { first_choice: chosen.unwrap_or(0), ..Table::ordered(&columns, rows) }
 }
