@@ -95,6 +95,10 @@ impl Blobs {
         self.forget_all();
     }
 
+    pub fn compilations(&self) -> impl Iterator<Item = u32> {
+        self.by_start.values().filter_map(|known| Some(known.blob.nmethod.as_ref()?.id))
+    }
+
     pub fn size(&self) -> usize {
         self.by_start.len() + self.calls.len()
     }

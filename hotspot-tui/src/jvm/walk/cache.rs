@@ -84,6 +84,8 @@ pub struct WalkCache {
     scopes: FxHashMap<ScopeKey, Scope>,
     rules: FxHashMap<CodeAddress, Option<UnwindRule>>,
     lookaheads: FxHashMap<CodeAddress, Lookahead>,
+    /// The size of those three at which they are next rid of code that has gone.
+    sweep_at: usize,
     methods: FxHashMap<u64, Arc<JavaMethod>>,
     met: FxHashMap<u64, MetClass>,
     /// A method of each class that was met since this was last emptied, with its `Klass*`.
@@ -118,8 +120,11 @@ impl WalkCache {
             self.compilations.retain(|_, times| times.began.max(times.ended) >= horizon);
             self.blobs.forget_frees_before(horizon);
         }
+        if self.places() > self.sweep_at {
+            self.sweep();
+        }
         if self.methods.len().max(self.met.len()) > MAX_METHODS
-            || self.blobs.size() + self.scopes.len() + self.rules.len() + self.lookaheads.len() > MAX_PLACES
+            || self.blobs.size() + self.places() > MAX_PLACES
         {
             self.forget_names();
             self.blobs.forget_all();
@@ -127,6 +132,19 @@ impl WalkCache {
             self.rules.clear();
             self.lookaheads.clear();
         }
+    }
+
+    fn places(&self) -> usize {
+        self.scopes.len() + self.rules.len() + self.lookaheads.len()
+    }
+
+    /// A JVM that keeps compiling and freeing would fill these with places that no stack has any more.
+    fn sweep(&mut self) {
+        let known: FxHashSet<u32> = self.blobs.compilations().chain([0]).collect();
+        self.scopes.retain(|key, _| known.contains(&key.compilation));
+        self.rules.retain(|key, _| known.contains(&key.code_id));
+        self.lookaheads.retain(|key, _| known.contains(&key.code_id));
+        self.sweep_at = self.places() * 3 / 2 + 2000;
     }
 
     /// Changes from before this time are forgotten, so a stack that is older cannot be named.
@@ -321,5 +339,25 @@ impl WalkCache {
                 pushed_bytes: arch::pushed_for_call(&code, pc),
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn places_in_code_that_has_gone_do_not_pile_up() {
+        let mut cache = WalkCache::default();
+        let lookahead = Lookahead { landing: 0, epilogue: None, pushed_bytes: 0 };
+        let stub = CodeAddress { code_id: 0, pc: 64 };
+        cache.rules.insert(CodeAddress { ..stub }, None);
+        for code_id in 1..30_000 {
+            cache.lookaheads.insert(CodeAddress { code_id, pc: 4096 }, lookahead);
+            cache.rules.insert(CodeAddress { code_id, pc: 4096 }, None);
+            cache.prepare_for(code_id.into(), code_id.into());
+            assert!(cache.places() < 2100);
+        }
+        assert!(cache.rules.contains_key(&stub));
     }
 }
