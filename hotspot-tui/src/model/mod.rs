@@ -7,6 +7,7 @@ mod census;
 mod charges;
 mod classes;
 mod distribution;
+mod ended;
 mod episodes;
 mod exceptions;
 mod figures;

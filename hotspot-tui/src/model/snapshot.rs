@@ -12,6 +12,7 @@ pub const HISTORY_NS: u64 = 310 * SECOND;
 pub const MAX_TICKS: usize = 2000;
 /// Past this many, a moment in the history keeps only the threads that were busy or blocked.
 const THREADS_PER_TICK: usize = 300;
+const FOLD_EVERY_NS: u64 = 60 * SECOND;
 
 #[derive(Clone, Debug, Default)]
 pub struct JvmFacts {
@@ -107,6 +108,9 @@ impl Snapshot {
         }
         self.total.merge(&tick.figures);
         self.leaders.iter_mut().for_each(|leaders| leaders.add(&tick.figures, &self.own_code));
+        if tick.moment.at_ns / FOLD_EVERY_NS != self.now.at_ns / FOLD_EVERY_NS {
+            self.total.fold_ended_threads(&tick.moment.threads);
+        }
         self.now = tick.moment.clone();
         self.statuses = statuses;
         self.has_exited = has_exited;

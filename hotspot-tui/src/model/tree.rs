@@ -59,6 +59,13 @@ pub fn pool_of(thread: &str) -> String {
     }
 }
 
+/// `pool-7-thread-12` belongs to `pool-*-thread-*`.
+pub fn family_of(thread: &str) -> String {
+    let mut letters: Vec<_> = thread.chars().map(|c| if c.is_ascii_digit() { '*' } else { c }).collect();
+    letters.dedup_by(|next, before| (*before, *next) == ('*', '*'));
+    letters.into_iter().collect()
+}
+
 impl Tree {
     fn new() -> Self {
         let root = Node {

@@ -1,6 +1,6 @@
 //! Waits that hold a service up. Most waits are healthy: a thread that sleeps, listens, or has a quick query answered.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     cpus,
@@ -108,11 +108,11 @@ fn crowds<'a>(scene: &'a Scene, kinds: &[WaitKind], accepts: impl Fn(&Stack) -> 
             sites.entry((&site.subject, pool.clone())).or_default().push((site, cost));
         }
     }
-    let times = if sites.is_empty() {
-        Default::default()
-    } else {
-        grouped(scene, |thread| pool_of(&thread.name).into())
-    };
+    if sites.is_empty() {
+        return Vec::new();
+    }
+    let waiting_pools: FxHashSet<&str> = pools.values().map(|pool| &**pool).collect();
+    let times = grouped(scene, |thread| Some(Name::from(*waiting_pools.get(&*pool_of(&thread.name))?)));
     let crowd = |((label, pool), sites): ((&Name, Name), Vec<(&'a StackKey, &'a Cost)>)| {
         let waited_ns = sum(sites.iter().map(|(_, cost)| cost.amount));
         let (_, (_, stack)) = by_place(scene, sites.into_iter())

@@ -69,10 +69,11 @@ pub struct Group {
     pub os_ids: FxHashSet<u32>,
 }
 
-pub fn grouped(scene: &Scene, name_of: fn(&ThreadKey) -> Name) -> FxHashMap<Name, Group> {
+pub fn grouped(scene: &Scene, name_of: impl Fn(&ThreadKey) -> Option<Name>) -> FxHashMap<Name, Group> {
     let mut groups = FxHashMap::<Name, Group>::default();
     for (thread, time) in scene.figures.waits.threads.iter() {
-        let group = groups.entry(name_of(thread)).or_default();
+        let Some(name) = name_of(thread) else { continue };
+        let group = groups.entry(name).or_default();
         group.time.merge(time);
         group.os_ids.insert(thread.os_id);
     }
@@ -101,7 +102,7 @@ fn table(scene: &Scene, name_of: fn(&ThreadKey) -> Name, title: &'static str) ->
         Column::right("N", 4),
         Column::name(title),
     ];
-    Table::sorted(&columns, 0, grouped(scene, name_of).into_iter().map(row))
+    Table::sorted(&columns, 0, grouped(scene, |thread| Some(name_of(thread))).into_iter().map(row))
 }
 
 fn panels(&Query { scene, .. }: &Query, selected: &Subject) -> Vec<Panel> {
