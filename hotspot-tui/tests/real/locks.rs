@@ -14,12 +14,17 @@ fn waits_for_each_kind_of_lock_match_the_waiters_own_clock() {
     // The waiter's clock also runs on its way to the park, which in emulation takes up to 10 ms.
     let pace = if is_in_guest() { "-Dshort=300" } else { "" };
     for (version, flags) in jdks_that_time_monitors().map(|version| (version, "")).chain(further(others)) {
-        let mut workload = Workload::start(version, &format!("{flags} {pace} Contend"));
+        let mut workload = Workload::start(version, &format!("{flags} {pace} -Dlongest=true Contend"));
         let report = workload.measure("--view locks");
-        for (class, &truth) in &workload.facts {
+        for (class, &truth) in workload.facts.iter().filter(|(name, _)| !name.starts_with("longest ")) {
             let lock = row(&report["locks"], "class", class);
             assert_near(class, number(&lock["wait_ns"]), truth, 0.05 * truth);
-            assert_near("longest", number(&lock["max_ns"]), 1.3e9, 0.13e9);
+            assert_near(
+                "longest",
+                number(&lock["max_ns"]),
+                workload.facts[&format!("longest {class}")],
+                0.13e9,
+            );
             assert_near(
                 &format!("the waiter in {}", lock["waiters"]),
                 number(&row(&lock["waiters"], "thread", "waiter")["wait_ns"]),

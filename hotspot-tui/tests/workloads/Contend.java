@@ -1,3 +1,4 @@
+import java.util.LongSummaryStatistics;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -37,13 +38,13 @@ public final class Contend {
     static Thread contend(String name, Guard guard) throws Exception {
         waitFor(guard);
         return new Thread(() -> {
-            long[] waited = new long[1];
+            LongSummaryStatistics waited = new LongSummaryStatistics();
             try {
                 for (int round = 0; round < 10; round++) {
                     int millis = round == 5 ? 1300 : SHORT_MILLIS;
                     Thread[] waiter = new Thread[1];
                     guard.with(() -> {
-                        waiter[0] = Workload.start("waiter", () -> waited[0] += waitFor(guard));
+                        waiter[0] = Workload.start("waiter", () -> waited.accept(waitFor(guard)));
                         while (waiter[0].getState() == Thread.State.RUNNABLE) {
                             Thread.sleep(1);
                         }
@@ -54,7 +55,10 @@ public final class Contend {
             } catch (Exception failure) {
                 throw new IllegalStateException(failure);
             }
-            Workload.fact(name, waited[0]);
+            Workload.fact(name, waited.getSum());
+            if (Boolean.getBoolean("longest")) {
+                Workload.fact("longest " + name, waited.getMax());
+            }
         }, "holder");
     }
 
