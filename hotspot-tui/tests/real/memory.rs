@@ -113,7 +113,8 @@ fn growth_outside_the_heap_leads_to_the_line_that_leaks_and_not_to_one_that_free
 #[ignore = "needs root and the test JDKs: run `cargo xtask test`"]
 fn buffers_on_pages_that_other_code_has_freed_are_not_charged_to_that_code() {
     for version in [8, 25] {
-        let mut java = command(&java_line(&jdk(version), "Grow buffers,tidy,garbage 13"));
+        // This RSS is measured only every 3 s or so, and a finding needs a rise in each quarter of the time.
+        let mut java = command(&java_line(&jdk(version), "Grow buffers,tidy,garbage 30"));
         // As glibc sets it by itself, once a large block has been freed.
         let mut workload = Workload::from(java.env("MALLOC_TRIM_THRESHOLD_", "67108864"));
         let report = workload.measure("--view memory");
